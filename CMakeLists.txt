@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.22)
+project(libtrainer VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Trains LSTMs inside C++ programs, in flat memory, on the GPU or the CPU")
+
+include(cmake/Settings.cmake)
+include(cmake/Components.cmake)
+
+# Each folder may use only those before it.
+foreach(folder allocator libtrainer/core libtrainer/backend/cpu libtrainer/backend/cuda libtrainer/linalg
+               libtrainer/nn libtrainer/optim libtrainer/data libtrainer/io libtrainer/train models
+               libtrainer/interop libtrainer)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(TRAINER_BUILD_APPS AND EXISTS ${PROJECT_SOURCE_DIR}/apps/trainer/CMakeLists.txt)
+  add_subdirectory(apps/trainer)
+endif()
+if(TRAINER_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,1 @@
+trainer_component(allocator LIBRARIES Threads::Threads)

@@ -1,0 +1,44 @@
+# trainer_component(NAME [USES component...] [PUBLIC_ONLY] [LIBRARIES library...] [FOLDERS subfolder...])
+#
+# Makes the object library trainer_NAME from the .cpp files of the current folder and of FOLDERS.
+# A component sees the public headers (include/) of those that it USES, and their internal/ headers unless
+# it is PUBLIC_ONLY; any other include fails to compile.
+function(trainer_component name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "PUBLIC_ONLY" "" "USES;LIBRARIES;FOLDERS")
+  list(TRANSFORM ARG_FOLDERS APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp ${ARG_FOLDERS})
+
+  add_library(trainer_${name}_public INTERFACE)
+  target_include_directories(trainer_${name}_public INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
+  add_library(trainer_${name} OBJECT ${sources})
+  target_include_directories(trainer_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(trainer_${name} PUBLIC trainer_${name}_public PRIVATE ${ARG_LIBRARIES})
+
+  set(closure ${name})
+  foreach(used IN LISTS ARG_USES)
+    target_link_libraries(trainer_${name}_public INTERFACE trainer_${used}_public)
+    if(NOT ARG_PUBLIC_ONLY)
+      target_link_libraries(trainer_${name} PUBLIC trainer_${used})
+    endif()
+    get_target_property(further trainer_${used} TRAINER_CLOSURE)
+    list(APPEND closure ${further})
+  endforeach()
+  list(REMOVE_DUPLICATES closure)
+  set_target_properties(trainer_${name} PROPERTIES TRAINER_CLOSURE "${closure}")
+  set_property(GLOBAL APPEND PROPERTY TRAINER_COMPONENTS ${name})
+  set_property(GLOBAL APPEND PROPERTY TRAINER_PUBLIC_FOLDERS ${CMAKE_CURRENT_SOURCE_DIR}/include)
+endfunction()
+
+# Links the objects of the named components, and of all that they use, into a target.
+function(trainer_link_components target)
+  foreach(name IN LISTS ARGN)
+    get_target_property(closure trainer_${name} TRAINER_CLOSURE)
+    list(APPEND all ${closure})
+  endforeach()
+  if(core IN_LIST all)
+    list(APPEND all cpu)  # the core declares the CPU backend's factory, and that backend defines it
+  endif()
+  list(REMOVE_DUPLICATES all)
+  list(TRANSFORM all PREPEND trainer_)
+  target_link_libraries(${target} PRIVATE ${all})
+endfunction()

@@ -1,0 +1,85 @@
+# Options and compilers. Nothing here reaches a project that includes this one.
+include(GNUInstallDirs)
+
+option(TRAINER_BUILD_APPS "Build the trainer program" ${PROJECT_IS_TOP_LEVEL})
+option(TRAINER_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TRAINER_WERROR "Treat compiler warnings as errors" OFF)
+set(TRAINER_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO (where the toolkit is found)")
+set(TRAINER_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  find_program(TRAINER_CCACHE ccache)
+  if(TRAINER_CCACHE)
+    # With a base folder, checkouts in different places share one cache.
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${TRAINER_CCACHE})
+    set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+  endif()
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+# Modules and helper programs lie in this folder beside the library, in the build tree as when installed.
+set(TRAINER_MODULE_FOLDER libtrainer-${PROJECT_VERSION})
+set(TRAINER_MODULE_DIR ${PROJECT_BINARY_DIR}/lib/${TRAINER_MODULE_FOLDER})
+
+# Option structs are filled by naming a few fields, which -Wextra takes for forgetting the others.
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wno-missing-field-initializers>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${TRAINER_WERROR}>>:-Werror>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${TRAINER_WERROR}>>:-Werror=all-warnings>")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)  # fires inside std::string: GCC bug 105329
+endif()
+if(TRAINER_SANITIZE)
+  add_compile_options(-fsanitize=${TRAINER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TRAINER_SANITIZE})
+endif()
+
+set(TRAINER_WITH_CUDA OFF)
+if(TRAINER_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+  if(CUDAToolkit_FOUND)
+    find_path(TRAINER_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV CUDNN_ROOT
+              PATH_SUFFIXES include)  # cudnn_graph.h came with cuDNN 9
+  endif()
+  if(CUDAToolkit_FOUND AND TRAINER_CUDNN_INCLUDE_DIR)
+    set(TRAINER_WITH_CUDA ON)
+  elseif(TRAINER_CUDA STREQUAL AUTO)
+    message(STATUS "libtrainer: CUDA 12 or later with cuDNN 9 was not found; building for the CPU alone")
+  else()
+    message(FATAL_ERROR "TRAINER_CUDA=ON needs the CUDA Toolkit (12 or later) and the headers of cuDNN 9. "
+                        "Set CUDAToolkit_ROOT or CUDNN_ROOT, or pass -DTRAINER_CUDA=OFF.")
+  endif()
+endif()
+
+if(TRAINER_WITH_CUDA)
+  set(TRAINER_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING
+      "GPUs to compile for; newer ones compile the last entry's PTX when they load it")
+  set(CMAKE_CUDA_ARCHITECTURES ${TRAINER_CUDA_ARCHITECTURES})
+  if(NOT CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  endif()
+  enable_language(CUDA)
+  if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)  # unknown to CMake before 3.25.2
+    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  endif()
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+endif()
+
+find_package(Threads REQUIRED)

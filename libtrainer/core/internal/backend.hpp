@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include <trainer/context.hpp>
+
+#include "internal/kernels.hpp"
+#include "internal/recurrent_engine.hpp"
+
+namespace trainer::internal {
+
+/// Captured work. It may be destroyed while a launch is still running.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void launch() = 0;
+};
+
+/// One device, as one context uses it. The defaults suit a device that computes at once, in host memory.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// "cpu" or "cuda:N".
+  virtual std::string device() const = 0;
+  virtual std::string description() const = 0;
+  virtual Location location() const = 0;
+  virtual Stream stream() const { return nullptr; }
+  virtual CachingAllocator& allocator() = 0;
+  /// What a step may take: the allocator's room, less what libraries and graphs will still need.
+  virtual std::size_t available() { return allocator().available(); }
+
+  /// Runs `work` with the thread set up for this device (CUDA's current device, the floating-point mode),
+  /// and puts back what it found. Kernels and engines are called only from within.
+  virtual void with_device(const std::function<void()>& work) = 0;
+
+  /// Copies `rows` runs of `bytes` each, between any two places, in stream order. Host memory must stay
+  /// untouched until synchronize().
+  virtual void copy(void* to, std::size_t to_stride, const void* from, std::size_t from_stride,
+                    std::size_t bytes, std::size_t rows) = 0;
+  void copy(void* to, const void* from, std::size_t bytes) { copy(to, bytes, from, bytes, bytes, 1); }
+  virtual void zero(void* to, std::size_t bytes) = 0;
+  /// Has `fill` write `bytes` of host memory, and queues their move to `to` without waiting for it.
+  virtual void upload(void* to, std::size_t /*bytes*/, const std::function<void(std::byte*)>& fill) {
+    fill(static_cast<std::byte*>(to));
+  }
+  virtual void synchronize() {}
+  /// Gives back all that the backend and its allocators hold in reserve.
+  virtual void trim() { allocator().trim(); }
+
+  /// Records what `work` queues without running it; null if that can't be done.
+  virtual std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) { return nullptr; }
+
+  /// The precision for a model with these recurrent layers: the context's, or the rule's if that is
+  /// automatic. Throws Unavailable if the device can't compute in it.
+  virtual Precision choose_precision(std::span<const RecurrentShape> layers) const = 0;
+  /// The context's engine, or the rule's. Throws Unavailable, with the reason, if it can't run the shape.
+  virtual std::unique_ptr<RecurrentEngine> make_engine(const RecurrentShape& shape, Precision precision) = 0;
+  virtual Kernels& kernels() = 0;
+};
+
+/// Defined by the CPU backend, which is linked into the library.
+std::unique_ptr<Backend> make_cpu_backend(const ContextOptions& options);
+
+/// What the CUDA module offers. Its one exported function, trainer_cuda_module, takes the library's version
+/// and returns this, or null if the module is of another.
+class CudaModule {
+ public:
+  /// `ordinal` is -1 for the calling thread's current device. Throws Unavailable with what is missing, or
+  /// OutOfMemory if the card has no room for a CUDA context.
+  virtual std::unique_ptr<Backend> make_backend(const ContextOptions& options, int ordinal, LogSink log) = 0;
+
+ protected:
+  ~CudaModule() = default;
+};
+
+/// Loads the module on first use. Throws Unavailable with what is missing.
+CudaModule& cuda_module();
+
+}  // namespace trainer::internal

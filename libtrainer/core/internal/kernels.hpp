@@ -1,0 +1,126 @@
+#pragma once
+
+#include <cstdint>
+
+#include <trainer/context.hpp>
+
+#include "internal/arena.hpp"
+#include "internal/random.hpp"
+#include "internal/rows.hpp"
+#include "internal/update.hpp"
+
+namespace trainer::internal {
+
+struct LinearOperands {
+  Rows rows;
+  int input;
+  int output;
+  Precision precision;
+  const float* x;       ///< [rows, input]
+  const float* weight;  ///< [output, input]
+};
+
+struct EmbeddingOperands {
+  Rows rows;
+  int symbols;
+  int width;
+  const std::int32_t* ids;  ///< [rows]. One outside [0, symbols) gives NaN forward and nothing backward.
+};
+
+struct Pooling {
+  enum class Kind {
+    mean,
+    last,  ///< Features before `split` from the last real step, the others from step 0.
+  };
+
+  Kind kind;
+  Rows rows;
+  int width;
+  int split;
+};
+
+/// `width` neighbouring columns of a matrix whose rows are `stride` apart.
+template <class T>
+struct Columns {
+  T* first;
+  std::int64_t stride;
+};
+
+/// What every loss reads and writes.
+struct LossOperands {
+  Rows rows;
+  int width;
+  const float* output;  ///< [rows, width]
+  LossTerm* terms;      ///< [rows], or [batch] for a loss over whole sequences; all written.
+  float* gradient;      ///< [rows, width]: `*scale` times that of the summed loss; null if not wanted.
+  const float* scale;   ///< Null if `gradient` is.
+};
+
+/// The state that a recurrent layer carries between batches.
+struct CarriedState {
+  int cells;    ///< layers * directions
+  int streams;  ///< Sequence b of this part is stream `inputs->first_sequence + b`.
+  int batch;
+  int width;
+  const StepInputs* inputs;
+  float* carried;  ///< [cells, streams, width]
+};
+
+/// The operations of a step, queued in order on the context's stream. Pointers are to the device's memory,
+/// and those that come from a caller's tensor may be aligned to only 4 bytes.
+///
+/// Each operation ignores what the padding of its inputs holds, writes zeros to the padding of its
+/// outputs, adds to gradients of parameters and overwrites all else, gives the same bits on each run, and
+/// follows Arena's rules for planning.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  /// y [rows, output] = x weight' + bias.
+  virtual void linear(Arena& arena, const LinearOperands& operands, const float* bias, float* y) = 0;
+  /// dx may be null, and so may dweight and dbias together.
+  virtual void linear_backward(Arena& arena, const LinearOperands& operands, const float* dy, float* dx,
+                               float* dweight, float* dbias) = 0;
+
+  /// y [rows, width] from table [symbols, width].
+  virtual void embed(Arena& arena, const EmbeddingOperands& operands, const float* table, float* y) = 0;
+  virtual void embed_backward(Arena& arena, const EmbeddingOperands& operands, const float* dy,
+                              float* dtable) = 0;
+
+  /// y [rows, width] = x times the mask; its own backward pass. x and y may be the same.
+  virtual void dropout(Arena& arena, const Rows& rows, int width, const DropoutMask& mask, const float* x,
+                       float* y) = 0;
+
+  /// y [batch, width] from x [rows, width]; zeros for an empty sequence.
+  virtual void pool(Arena& arena, const Pooling& pooling, const float* x, float* y) = 0;
+  virtual void pool_backward(Arena& arena, const Pooling& pooling, const float* dy, float* dx) = 0;
+
+  /// to = from, or to += from if `add`, times `*factor` unless that is null. They may be the same.
+  virtual void copy_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
+                            Columns<float> to, bool add, const float* factor) = 0;
+
+  /// Turns spellings [rows, letters], each ended by a negative id or by its last column, into one sequence
+  /// per row: ids [letters, rows] and lengths [rows]. A padding row gets length 0.
+  virtual void unfold_spellings(Arena& arena, const Rows& rows, int letters, const std::int32_t* spellings,
+                                std::int32_t* ids, std::int32_t* lengths) = 0;
+
+  /// state [cells, batch, width] = the carried state, or zeros where restart [batch] (or null) is not 0.
+  virtual void load_state(Arena& arena, const CarriedState& carried, const std::int32_t* restart,
+                          float* state) = 0;
+  virtual void store_state(Arena& arena, const CarriedState& carried, const float* state) = 0;
+
+  /// Softmax cross-entropy against labels [rows]. A negative label is no target, and one from `width` up
+  /// gives a NaN loss. With class_weights [width], a row's loss, count and correct are all weighted. The
+  /// first of equal scores is the prediction.
+  virtual void cross_entropy(Arena& arena, const LossOperands& operands, const std::int32_t* labels,
+                             const float* class_weights) = 0;
+  /// Squared error against targets [rows, width], of which each counts once; NaN is no target.
+  virtual void squared_error(Arena& arena, const LossOperands& operands, const float* targets) = 0;
+
+  /// Adds terms [count] to the totals.
+  virtual void add_terms(Arena& arena, const LossTerm* terms, std::int64_t count, LossTotals* totals) = 0;
+  /// plan_update, then apply_update on the trainable ranges.
+  virtual void update(Arena& arena, const Update& update) = 0;
+};
+
+}  // namespace trainer::internal

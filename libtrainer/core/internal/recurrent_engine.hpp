@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "internal/arena.hpp"
+#include "internal/random.hpp"
+#include "internal/rows.hpp"
+
+namespace trainer::internal {
+
+/// PyTorch's equations and gate order: i f g o for the LSTM, r z n for the GRU.
+enum class Cell { lstm, gru };
+
+struct RecurrentShape {
+  Cell cell = Cell::lstm;
+  int input = 0;
+  int hidden = 0;
+  int projection = 0;  ///< LSTM only; 0 for none.
+  int layers = 1;
+  int directions = 1;
+
+  constexpr int gates() const { return cell == Cell::lstm ? 4 : 3; }
+  /// The width of h.
+  constexpr int state() const { return projection > 0 ? projection : hidden; }
+  constexpr int output() const { return directions * state(); }
+  constexpr int input_of(int layer) const { return layer == 0 ? input : output(); }
+};
+
+/// One direction of one layer, or the gradients of that. Each array is aligned to 64 bytes.
+template <class T>
+struct CellWeights {
+  T* input;           ///< [gates * hidden, input_of(layer)]
+  T* recurrent;       ///< [gates * hidden, state]
+  T* input_bias;      ///< [gates * hidden]
+  T* recurrent_bias;  ///< [gates * hidden]
+  T* projection;      ///< [projection, hidden], or null
+};
+
+/// All that this points to stays valid and unchanged until backward has run, except h_n and c_n.
+struct RecurrentForward {
+  Rows rows;
+  std::span<const CellWeights<const float>> weights;  ///< [layers * directions]
+  const float* x;                                     ///< [steps, batch, input]
+  const float* h_0;                                   ///< [layers * directions, batch, state]; null for zeros
+  const float* c_0;  ///< [layers * directions, batch, hidden]; null for zeros, and for a GRU
+  float* y;          ///< [steps, batch, output]; zeros in the padding
+  float* h_n;        ///< Like h_0; null if not wanted. An empty sequence passes its state through.
+  float* c_n;        ///< Like c_0; null if not wanted.
+  /// Between layers: the output of each layer but the last is multiplied by `dropout.at(layer)`.
+  DropoutMask dropout;
+  bool training;  ///< False keeps nothing for backward.
+};
+
+struct RecurrentBackward {
+  std::span<const CellWeights<float>> gradients;  ///< Added to; empty for frozen weights.
+  const float* dy;                                ///< Like y.
+  const float* dh_n;                              ///< Null for zeros, and whenever h_n was null.
+  const float* dc_n;                              ///< Null for zeros, and whenever c_n was null.
+  float* dx;                                      ///< Like x, zeros in the padding; null if not wanted.
+  float* dh_0;                                    ///< Null if not wanted, and whenever h_0 was null.
+  float* dc_0;                                    ///< Null if not wanted, and whenever c_0 was null.
+  /// If set, called from the top down once work on the context's stream has finished the gradients of
+  /// that layer and all above it. An engine may skip calls.
+  std::function<void(int layer)> layer_done;
+};
+
+/// What a forward pass kept for its backward pass, which runs at most once.
+class RecurrentTape {
+ public:
+  virtual ~RecurrentTape() = default;
+  virtual void backward(Arena& arena, const RecurrentBackward& pass) = 0;
+};
+
+/// Runs a stack of one shape on batches of any size. How it packs weights is its own affair.
+class RecurrentEngine {
+ public:
+  virtual ~RecurrentEngine() = default;
+  /// "cpu", "cudnn" or "fused".
+  virtual std::string_view name() const = 0;
+  /// Null unless training.
+  virtual std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) = 0;
+};
+
+}  // namespace trainer::internal

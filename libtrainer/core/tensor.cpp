@@ -1,0 +1,100 @@
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/tensor.hpp>
+
+namespace trainer {
+namespace {
+
+using detail::concat;
+
+template <class T>
+void copy_values(std::span<const T> values, const Tensor& tensor) {
+  if (values.size() != tensor.size()) {
+    throw InvalidArgument(concat("a tensor of shape ", tensor.shape().to_string(), " needs ", tensor.size(),
+                                 " values, not ", values.size()));
+  }
+  std::ranges::copy(values, tensor.data<T>());
+}
+
+}  // namespace
+
+Shape::Shape(std::span<const std::int64_t> extents) : rank_(static_cast<int>(extents.size())) {
+  if (extents.size() > extents_.size()) {
+    throw InvalidArgument(concat("a shape has at most 4 axes, not ", extents.size()));
+  }
+  std::ranges::copy(extents, extents_.begin());
+  double elements = 1;
+  for (const std::int64_t extent : extents) {
+    if (extent < 0) throw InvalidArgument(concat("the shape ", to_string(), " has a negative extent"));
+    elements *= static_cast<double>(std::max<std::int64_t>(extent, 1));
+  }
+  if (elements > 0x1p48) throw InvalidArgument(concat("the shape ", to_string(), " is too large"));
+}
+
+Shape Shape::with(int axis, std::int64_t extent) const {
+  if (axis < 0 || axis >= rank_)
+    throw InvalidArgument(concat("the shape ", to_string(), " has no axis ", axis));
+  auto extents = extents_;
+  extents[axis] = extent;
+  return Shape(std::span<const std::int64_t>(extents.data(), rank_));
+}
+
+std::string Shape::to_string() const {
+  std::string text = "[";
+  for (int axis = 0; axis < rank_; ++axis) text += concat(axis > 0 ? ", " : "", extents_[axis]);
+  return text + "]";
+}
+
+Tensor::Tensor(const Shape& shape, DType dtype) : shape_(shape), dtype_(dtype) {
+  void* zeros = std::calloc(std::max<std::size_t>(bytes(), 1), 1);
+  if (zeros == nullptr) {
+    throw OutOfMemory(concat("the host has no room for a tensor of shape ", shape.to_string(), " (",
+                             detail::format_bytes(bytes()), ")"));
+  }
+  data_.reset(zeros, std::free);
+}
+
+Tensor::Tensor(const Shape& shape, std::span<const float> values) : Tensor(shape, DType::float32) {
+  copy_values(values, *this);
+}
+
+Tensor::Tensor(const Shape& shape, std::span<const std::int32_t> values) : Tensor(shape, DType::int32) {
+  copy_values(values, *this);
+}
+
+Tensor::Tensor(std::shared_ptr<void> data, const Shape& shape, DType dtype, Location location)
+    : data_(std::move(data)), shape_(shape), dtype_(dtype), location_(location) {
+  if (data_.get() == nullptr && size() > 0) {
+    throw InvalidArgument(concat("a tensor of shape ", shape.to_string(), " was given a null pointer"));
+  }
+}
+
+Tensor Tensor::reshaped(const Shape& shape) const {
+  if (!*this || shape.elements() != shape_.elements()) {
+    throw InvalidArgument(concat("can't reshape ", shape_.to_string(), " to ", shape.to_string()));
+  }
+  return {data_, shape, dtype_, location_};
+}
+
+Tensor Tensor::slice(std::int64_t first, std::int64_t count) const {
+  if (!*this || first < 0 || count < 0 || count > shape_[0] - first) {
+    throw InvalidArgument(
+        concat("can't take ", count, " entries from ", first, " on of ", shape_.to_string()));
+  }
+  std::byte* start = static_cast<std::byte*>(data_.get()) + 4 * shape_.with(0, first).elements();
+  return {std::shared_ptr<void>(data_, start), shape_.with(0, count), dtype_, location_};
+}
+
+void Tensor::refuse_type() const {
+  throw InvalidArgument(concat("the tensor of shape ", shape_.to_string(), " holds ",
+                               dtype_ == DType::int32 ? "int32, not float32" : "float32, not int32"));
+}
+
+void Tensor::refuse_location() {
+  throw InvalidArgument("the tensor lies in device memory; Context::download copies it to the host");
+}
+
+}  // namespace trainer

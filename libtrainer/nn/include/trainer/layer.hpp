@@ -1,0 +1,85 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <trainer/pass.hpp>
+
+namespace trainer {
+
+namespace internal {
+class ModelState;
+}
+
+/// How a parameter's first values are drawn.
+struct Init {
+  enum class Kind {
+    constant,    ///< All equal to `scale`.
+    uniform,     ///< Between -scale and scale.
+    normal,      ///< With deviation `scale`.
+    orthogonal,  ///< Each square block of rows, times `scale`.
+  };
+
+  Kind kind = Kind::constant;
+  float scale = 0;
+};
+
+/// A named tensor that a layer owns. The tensors exist once the model is built.
+struct Parameter {
+  std::string name;  ///< Within its layer, as "weight_ih_l0".
+  Shape shape;
+  Init init;
+  Tensor value;
+  Tensor gradient;  ///< Of the summed loss. Backward adds to it and the optimizer clears it.
+};
+
+/// A step of a model, with an explicit backward pass. To write one, derive from CustomLayer.
+class TRAINER_API Layer {
+ public:
+  Layer() = default;
+  Layer(const Layer&) = delete;
+  Layer& operator=(const Layer&) = delete;
+  virtual ~Layer() = default;
+
+  virtual Sequences forward(Pass& pass, const Sequences& input) = 0;
+  /// Follows a training forward in the same pass, once. Adds to the gradients of the parameters, and
+  /// returns that of the input if it is wanted and there is one.
+  virtual Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) = 0;
+
+  /// Prefixes the names of the parameters, as in PyTorch. Without one, it is the layer's position.
+  Layer& set_name(std::string name);
+  const std::string& name() const { return name_; }
+  /// Keeps the parameters of this layer, and of all within it, as they are. It may change between steps.
+  Layer& set_frozen(bool frozen);
+  bool frozen() const { return frozen_; }
+
+  const std::deque<Parameter>& parameters() const { return parameters_; }
+  const std::vector<std::unique_ptr<Layer>>& children() const { return children_; }
+
+ protected:
+  /// For constructors. The reference stays valid for the layer's life.
+  const Parameter& declare(std::string name, const Shape& shape, Init init);
+  Layer& adopt(std::unique_ptr<Layer> child);
+  /// Whether this layer, or any within it, has a parameter that is not frozen.
+  bool learns() const;
+  /// Throws unless the layer belongs to a built model.
+  internal::ModelState& model() const;
+  /// The layer's place in the model, such as "2.encoder", for messages and parameter names.
+  const std::string& path() const { return path_; }
+
+ private:
+  friend class internal::ModelState;
+  friend class Sequential;
+  friend class Concat;
+
+  std::string name_;
+  std::string path_;
+  bool frozen_ = false;
+  std::deque<Parameter> parameters_;
+  std::vector<std::unique_ptr<Layer>> children_;
+  internal::ModelState* model_ = nullptr;
+};
+
+}  // namespace trainer

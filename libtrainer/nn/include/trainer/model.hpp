@@ -1,0 +1,67 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <trainer/containers.hpp>
+
+namespace trainer {
+
+struct ModelOptions {
+  std::uint64_t seed = 0;  ///< Of the first weights and of dropout.
+};
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+/// A sequence of layers on a context. Copies refer to the same model.
+///
+/// The first use *builds* it: parameters are placed and drawn, and engine and precision are fixed. No layer
+/// can be added after that.
+class TRAINER_API Model {
+ public:
+  explicit Model(Context context, const ModelOptions& options = {});
+
+  template <std::derived_from<Layer> L, class... Arguments>
+  L& add(Arguments&&... arguments) {
+    return layers().add<L>(std::forward<Arguments>(arguments)...);
+  }
+  template <std::derived_from<Layer> L>
+  L& add(typename L::Options&& options) {
+    return layers().add<L>(std::move(options));
+  }
+
+  const Context& context() const;
+  const ModelOptions& options() const;
+  Sequential& layers() const;
+
+  /// The output for a batch, on the host. A batch that doesn't fit runs in parts.
+  Tensor predict(const Batch& batch) const;
+  /// The same into the caller's tensor. Into the device's memory, it is only queued.
+  void predict(const Batch& batch, const Tensor& output) const;
+
+  /// All parameters by full name, such as "1.weight_ih_l0", in the context's memory. To change one, copy
+  /// into it.
+  std::vector<NamedTensor> parameters() const;
+  std::vector<NamedTensor> gradients() const;
+  /// The states that recurrent layers carry between batches.
+  std::vector<NamedTensor> carried_states() const;
+  void reset_carried_states() const;
+
+  /// "cpu", "cudnn", "fused", "cudnn+fused" if its layers differ, or "none" with no recurrent layer on a GPU.
+  std::string engine() const;
+  Precision precision() const;
+
+  internal::ModelState& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<internal::ModelState> state_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+
+#include <trainer/layer.hpp>
+
+namespace trainer {
+
+struct RecurrentOptions {
+  int input = 0;
+  int hidden = 0;
+  int layers = 1;
+  bool bidirectional = false;
+  /// On the output of every layer, the last one too. Final states are not dropped.
+  float dropout = 0;
+  bool dropout_per_sequence = false;  ///< One mask for all steps of a sequence.
+  float weight_dropout = 0;           ///< On the recurrent weights, drawn once a step.
+  int projection = 0;                 ///< LSTM only: the width of h, less than `hidden`; 0 for none.
+  /// Carries the state of this many sequences from batch to batch: sequence b goes on where sequence b of
+  /// the last batch in the same Mode ended, unless the batch's int32 field "restart" is not 0 for it. No
+  /// gradient flows between batches. One-way layers only.
+  int carried_sequences = 0;
+  bool orthogonal = false;  ///< Starts each gate's recurrent matrix orthogonal instead of uniform.
+};
+
+/// [layers * directions, batch, width], in the context's memory. A GRU has no c. "None" stands for zeros.
+struct RecurrentState {
+  Tensor h;
+  Tensor c;
+};
+
+/// What Lstm and Gru share: [steps, batch, input] to [steps, batch, directions * width of h], with the
+/// equations, parameter names and gate order of PyTorch.
+class TRAINER_API Recurrent : public Layer {
+ public:
+  using Options = RecurrentOptions;
+
+  ~Recurrent() override;
+  const Options& options() const { return options_; }
+  /// The number of features that it gives.
+  int output() const;
+
+  Sequences forward(Pass& pass, const Sequences& input) override;
+  Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
+
+  /// With explicit states. `final_state` may be null.
+  Sequences forward(Pass& pass, const Sequences& input, const RecurrentState& initial_state,
+                    RecurrentState* final_state);
+  /// `final_gradient` needs a forward that gave the final state. `initial_gradient` may be null, and
+  /// receives a tensor for each that the initial state had.
+  Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient,
+                  const RecurrentState& final_gradient, RecurrentState* initial_gradient);
+
+ private:
+  friend class Lstm;
+  friend class Gru;
+  friend class internal::ModelState;
+  struct Work;
+
+  Recurrent(const Options& options, bool gru);
+
+  Options options_;
+  std::unique_ptr<Work> work_;
+};
+
+class TRAINER_API Lstm final : public Recurrent {
+ public:
+  explicit Lstm(const Options& options) : Recurrent(options, false) {}
+};
+
+class TRAINER_API Gru final : public Recurrent {
+ public:
+  explicit Gru(const Options& options) : Recurrent(options, true) {}
+};
+
+}  // namespace trainer

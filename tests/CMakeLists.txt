@@ -1,0 +1,37 @@
+find_package(Catch2 REQUIRED)
+
+add_library(test_main OBJECT support/main.cpp)
+target_include_directories(test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_main PUBLIC Catch2::Catch2 Threads::Threads)
+target_compile_definitions(test_main PUBLIC TEST_FILES="tests/files")
+# Assertions expand to much code that is slow to optimise and runs once.
+target_compile_options(test_main PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+
+# trainer_test(NAME USES component... [LIBRARIES library...] [GPU])
+#
+# Makes the program test_NAME from the .cpp files of the current folder. CTest runs it from the root of the
+# source tree: once for the cases without the tag [gpu], and with GPU once more for those that have it.
+function(trainer_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "GPU" "" "USES;LIBRARIES")
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(test_${name} ${sources})
+  trainer_link_components(test_${name} ${ARG_USES})
+  target_link_libraries(test_${name} PRIVATE test_main ${ARG_LIBRARIES})
+  add_test(NAME ${name} COMMAND test_${name} "~[gpu]" WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  if(ARG_GPU)
+    add_test(NAME ${name}_gpu COMMAND test_${name} "[gpu]" WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${name}_gpu PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu RUN_SERIAL ON)
+  endif()
+endfunction()
+
+# What several folders share comes first.
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/reference/CMakeLists.txt)
+  add_subdirectory(reference)
+endif()
+file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+list(REMOVE_ITEM lists reference/CMakeLists.txt)
+foreach(list IN LISTS lists)
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()

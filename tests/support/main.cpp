@@ -1,0 +1,85 @@
+#define CATCH_CONFIG_RUNNER
+#define CATCH_CONFIG_EXTERNAL_INTERFACES
+#include "support/test.hpp"
+
+#if __has_include(<catch2/catch_session.hpp>)
+#include <catch2/catch_session.hpp>
+#include <catch2/reporters/catch_reporter_event_listener.hpp>
+#include <catch2/reporters/catch_reporter_registrars.hpp>
+using ListenerBase = Catch::EventListenerBase;
+#else
+using ListenerBase = Catch::TestEventListenerBase;
+#endif
+
+#include <cstdlib>
+#include <fstream>
+#include <iostream>
+#include <set>
+#include <sstream>
+
+namespace {
+
+std::set<std::string> skip_reasons;
+bool checked_anything = false;
+
+struct AssertionCounter : ListenerBase {
+  using ListenerBase::ListenerBase;
+  void testRunEnded(const Catch::TestRunStats& stats) override {
+    checked_anything = stats.totals.assertions.total() > 0;
+  }
+};
+
+}  // namespace
+
+CATCH_REGISTER_LISTENER(AssertionCounter)
+
+namespace test {
+
+void skip(const std::string& reason) { skip_reasons.insert(reason); }
+
+void skip_without_gpu(const std::string& reason) {
+  const char* required = std::getenv("TRAINER_REQUIRE_GPU");
+  if (required != nullptr && std::string(required) == "1") FAIL("a GPU is required: " << reason);
+  skip(reason);
+}
+
+std::filesystem::path data_folder() {
+  if (const char* folder = std::getenv("TRAINER_DATA"); folder != nullptr && *folder != 0) return folder;
+  skip("TRAINER_DATA is not set");
+  return {};
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string pattern = (std::filesystem::temp_directory_path() / "trainer-test-XXXXXX").string();
+  if (mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("can't make " + pattern);
+  path_ = pattern;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::filesystem::path TemporaryFolder::write(const std::string& name, const std::string& contents) const {
+  std::ofstream file(path_ / name, std::ios::binary);
+  if (!(file << contents << std::flush)) throw std::runtime_error("can't write " + name);
+  return path_ / name;
+}
+
+std::string read_file(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw std::runtime_error("can't read " + path.string());
+  std::ostringstream contents;
+  contents << file.rdbuf();
+  return contents.str();
+}
+
+}  // namespace test
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a crash is a fair report here
+  constexpr int ctest_skipped = 77;
+  const int failures = Catch::Session().run(argc, argv);
+  for (const std::string& reason : skip_reasons) std::cout << "skipped: " << reason << '\n';
+  if (failures != 0) return 1;
+  return !skip_reasons.empty() && !checked_anything ? ctest_skipped : 0;
+}
