@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace trainer {
+
+/// How a file is read and cut into examples. Whatever is left empty is inferred from the file; where the
+/// file is ambiguous, reading throws DataError and names the option that settles it.
+/// A column is given by its name, or by its number from 1.
+struct DataOptions {
+  /// "tag", "classify", "forecast", "regress", "lm" or "ctc".
+  std::string task;
+  /// "conllu", "columns", "sentences", "text", "table", "ucr", "ts", "npy" or "npz".
+  std::string format;
+  std::vector<std::string> target;    ///< The columns or arrays to predict.
+  std::vector<std::string> features;  ///< The only columns or arrays to read as input.
+  std::vector<std::string> ignore;    ///< Columns to leave out.
+  std::vector<std::string> time;      ///< One column, or several such as year, month, day; or "none".
+  std::string id;                     ///< The column that says which sequence a row belongs to; or "none".
+  std::vector<std::string> missing;   ///< Further spellings of a missing value; numbers compare by value.
+  std::string delimiter;              ///< One character, "tab" or "space".
+  std::string decimal;                ///< "." or ",".
+  std::string date_format;            ///< "dmy", "mdy", "ymd", or a pattern such as "%d/%m/%Y %H:%M".
+  /// "utf-8", "utf-16", "utf-16le", "utf-16be", "utf-32le", "utf-32be", "windows-1252" or "latin-1".
+  std::string encoding;
+  std::optional<bool> header;  ///< Whether a table has a row of column names.
+  int window = 0;              ///< Steps that a model sees at once; 0 for the task's default.
+  int horizon = 0;             ///< Steps to forecast; 0 for the task's default.
+  std::vector<double> split;   ///< Training, validation and test parts, as fractions or as counts.
+  bool whiten = false;         ///< Decorrelates numeric inputs by their principal components.
+};
+
+/// Whether a reader insists on labels, as for training, or takes input without them, as for prediction.
+enum class Labels { required, optional };
+
+/// What the readers refuse.
+namespace data_limits {
+inline constexpr std::size_t file_bytes = (std::size_t{1} << 31) - 1;  ///< After decompression.
+inline constexpr std::size_t line_bytes = std::size_t{1} << 24;
+inline constexpr std::size_t word_bytes = 4096;
+inline constexpr std::size_t columns = 65536;
+}  // namespace data_limits
+
+}  // namespace trainer

@@ -1,0 +1,64 @@
+#include "input_file.hpp"
+
+#include <zlib.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include <trainer/data_options.hpp>
+#include <trainer/error.hpp>
+
+#include "text/strings.hpp"
+
+namespace trainer::internal {
+
+namespace {
+constexpr std::string_view too_large = "the file holds more than the limit of 2 GiB. Use a part of it.";
+}
+
+void fail_at(std::string_view file, std::size_t line, std::string_view message) {
+  throw DataError(line == 0 ? concat(file, ": ", message) : concat(file, ", line ", line, ": ", message));
+}
+
+std::size_t checked_file_size(const std::filesystem::path& path) {
+  std::error_code error;
+  const auto status = std::filesystem::status(path, error);
+  if (error)
+    fail_at(path.string(), 0, concat("can't open the file (", error.message(), "). Check the path."));
+  if (is_directory(status)) fail_at(path.string(), 0, "this is a folder. Name a file in it.");
+  if (!is_regular_file(status)) {
+    fail_at(path.string(), 0, "this is a pipe or a device, and data is read twice. Save it to a file first.");
+  }
+  const std::size_t size = std::filesystem::file_size(path, error);
+  if (error) fail_at(path.string(), 0, concat("can't open the file (", error.message(), ")."));
+  if (size == 0) fail_at(path.string(), 0, "the file is empty.");
+  if (size > data_limits::file_bytes) fail_at(path.string(), 0, too_large);
+  return size;
+}
+
+InputFile::InputFile(const std::filesystem::path& path) : name_(path.string()), file_(nullptr, gzclose) {
+  checked_file_size(path);
+  file_.reset(gzopen(name_.c_str(), "rbe"));
+  if (!file_)
+    fail_at(name_, 0, concat("can't open the file (", std::generic_category().message(errno), ")."));
+}
+
+std::size_t InputFile::read(char* bytes, std::size_t count) {
+  const std::size_t got = gzfread(bytes, 1, count, file_.get());
+  int status = Z_OK;
+  gzerror(file_.get(), &status);
+  if (status == Z_ERRNO) {
+    fail_at(name_, 0, concat("can't read the file (", std::generic_category().message(errno), ")."));
+  }
+  if (status != Z_OK) fail_at(name_, 0, "the gzip data is cut off or corrupt. Copy the file again.");
+  position_ += got;
+  if (position_ > data_limits::file_bytes) fail_at(name_, 0, too_large);
+  return got;
+}
+
+void InputFile::rewind() {
+  if (gzrewind(file_.get()) != 0) fail_at(name_, 0, "can't go back to the start of the file.");
+  position_ = 0;
+}
+
+}  // namespace trainer::internal

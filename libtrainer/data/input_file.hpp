@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+struct gzFile_s;
+
+namespace trainer::internal {
+
+/// Throws DataError with "FILE, line N: " before the message; line 0 stands for the whole file.
+[[noreturn]] void fail_at(std::string_view file, std::size_t line, std::string_view message);
+
+/// The bytes of a file, unpacked if it is gzipped. Readers go over it more than once instead of keeping it.
+class InputFile {
+ public:
+  explicit InputFile(const std::filesystem::path& path);
+
+  /// Reads fewer than `count` bytes only at the end.
+  std::size_t read(char* bytes, std::size_t count);
+  void rewind();
+  const std::string& name() const { return name_; }
+
+ private:
+  std::string name_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  std::size_t position_ = 0;
+};
+
+/// The size of a file; throws DataError if it is missing, empty, too large or not a regular file.
+std::size_t checked_file_size(const std::filesystem::path& path);
+
+}  // namespace trainer::internal

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <trainer/detail/concat.hpp>
+
+// Unlike <cctype>, nothing here depends on the locale.
+namespace trainer::internal {
+
+using detail::concat;
+
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr char to_lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+constexpr bool is_letter(char c) { return to_lower(c) >= 'a' && to_lower(c) <= 'z'; }
+constexpr bool is_blank(char c) { return c == ' ' || c == '\t'; }
+
+/// Without blanks, no-break spaces and zero-width marks at either end.
+std::string_view trim(std::string_view text);
+std::string lower(std::string_view text);
+/// Whether the text equals one of these lower-case words, whatever its case.
+bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words);
+/// The value of a run of at most 18 digits.
+std::optional<std::int64_t> parse_digits(std::string_view text);
+
+/// Cuts at each delimiter and trims the parts. A space stands for any run of blanks. Stops after one part
+/// more than data_limits::columns.
+void split(std::string_view line, char delimiter, std::vector<std::string_view>& parts);
+/// The character that a --delimiter option names.
+char parse_delimiter(std::string_view option);
+
+/// A user's text for a message: quoted, shortened, and without control characters.
+std::string quote(std::string_view text);
+/// The first few of the names, quoted, with commas.
+std::string quote_list(const std::vector<std::string>& names);
+/// "1 row", "2 rows".
+std::string counted(std::size_t count, std::string_view noun);
+
+}  // namespace trainer::internal

@@ -1,0 +1,205 @@
+#include "text/tagged.hpp"
+
+#include <map>
+
+#include <trainer/error.hpp>
+#include <trainer/text_data.hpp>
+
+#include "text/strings.hpp"
+
+namespace trainer::internal {
+
+namespace {
+
+using Fields = std::vector<std::string_view>;
+
+constexpr std::string_view conllu_columns[] = {"id",    "form", "lemma",  "upos", "xpos",
+                                               "feats", "head", "deprel", "deps", "misc"};
+
+/// Splits a line into its fields; none if it is empty but for delimiters.
+void split_words(std::string_view line, char delimiter, Fields& fields) {
+  split(line, delimiter, fields);
+  while (!fields.empty() && fields.back().empty()) fields.pop_back();
+  // Where commas or semicolons separate, a word may be one or hold one, quoted or not.
+  if ((delimiter == ',' || delimiter == ';') && fields.size() >= 2) {
+    std::string_view word = trim(line.substr(0, fields.back().data() - line.data()));
+    word = trim(word.substr(0, word.rfind(delimiter)));
+    const bool quoted = word.size() > 2 && word.front() == '"' && word.find('"', 1) == word.size() - 1;
+    if (word == R"("""")") {
+      fields = {"\"", fields.back()};
+    } else if (quoted || fields.front().empty()) {
+      fields = {quoted ? word.substr(1, word.size() - 2) : word, fields.back()};
+    }
+  }
+}
+
+/// Words may begin with '#' too, so a comment is also a line that doesn't fit the columns.
+bool is_comment(std::string_view line, const Fields& fields, const WordLayout& layout) {
+  if (!line.starts_with('#')) return false;
+  if (layout.conllu) return true;
+  const bool is_prose = line.starts_with("# ") && trim(line).size() > 1;
+  if (layout.delimiter == ' ') return is_prose && fields.size() != layout.columns;
+  return is_prose && fields.size() == 1;
+}
+
+std::size_t pick_column(const std::vector<std::string>& option, std::string_view name,
+                        const WordLayout& layout, std::size_t fallback) {
+  if (option.empty()) return fallback;
+  if (option.size() == 1) {
+    const auto number = static_cast<std::size_t>(parse_digits(option[0]).value_or(0));
+    if (number >= 1 && number <= layout.columns) return number - 1;
+    for (std::size_t i = 0; layout.conllu && i < std::size(conllu_columns); ++i) {
+      if (lower(option[0]) == conllu_columns[i]) return i;
+    }
+  }
+  throw InvalidArgument(concat("For tagging, ", name, " takes one column: a number from 1 to ",
+                               layout.columns, layout.conllu ? " or a name such as form, upos or xpos" : "",
+                               ", not ", quote_list(option), "."));
+}
+
+void add_word(TaggedText& text, std::string_view word, const TextFile& file) {
+  if (word.empty()) file.fail("the word is empty. Fill it in, or remove the line.");
+  if (word.size() > data_limits::word_bytes) {
+    file.fail(concat("the word ", quote(word), " is longer than the limit of 4096 bytes."));
+  }
+  text.word_ids.push_back(text.words.add(word));
+}
+
+void end_sentence(TaggedText& text) {
+  const auto words = static_cast<std::uint32_t>(text.word_ids.size());
+  if (words > text.starts.back()) text.starts.push_back(words);
+}
+
+TaggedText read_sentences(TextFile& file) {
+  TaggedText text;
+  Fields words;
+  for (std::string_view line; file.read_line(line); end_sentence(text)) {
+    split_words(line, ' ', words);
+    if (words.size() > data_limits::columns)
+      file.fail("the sentence has more than 65536 words. Break it up.");
+    for (const std::string_view word : words) add_word(text, word, file);
+  }
+  return text;
+}
+
+TaggedText read_columns(TextFile& file, const WordLayout& layout, const DataOptions& options, Labels labels) {
+  const std::size_t word_column = pick_column(options.features, "--features", layout, layout.conllu ? 1 : 0);
+  const bool has_tags = layout.columns > 1;
+  const std::size_t tag_column =
+      has_tags ? pick_column(options.target, "--target", layout, layout.conllu ? 3 : layout.columns - 1) : 0;
+  bool header = options.header.value_or(false);
+
+  TaggedText text;
+  text.word_ids.reserve(file.lines());
+  if (has_tags) text.tag_ids.reserve(file.lines());
+  Fields fields;
+  for (std::string_view line; file.read_line(line);) {
+    split_words(line, layout.delimiter, fields);
+    if (fields.empty()) end_sentence(text);
+    if (fields.empty() || is_comment(line, fields, layout)) continue;
+    if (!options.header && file.line_number() == 1 && is_one_of(fields[0], {"word", "token", "form"}) &&
+        is_one_of(fields.back(), {"tag", "label", "pos", "upos", "ner"})) {
+      file.warn(1, "this line is taken for a header. Pass --no-header if it is a word with its tag.");
+      header = true;
+    }
+    const bool is_no_word =
+        layout.conllu ? fields[0].find_first_of("-.") != std::string_view::npos : fields[0] == "-DOCSTART-";
+    if (header || is_no_word) {
+      text.skipped_rows += is_no_word;
+      header = false;
+      continue;
+    }
+    if (fields.size() != layout.columns) {
+      file.fail(concat(quote(line), " has ", counted(fields.size(), "column"), " where the other lines have ",
+                       layout.columns, ". Mend the line, or pass --delimiter or --format."));
+    }
+    if (layout.conllu && fields[0] == "1") end_sentence(text);
+    add_word(text, fields[word_column], file);
+    if (!has_tags) continue;
+    if (labels == Labels::required && fields[tag_column].empty()) {
+      file.fail(concat("the word ", quote(fields[word_column]), " has no tag. Add one, or pass --target."));
+    }
+    text.tag_ids.push_back(text.tags.add(fields[tag_column]));
+  }
+  end_sentence(text);
+  if (text.tags.size() == 1 && text.tags[0] == "_") {
+    text.tags = {};
+    text.tag_ids.clear();
+  }
+  return text;
+}
+
+}  // namespace
+
+WordLayout sniff_words(TextFile& file, const DataOptions& options) {
+  const std::string delimiters =
+      options.delimiter.empty() ? "\t ,;" : std::string{parse_delimiter(options.delimiter)};
+  WordLayout best;
+  std::size_t best_lines = 0;
+  Fields fields;
+  for (const char delimiter : delimiters) {
+    WordLayout layout{.delimiter = delimiter};
+    std::map<std::size_t, std::size_t> lines_by_width;
+    std::size_t numbered = 0;
+    bool after_gap = false;
+    for (std::string_view line; layout.lines < 2000 && file.read_line(line);) {
+      split_words(line, delimiter, fields);
+      after_gap |= fields.empty();
+      if (fields.empty() || (line.starts_with("# ") && line.find('\t') == std::string_view::npos)) continue;
+      layout.sentence_breaks += after_gap && layout.lines > 0;
+      after_gap = false;
+      ++layout.lines;
+      ++lines_by_width[fields.size()];
+      numbered += parse_digits(fields[0]).has_value();
+    }
+    file.rewind();
+    std::size_t most = 0;
+    for (const auto& [width, lines] : lines_by_width) {
+      if (lines >= most) std::tie(layout.columns, most) = std::pair(width, lines);
+    }
+    layout.regular = most * 5 >= layout.lines * 4 || (delimiter == '\t' && layout.columns > 1);
+    layout.conllu = options.format == "conllu" || (options.format.empty() && numbered * 2 > layout.lines);
+    layout.conllu &= layout.columns == std::size(conllu_columns);
+    const std::size_t fitting = layout.regular && layout.columns > 1 ? most : 0;
+    if (fitting > best_lines || delimiter == delimiters[0]) best = layout;
+    // Lines of several words each, with no columns to them, are sentences.
+    if (delimiter == ' ' && best_lines == 0 && !layout.regular) best.regular = false;
+    best_lines = std::max(best_lines, fitting);
+    if (delimiter == '\t' && fitting > 0) break;
+  }
+  return best;
+}
+
+}  // namespace trainer::internal
+
+namespace trainer {
+
+TaggedText read_tagged(const std::filesystem::path& file, const DataOptions& options, Labels labels) {
+  using namespace internal;
+  TextFile input(file, options);
+  const WordLayout layout = sniff_words(input, options);
+  // Without an empty line, a few lines of equally many words are far more likely sentences than columns.
+  const bool looks_like_sentences = layout.delimiter != '\t' && !layout.conllu &&
+                                    layout.sentence_breaks == 0 && labels == Labels::optional &&
+                                    options.delimiter.empty();
+  const bool by_line = options.format == "sentences" || options.format == "text" ||
+                       (options.format.empty() && (!layout.regular || looks_like_sentences));
+  TaggedText text = by_line ? read_sentences(input) : read_columns(input, layout, options, labels);
+  if (text.word_ids.empty()) fail_at(input.name(), 0, "there are no words in the file.");
+  if (labels == Labels::required && !text.labelled()) {
+    fail_at(
+        input.name(), 0,
+        "there are no tags in the file. Give each word a line with its tag after a tab, and leave an empty "
+        "line after each sentence; or pass --delimiter or --target.");
+  }
+  if (by_line && layout.regular && options.format.empty()) {
+    input.warn(0, "each line is read as a sentence. Pass --format columns if it is a word with its tag.");
+  }
+  if (!by_line && text.sentences() == 1 && text.word_ids.size() > 1000) {
+    input.warn(0, "no empty line separates sentences, so all words form one.");
+  }
+  text.warnings = input.warnings();
+  return text;
+}
+
+}  // namespace trainer
