@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace trainer::internal {
+
+/// How often each label was taken for each other.
+class Confusion {
+ public:
+  explicit Confusion(std::vector<std::string> labels = {});
+
+  /// A `truth` of -1 stands for a label that training never saw, which is always wrong.
+  void add(int truth, int guess);
+  double accuracy() const;
+  /// The mean F1 of the labels that occur or are guessed.
+  double macro_f1() const;
+
+  const std::vector<std::string>& labels() const { return labels_; }
+  /// Only the first `shown` labels have cells, since a matrix for all might not fit in memory.
+  static constexpr int shown = 40;
+  std::int64_t cell(int truth, int guess) const { return cells_[truth * shown + guess]; }
+
+ private:
+  struct Counts {
+    std::int64_t truths = 0;
+    std::int64_t guesses = 0;
+    std::int64_t right = 0;
+  };
+
+  std::vector<std::string> labels_;
+  std::vector<Counts> counts_;
+  std::vector<std::int64_t> cells_;
+  Counts all_;
+};
+
+/// Lines over one axis. NaN leaves a gap.
+struct Plot {
+  struct Line {
+    std::string name;
+    std::vector<double> y;  ///< One for each x.
+  };
+
+  std::string title;
+  std::string x_title;
+  std::vector<double> x;
+  std::vector<Line> lines;
+  std::vector<std::string> x_labels;  ///< Such as dates, one for each x; empty to show the numbers.
+};
+
+/// What a task adds to report.html. Keep a plot to some hundred points.
+struct Figures {
+  Confusion confusion;  ///< Left out if it has no labels.
+  std::vector<Plot> plots;
+};
+
+}  // namespace trainer::internal
