@@ -50,6 +50,8 @@ class TRAINER_API Model {
   /// into it.
   std::vector<NamedTensor> parameters() const;
   std::vector<NamedTensor> gradients() const;
+  /// For those who call backward themselves; a Trainer's update clears them.
+  void clear_gradients() const;
   /// The states that recurrent layers carry between batches.
   std::vector<NamedTensor> carried_states() const;
   void reset_carried_states() const;

@@ -1,0 +1,90 @@
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include <trainer/context.hpp>
+#include <trainer/detail/concat.hpp>
+
+#include "internal/context_state.hpp"
+
+namespace trainer {
+namespace {
+
+using detail::concat;
+
+constexpr std::array<std::string_view, 3> engine_names{"auto", "cudnn", "fused"};
+constexpr std::array<std::string_view, 5> precision_names{"auto", "fp32", "tf32", "bf16", "fp16"};
+
+template <class Enum>
+Enum parse(std::string_view what, std::span<const std::string_view> names, std::string_view name) {
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return static_cast<Enum>(found - names.begin());
+  std::string choices;
+  for (const std::string_view choice : names) choices += concat(choices.empty() ? "" : ", ", choice);
+  throw InvalidArgument(concat("unknown ", what, " \"", name, "\"; use one of ", choices));
+}
+
+}  // namespace
+
+std::string_view to_string(Engine engine) { return engine_names.at(static_cast<std::size_t>(engine)); }
+std::string_view to_string(Precision precision) {
+  return precision_names.at(static_cast<std::size_t>(precision));
+}
+Engine parse_engine(std::string_view name) { return parse<Engine>("engine", engine_names, name); }
+Precision parse_precision(std::string_view name) {
+  return parse<Precision>("precision", precision_names, name);
+}
+std::string_view version() { return TRAINER_VERSION; }
+
+Context::Context(const ContextOptions& options) : state_(std::make_shared<internal::ContextState>(options)) {}
+
+const ContextOptions& Context::options() const { return state_->options(); }
+const std::string& Context::device() const { return state_->device(); }
+const std::string& Context::description() const { return state_->description(); }
+Location Context::location() const { return state_->backend().location(); }
+Stream Context::stream() const { return state_->backend().stream(); }
+CachingAllocator& Context::allocator() const { return state_->backend().allocator(); }
+void Context::synchronize() const { state_->backend().synchronize(); }
+void Context::trim() const { state_->trim(); }
+void Context::log(LogLevel level, std::string_view message) const { state_->log(level, message); }
+
+Tensor Context::tensor(const Shape& shape, DType dtype, Use use) const {
+  Tensor zeros(state_->allocate(4 * shape.elements(), use), shape, dtype, location());
+  if (zeros.size() > 0) state_->backend().zero(zeros.address(), zeros.bytes());
+  return zeros;
+}
+
+void Context::copy(const Tensor& from, const Tensor& to) const {
+  if (from.size() != to.size() || from.dtype() != to.dtype()) {
+    throw InvalidArgument(concat("can't copy a tensor of shape ", from.shape().to_string(),
+                                 " to one of shape ", to.shape().to_string(),
+                                 from.dtype() != to.dtype() ? " and another type" : ""));
+  }
+  const int on_device = (from.location() == Location::device) + (to.location() == Location::device);
+  if (on_device > 0 && location() == Location::host) {
+    throw InvalidArgument("a context on the CPU can't copy device memory");
+  }
+  if (from.size() == 0) return;
+  if (on_device == 0) {
+    std::memmove(to.address(), from.address(), from.bytes());
+    return;
+  }
+  state_->backend().copy(to.address(), from.address(), from.bytes());
+  if (on_device == 1) synchronize();
+}
+
+Tensor Context::upload(const Tensor& tensor) const {
+  if (!tensor) return {};
+  Tensor uploaded = this->tensor(tensor.shape(), tensor.dtype());
+  copy(tensor, uploaded);
+  return uploaded;
+}
+
+Tensor Context::download(const Tensor& tensor) const {
+  if (!tensor) return {};
+  Tensor downloaded(tensor.shape(), tensor.dtype());
+  copy(tensor, downloaded);
+  return downloaded;
+}
+
+}  // namespace trainer

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include <trainer/context.hpp>
+
+#include "internal/backend.hpp"
+#include "internal/graph_cache.hpp"
+#include "internal/step_arena.hpp"
+
+namespace trainer::internal {
+
+/// What a Context and everything made from it share.
+class ContextState : public std::enable_shared_from_this<ContextState> {
+ public:
+  explicit ContextState(const ContextOptions& options);
+  ContextState(const ContextState&) = delete;
+  ContextState& operator=(const ContextState&) = delete;
+  ~ContextState();
+
+  const ContextOptions& options() const { return options_; }
+  const std::string& device() const { return device_; }
+  const std::string& description() const { return description_; }
+  Backend& backend() const { return *backend_; }
+  GraphCache& graphs() { return graphs_; }
+  void log(LogLevel level, std::string_view message) const { log_(level, message); }
+
+  /// A block that keeps the context alive. An idle arena gives way to it.
+  std::shared_ptr<void> allocate(std::size_t bytes, Use use);
+
+  /// Makes the arena large enough for a planned pass. Growing moves it, which drops all graphs.
+  void reserve_arena(const ArenaUsage& planned);
+  /// Runs `pass` on an empty arena, with the device current.
+  void with_arena(const std::function<void(Arena&)>& pass);
+  /// Drops the arena and the graphs, and trims the backend.
+  void trim();
+
+  std::size_t arena_capacity() const { return arena_capacity_; }
+  /// That of the pass with the most bytes live, among those reserved for since the arena was last dropped.
+  const ArenaUsage& arena_peak() const { return arena_peak_; }
+
+ private:
+  void refuse_inside_pass() const;
+  void drop_arena();
+
+  ContextOptions options_;
+  LogSink log_;
+  std::unique_ptr<Backend> backend_;
+  std::string device_;
+  std::string description_;
+  GraphCache graphs_;
+  void* arena_ = nullptr;
+  std::size_t arena_capacity_ = 0;
+  ArenaUsage arena_peak_;
+  bool inside_pass_ = false;
+};
+
+}  // namespace trainer::internal

@@ -1,0 +1,1 @@
+trainer_component(nn USES core)

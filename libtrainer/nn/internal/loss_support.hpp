@@ -1,0 +1,25 @@
+#pragma once
+
+#include <trainer/loss.hpp>
+
+#include "internal/pass_state.hpp"
+
+namespace trainer::internal {
+
+/// Uninitialised results for an output, with `term_steps` steps of terms.
+inline LossResult new_loss_result(const Pass& pass, const Sequences& output, int term_steps) {
+  require_features(pass, "output", output, 0);
+  return {pass.tensor({term_steps, output.batch(), 3}),
+          pass.training() ? pass.tensor(output.values.shape()) : Tensor()};
+}
+
+inline LossOperands loss_operands(const Pass& pass, const Sequences& output, const LossResult& result) {
+  return {rows_of(output),        output.features(),
+          output.values.data(),   static_cast<LossTerm*>(result.terms.address()),
+          result.gradient.data(), result.gradient ? pass.state().loss_scale : nullptr};
+}
+
+/// The batch's field "target", which must have this type and shape.
+const Tensor& require_target(const Pass& pass, const char* loss, DType dtype, const Shape& shape);
+
+}  // namespace trainer::internal

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <trainer/model.hpp>
+#include <trainer/recurrent.hpp>
+
+#include "internal/runner.hpp"
+
+namespace trainer::internal {
+
+/// What the copies of a Model share.
+class ModelState {
+ public:
+  struct Entry {
+    std::string name;
+    Layer* layer;
+    Parameter* parameter;
+    Range range;  ///< In the flat buffers, padded with zeros to a multiple of 16.
+  };
+
+  ModelState(Context on, const ModelOptions& chosen);
+
+  /// Does nothing the second time. If it throws, it can be tried again.
+  void build();
+  /// The parts of the flat buffers that are not frozen, merged.
+  std::vector<Range> trainable() const;
+  /// Runs the layers on the field "input", if the batch has one.
+  Sequences forward(Pass& pass);
+
+  Context context;
+  ModelOptions options;
+  Sequential layers;
+  Runner prediction;
+
+  // Set by build().
+  bool built = false;
+  Precision precision = Precision::fp32;
+  std::string engine;
+  Tensor values;
+  Tensor gradients;
+  std::vector<Entry> entries;  ///< In the order of forward, and of the flat buffers.
+  std::vector<NamedTensor> carried_states;
+
+  /// Rises whenever plans and graphs go out of date.
+  std::uint64_t revision = 0;
+
+ private:
+  void collect(Layer& layer, std::vector<Layer*>& all);
+  void make_engines(const std::vector<Layer*>& all);
+};
+
+/// A parameter's first values, on the host. They depend only on the key and the parameter's shape and Init.
+Tensor draw_parameter(const Parameter& parameter, std::uint64_t key);
+
+}  // namespace trainer::internal

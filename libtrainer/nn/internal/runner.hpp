@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
+#include <vector>
+
+#include <trainer/program.hpp>
+
+#include "internal/batch_layout.hpp"
+#include "internal/pass_state.hpp"
+#include "internal/step_arena.hpp"
+
+namespace trainer::internal {
+
+/// A Program without ownership of its model. Each shape is planned when first seen, run directly once, so
+/// that libraries load what they need, and captured the next time.
+class Runner {
+ public:
+  Runner(ModelState& model, Mode mode, Program::Body body);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner();
+
+  std::vector<Tensor> run(const Batch& batch, const RunOptions& options);
+  std::size_t bytes_needed(const Batch& batch, const RunOptions& options);
+  /// As Program's, but no more than `most` unless that is 0. The arena is then large enough.
+  int sequences_that_fit(const Batch& batch, int most = 0);
+
+  /// Runs a batch in parts that fit, for a body whose results are all [steps, batch, width], and copies each
+  /// to the tensor that `destination(index, shape)` gives for it. It waits only if one is on the host.
+  void run_and_gather(const Batch& batch,
+                      const std::function<Tensor(std::size_t, const Shape&)>& destination);
+
+ private:
+  struct Plan {
+    ArenaUsage usage;
+    Demands demands;
+    bool has_run = false;
+    std::vector<Tensor> results;  ///< What a replay of the graph gives; they point into the arena.
+    std::uint64_t used_at = 0;
+  };
+
+  BatchLayout lay_out(const Batch& batch, const RunOptions& options, bool pads);
+  Plan& plan_for(const Batch& batch, const RunOptions& options, const BatchLayout& layout);
+  Plan make_plan(const BatchLayout& layout);
+  std::vector<Tensor> call_body(Arena& arena, const BatchLayout& layout, const std::shared_ptr<void>& block,
+                                Demands* demands);
+  void forget_plans();
+
+  ModelState& model_;
+  Mode mode_;
+  Program::Body body_;
+  bool uses_graphs_;
+  std::map<std::vector<std::int64_t>, Plan> plans_;
+  std::set<const void*> device_addresses_;
+  std::uint64_t revision_ = 0;
+  std::uint64_t clock_ = 0;
+};
+
+}  // namespace trainer::internal

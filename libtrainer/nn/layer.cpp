@@ -1,0 +1,57 @@
+#include <algorithm>
+#include <utility>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/layer.hpp>
+
+#include "internal/model_state.hpp"
+
+namespace trainer {
+namespace {
+
+void refuse_if_built(const internal::ModelState* model, const char* change) {
+  if (model != nullptr)
+    throw InvalidArgument(detail::concat("can't ", change, " after the model's first use"));
+}
+
+}  // namespace
+
+Layer& Layer::set_name(std::string name) {
+  refuse_if_built(model_, "rename a layer");
+  name_ = std::move(name);
+  return *this;
+}
+
+Layer& Layer::set_frozen(bool frozen) {
+  if (model_ != nullptr && frozen != frozen_) ++model_->revision;
+  frozen_ = frozen;
+  for (const auto& child : children_) child->set_frozen(frozen);
+  return *this;
+}
+
+const Parameter& Layer::declare(std::string name, const Shape& shape, Init init) {
+  refuse_if_built(model_, "declare a parameter");
+  if (shape.rank() == 0 || shape.elements() == 0) {
+    throw InvalidArgument(detail::concat("the parameter ", name, " has the empty shape ", shape.to_string()));
+  }
+  parameters_.push_back({std::move(name), shape, init});
+  return parameters_.back();
+}
+
+Layer& Layer::adopt(std::unique_ptr<Layer> child) {
+  refuse_if_built(model_, "add a layer");
+  if (frozen_) child->set_frozen(true);
+  return *children_.emplace_back(std::move(child));
+}
+
+bool Layer::learns() const {
+  return (!frozen_ && !parameters_.empty()) ||
+         std::ranges::any_of(children_, [](const auto& child) { return child->learns(); });
+}
+
+internal::ModelState& Layer::model() const {
+  if (model_ == nullptr) throw InvalidArgument("a layer runs only within the Model that it was added to");
+  return *model_;
+}
+
+}  // namespace trainer

@@ -1,0 +1,232 @@
+#include "internal/runner.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <trainer/detail/concat.hpp>
+
+#include "internal/batch_checks.hpp"
+#include "internal/context_state.hpp"
+#include "internal/model_state.hpp"
+
+namespace trainer::internal {
+namespace {
+
+using detail::concat;
+using detail::format_bytes;
+
+constexpr std::size_t most_plans = 256;
+// A graph freezes addresses. A caller with a few buffers gets a graph for each; one with more gets copies.
+constexpr std::size_t most_device_addresses = 24;
+
+int ceil_div(int total, int part) { return (total + part - 1) / part; }
+
+// How many of a result's steps the caller's batch had before it was padded.
+std::int64_t unpadded_steps(const Batch& batch, std::int64_t steps) {
+  for (const auto& [name, field] : batch.fields()) {
+    if (steps == field.steps() || steps == bucket_of(field.steps())) return field.steps();
+  }
+  return steps;
+}
+
+}  // namespace
+
+Runner::Runner(ModelState& model, Mode mode, Program::Body body)
+    : model_(model),
+      mode_(mode),
+      body_(std::move(body)),
+      uses_graphs_(model.context.location() == Location::device && model.context.options().caching) {}
+
+Runner::~Runner() { forget_plans(); }
+
+void Runner::forget_plans() {
+  for (const auto& entry : plans_) model_.context.state().graphs().erase(&entry.second);
+  plans_.clear();
+}
+
+BatchLayout Runner::lay_out(const Batch& batch, const RunOptions& options, bool pads) {
+  if (batch.size() == 0) throw InvalidArgument("the batch is empty");
+  if (options.first < 0 || options.first >= batch.size() || options.count < 0 ||
+      options.count > batch.size() - options.first) {
+    throw InvalidArgument(concat("a batch of ", batch.size(), " has no ", options.count, " sequences from ",
+                                 options.first, " on"));
+  }
+  for (const auto& [name, field] : batch.fields()) {
+    for (const Tensor* tensor : {&field.values, &field.lengths}) {
+      if (tensor->location() == Location::device && device_addresses_.size() <= most_device_addresses) {
+        device_addresses_.insert(tensor->address());
+      }
+    }
+  }
+  const int count = options.count > 0 ? options.count : batch.size() - options.first;
+  const bool in_place = device_addresses_.size() <= most_device_addresses;
+  return {batch, {options.first, count, pads, in_place}, model_.context.location()};
+}
+
+std::vector<Tensor> Runner::call_body(Arena& arena, const BatchLayout& layout,
+                                      const std::shared_ptr<void>& block, Demands* demands) {
+  const auto* header = static_cast<const BatchLayout::Header*>(block.get());
+  PassState state{model_.context,
+                  model_.context.state().backend(),
+                  arena,
+                  mode_,
+                  model_.precision,
+                  layout.place(block),
+                  &header->inputs,
+                  &header->one};
+  Pass pass(state);
+  std::vector<Tensor> results = body_(pass);
+  if (demands != nullptr) *demands = std::move(state.demands);
+  return results;
+}
+
+Runner::Plan Runner::make_plan(const BatchLayout& layout) {
+  Plan plan;
+  StepArena arena;
+  model_.context.state().backend().with_device(
+      [&] { call_body(arena, layout, arena.take_bytes(layout.bytes(), Use::activations), &plan.demands); });
+  plan.usage = arena.usage();
+  return plan;
+}
+
+Runner::Plan& Runner::plan_for(const Batch& batch, const RunOptions& options, const BatchLayout& layout) {
+  model_.build();
+  if (std::exchange(revision_, model_.revision) != model_.revision) forget_plans();
+  auto found = plans_.find(layout.key());
+  if (found == plans_.end()) {
+    if (layout.is_padded()) make_plan(lay_out(batch, options, false));  // so that errors give the true shapes
+    if (plans_.size() == most_plans) {
+      const auto oldest =
+          std::ranges::min_element(plans_, {}, [](auto& entry) { return entry.second.used_at; });
+      model_.context.state().graphs().erase(&oldest->second);
+      plans_.erase(oldest);
+    }
+    found = plans_.emplace(layout.key(), make_plan(layout)).first;
+  }
+  found->second.used_at = ++clock_;
+  return found->second;
+}
+
+std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
+  const BatchLayout layout = lay_out(batch, options, model_.context.location() == Location::device);
+  Plan& plan = plan_for(batch, options, layout);
+  check_batch(batch, plan.demands);
+
+  ContextState& context = model_.context.state();
+  Backend& backend = context.backend();
+  context.reserve_arena(plan.usage);
+  std::vector<Tensor> results;
+  context.with_arena([&](Arena& arena) {
+    const auto block = arena.take_bytes(layout.bytes(), Use::activations);
+    layout.fill(backend, block.get(),
+                {{mix(model_.options.seed, options.step), options.first, options.rate}});
+
+    Graph* graph = context.graphs().find(&plan);
+    if (graph == nullptr && uses_graphs_ && plan.has_run && plan.demands.capturable &&
+        context.graphs().make_room()) {
+      auto captured = backend.capture([&] { results = call_body(arena, layout, block, nullptr); });
+      plan.demands.capturable = captured != nullptr;
+      if (captured) {
+        graph = context.graphs().insert(&plan, std::move(captured));
+        plan.results = results;
+      } else {
+        results.clear();
+      }
+    }
+    if (graph != nullptr) {
+      graph->launch();
+      results = plan.results;
+    } else {
+      results = call_body(arena, layout, block, nullptr);
+    }
+  });
+  plan.has_run = true;
+  return results;
+}
+
+std::size_t Runner::bytes_needed(const Batch& batch, const RunOptions& options) {
+  const bool pads = model_.context.location() == Location::device;
+  return plan_for(batch, options, lay_out(batch, options, pads)).usage.extent;
+}
+
+int Runner::sequences_that_fit(const Batch& batch, int most) {
+  if (batch.size() == 0) throw InvalidArgument("the batch is empty");
+  ContextState& context = model_.context.state();
+  const bool pads = model_.context.location() == Location::device;
+  int count = ceil_div(batch.size(), most > 0 ? ceil_div(batch.size(), most) : 1);
+  while (true) {
+    const RunOptions part{.count = count};
+    const ArenaUsage usage = plan_for(batch, part, lay_out(batch, part, pads)).usage;
+    if (usage.extent <= context.arena_capacity()) return count;
+    const std::size_t room = context.arena_capacity() + context.backend().available();
+    try {
+      if (usage.extent <= room) {
+        context.reserve_arena(usage);
+        return count;
+      }
+    } catch (const OutOfMemory&) {  // the room was an estimate, and another process may have taken it
+      if (count == 1) throw;
+    }
+    if (count == 1) {
+      throw OutOfMemory(concat("a single sequence needs ", format_bytes(usage.extent), " on ",
+                               context.device(), " on top of the model, and only ", format_bytes(room),
+                               " is available; raise the memory limit, or use shorter sequences, a smaller "
+                               "model or another device"));
+    }
+    // Need falls at most in proportion to the sequences, so no larger part than this can fit.
+    const double share = std::min(1.0, static_cast<double>(room) / static_cast<double>(usage.extent));
+    const int smaller = std::clamp(static_cast<int>(count * share), 1, count - 1);
+    count = ceil_div(batch.size(), ceil_div(batch.size(), smaller));
+  }
+}
+
+void Runner::run_and_gather(const Batch& batch,
+                            const std::function<Tensor(std::size_t, const Shape&)>& destination) {
+  Backend& backend = model_.context.state().backend();
+  const int part = sequences_that_fit(batch);
+  std::vector<Tensor> wholes;
+  for (int first = 0; first < batch.size(); first += part) {
+    const int count = std::min(part, batch.size() - first);
+    const std::vector<Tensor> results = run(batch, {.first = first, .count = count});
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Shape& shape = results[i].shape();
+      const std::int64_t steps = unpadded_steps(batch, shape[0]);
+      if (first == 0) wholes.push_back(destination(i, shape.with(0, steps).with(1, batch.size())));
+      const std::size_t sequence = 4 * shape[2];
+      backend.copy(static_cast<std::byte*>(wholes[i].address()) + first * sequence, batch.size() * sequence,
+                   results[i].address(), count * sequence, count * sequence, steps);
+    }
+  }
+  if (std::ranges::any_of(wholes, [](const Tensor& whole) { return whole.location() == Location::host; })) {
+    backend.synchronize();
+  }
+}
+
+}  // namespace trainer::internal
+
+namespace trainer {
+
+struct Program::State {
+  State(Model kept, Mode mode, Body body)
+      : model(std::move(kept)), runner(model.state(), mode, std::move(body)) {}
+
+  Model model;
+  internal::Runner runner;
+};
+
+Program::Program(Model model, Mode mode, Body body) {
+  if (!body) throw InvalidArgument("a Program needs a body");
+  state_ = std::make_shared<State>(std::move(model), mode, std::move(body));
+}
+
+std::vector<Tensor> Program::run(const Batch& batch, const RunOptions& options) {
+  return state_->runner.run(batch, options);
+}
+
+std::size_t Program::bytes_needed(const Batch& batch, const RunOptions& options) {
+  return state_->runner.bytes_needed(batch, options);
+}
+
+int Program::sequences_that_fit(const Batch& batch) { return state_->runner.sequences_that_fit(batch); }
+
+}  // namespace trainer

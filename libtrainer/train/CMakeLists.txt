@@ -1,0 +1,1 @@
+trainer_component(train USES optim)

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <trainer/training.hpp>
+
+#include "internal/model_state.hpp"
+#include "internal/runner.hpp"
+#include "internal/update.hpp"
+
+namespace trainer::internal {
+
+struct TrainerState {
+  TrainerState(Model trained, std::shared_ptr<Loss> lowered, const Optimizer& chosen,
+               const TrainerOptions& given);
+
+  /// Waits for the queued steps.
+  TrainingState read_running() const;
+  void write_running(const TrainingState& state) const;
+  /// How many sequences of this batch to run at a time. It logs when that first falls short of the batch.
+  int part_size(const Batch& batch);
+
+  Model model;
+  std::shared_ptr<Loss> loss;
+  Optimizer optimizer;
+  TrainerOptions options;
+
+  // With the model's parameters and carried states, these are all that a checkpoint needs.
+  Tensor first_moments;   ///< Flat, as ModelState::values.
+  Tensor second_moments;  ///< None for SGD.
+  Tensor running;         ///< The bytes of a TrainingState.
+  std::int64_t steps = 0;
+  double rate;
+  int largest_part = 0;  ///< The most sequences that run at a time; 0 while no batch had to be split.
+
+  Runner accumulate;  ///< Forward and backward.
+  Runner conclude;    ///< The same, then the update.
+  Runner evaluation;
+
+ private:
+  void queue_gradients(Pass& pass);
+  void queue_update(Pass& pass);
+};
+
+}  // namespace trainer::internal

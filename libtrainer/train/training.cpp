@@ -1,0 +1,192 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/training.hpp>
+
+#include "internal/context_state.hpp"
+#include "internal/trainer_state.hpp"
+
+namespace trainer {
+namespace {
+
+using detail::concat;
+using internal::TrainingState;
+
+// Gradients are those of the summed loss, so this is a few hundred thousand in terms of the mean.
+constexpr float first_loss_scale = 128;
+constexpr int skipped_steps_to_diverge = 50;
+
+Tensor view_of(const TrainingState& state) {
+  return Tensor::view(reinterpret_cast<const std::int32_t*>(&state), {sizeof state / 4});
+}
+
+}  // namespace
+
+namespace internal {
+
+TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const Optimizer& chosen,
+                           const TrainerOptions& given)
+    : model(std::move(trained)),
+      loss(std::move(lowered)),
+      optimizer(chosen),
+      options(given),
+      rate(chosen.settings().rate),
+      accumulate(model.state(), Mode::train,
+                 [this](Pass& pass) {
+                   queue_gradients(pass);
+                   return std::vector<Tensor>();
+                 }),
+      conclude(model.state(), Mode::train,
+               [this](Pass& pass) {
+                 queue_gradients(pass);
+                 queue_update(pass);
+                 return std::vector<Tensor>();
+               }),
+      evaluation(model.state(), Mode::infer, [this](Pass& pass) {
+        const Sequences output = model.state().forward(pass);
+        return std::vector{output.values, loss->evaluate(pass, output).terms};
+      }) {
+  if (!loss) throw InvalidArgument("a Trainer needs a loss");
+  if (!std::isfinite(options.clip) || options.clip < 0) {
+    throw InvalidArgument(concat("clip must be 0 or more, not ", options.clip));
+  }
+  model.state().build();
+  const auto zeros = [&](const Shape& shape, DType dtype) {
+    return model.context().tensor(shape, dtype, Use::optimizer_state);
+  };
+  first_moments = zeros(model.state().values.shape(), DType::float32);
+  if (optimizer.kind() != Optimizer::Kind::sgd) second_moments = zeros(first_moments.shape(), DType::float32);
+  running = zeros({sizeof(TrainingState) / 4}, DType::int32);
+  write_running({.loss_scale = model.precision() == Precision::fp16 ? first_loss_scale : 1});
+}
+
+TrainingState TrainerState::read_running() const {
+  TrainingState state;
+  model.context().copy(running, view_of(state));
+  return state;
+}
+
+void TrainerState::write_running(const TrainingState& state) const {
+  model.context().copy(view_of(state), running);
+}
+
+void TrainerState::queue_gradients(Pass& pass) {
+  auto* state = static_cast<TrainingState*>(running.address());
+  pass.state().loss_scale = &state->loss_scale;
+  LossResult result = loss->evaluate(pass, model.state().forward(pass));
+  pass.state().kernels().add_terms(pass.state().arena, static_cast<const LossTerm*>(result.terms.address()),
+                                   result.terms.shape().elements() / 3, &state->step);
+  result.terms = {};
+  model.layers().backward(pass, result.gradient, false);
+}
+
+void TrainerState::queue_update(Pass& pass) {
+  const Adam& settings = optimizer.settings();
+  const UpdateRule rule{static_cast<UpdateRule::Kind>(optimizer.kind()),
+                        static_cast<float>(settings.beta1),
+                        static_cast<float>(settings.beta2),
+                        static_cast<float>(settings.epsilon),
+                        static_cast<float>(settings.weight_decay),
+                        static_cast<float>(options.clip),
+                        model.precision() == Precision::fp16};
+  const std::vector<Range> trainable = model.state().trainable();
+  if (trainable.empty())
+    throw InvalidArgument("the model has nothing to train: no parameter, or all are frozen");
+  pass.state().kernels().update(
+      pass.state().arena,
+      {rule, trainable, model.state().values.data(), model.state().gradients.data(), first_moments.data(),
+       second_moments.data(), pass.state().inputs, static_cast<TrainingState*>(running.address())});
+}
+
+int TrainerState::part_size(const Batch& batch) {
+  const int part = conclude.sequences_that_fit(batch, largest_part);
+  const auto parts_of = [&](int size) { return (batch.size() + size - 1) / size; };
+  if (parts_of(part) > (largest_part > 0 ? parts_of(largest_part) : 1)) {
+    largest_part = part;
+    model.context().log(
+        LogLevel::info,
+        concat("a batch of ", batch.size(), " needs ", detail::format_bytes(conclude.bytes_needed(batch, {})),
+               ", which doesn't fit; accumulating gradients over parts of ", part));
+  }
+  return part;
+}
+
+}  // namespace internal
+
+Trainer::Trainer(Model model, std::shared_ptr<Loss> loss, const Optimizer& optimizer,
+                 const TrainerOptions& options)
+    : state_(
+          std::make_unique<internal::TrainerState>(std::move(model), std::move(loss), optimizer, options)) {}
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer& Trainer::operator=(Trainer&&) noexcept = default;
+Trainer::~Trainer() = default;
+
+void Trainer::step(const Batch& batch) {
+  internal::TrainerState& state = *state_;
+  const int part = state.part_size(batch);
+  try {
+    for (int first = 0; first < batch.size(); first += part) {
+      const int count = std::min(part, batch.size() - first);
+      internal::Runner& runner = first + count < batch.size() ? state.accumulate : state.conclude;
+      runner.run(batch, {state.steps, first, count, static_cast<float>(state.rate)});
+    }
+  } catch (const DeviceError&) {
+    throw;  // the device takes no more work
+  } catch (...) {
+    // Half a step must not leak into the next.
+    state.model.clear_gradients();
+    state.model.context().state().backend().zero(&static_cast<TrainingState*>(state.running.address())->step,
+                                                 sizeof(internal::LossTotals));
+    throw;
+  }
+  ++state.steps;
+}
+
+Progress Trainer::take_progress() {
+  TrainingState running = state_->read_running();
+  const Progress progress{{running.totals.loss, running.totals.count, running.totals.correct},
+                          running.skipped,
+                          running.gradient_norm,
+                          running.loss_scale};
+  running.totals = {};
+  state_->write_running(running);
+  if (running.skipped_in_a_row >= skipped_steps_to_diverge) {
+    throw Diverged(concat("the loss or its gradient was not finite in the last ", running.skipped_in_a_row,
+                          " steps; lower the learning rate, clip gradients, or look for NaN in the data"));
+  }
+  return progress;
+}
+
+Evaluation Trainer::evaluate(const Batch& batch) {
+  Evaluation result;
+  Tensor terms;
+  state_->evaluation.run_and_gather(batch, [&](std::size_t index, const Shape& shape) {
+    return (index == 0 ? result.output : terms) = Tensor(shape);
+  });
+  result.losses = Tensor({terms.shape()[0], terms.shape()[1]});
+  const auto* term = static_cast<const internal::LossTerm*>(terms.address());
+  for (float& loss : result.losses.values()) {
+    loss = term->loss;
+    result.totals.loss += term->loss;
+    result.totals.count += term->count;
+    result.totals.correct += term->correct;
+    ++term;
+  }
+  return result;
+}
+
+std::size_t Trainer::bytes_needed(const Batch& batch) { return state_->conclude.bytes_needed(batch, {}); }
+void Trainer::reserve(const Batch& largest) { state_->part_size(largest); }
+const Model& Trainer::model() const { return state_->model; }
+std::int64_t Trainer::steps() const { return state_->steps; }
+double Trainer::rate() const { return state_->rate; }
+
+void Trainer::set_rate(double rate) {
+  if (!std::isfinite(rate) || rate < 0)
+    throw InvalidArgument(concat("the learning rate must be 0 or more, not ", rate));
+  state_->rate = rate;
+}
+
+}  // namespace trainer
