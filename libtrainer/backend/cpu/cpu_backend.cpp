@@ -1,0 +1,78 @@
+#include <cstring>
+
+#include <trainer/detail/concat.hpp>
+
+#include "cpu_kernels.hpp"
+#include "internal/backend.hpp"
+#include "recurrent/engine.hpp"
+
+namespace trainer::internal {
+namespace cpu {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const ContextOptions& options)
+      : allocator_(make_host_driver(),
+                   {.limit = options.memory_limit, .caching = options.caching, .upstream = options.upstream}),
+        machine_{best_vector_kernels(),
+                 ThreadPool(options.threads > 0 ? options.threads : usable_processors())} {}
+
+  std::string device() const override { return "cpu"; }
+  std::string description() const override {
+    const int threads = machine_.pool.threads();
+    return detail::concat(threads, threads == 1 ? " thread, " : " threads, ", machine_.vector.name);
+  }
+  Location location() const override { return Location::host; }
+  CachingAllocator& allocator() override { return allocator_; }
+
+  void with_device(const std::function<void()>& work) override {
+    const FastFloatMode mode;
+    work();
+  }
+
+  void copy(void* to, std::size_t to_stride, const void* from, std::size_t from_stride, std::size_t bytes,
+            std::size_t rows) override {
+    for (std::size_t row = 0; row < rows && bytes > 0; ++row) {
+      std::memmove(static_cast<std::byte*>(to) + row * to_stride,
+                   static_cast<const std::byte*>(from) + row * from_stride, bytes);
+    }
+  }
+  void zero(void* to, std::size_t bytes) override {
+    if (bytes > 0) std::memset(to, 0, bytes);
+  }
+
+  Precision choose_precision(std::span<const RecurrentShape> /*layers*/) const override {
+    return Precision::fp32;
+  }
+  std::unique_ptr<RecurrentEngine> make_engine(const RecurrentShape& shape,
+                                               Precision /*precision*/) override {
+    return make_recurrent_engine(machine_, shape);
+  }
+  Kernels& kernels() override { return kernels_; }
+
+ private:
+  CachingAllocator allocator_;
+  Machine machine_;
+  CpuKernels kernels_{machine_};
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(const ContextOptions& options) {
+  if (options.engine != Engine::automatic) {
+    throw Unavailable(
+        detail::concat("the engine ", to_string(options.engine),
+                       " needs a GPU, and the device is the CPU; use the engine auto, or a GPU"));
+  }
+  if (options.precision != Precision::automatic && options.precision != Precision::fp32) {
+    throw Unavailable(
+        detail::concat("the precision ", to_string(options.precision),
+                       " needs a GPU, and the device is the CPU, which computes in fp32; use the "
+                       "precision auto or fp32, or a GPU"));
+  }
+  return std::make_unique<cpu::CpuBackend>(options);
+}
+
+}  // namespace trainer::internal

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+
+#include "internal/arena.hpp"
+#include "internal/rows.hpp"
+#include "internal/vector_kernels.hpp"
+#include "thread_pool.hpp"
+
+namespace trainer::internal::cpu {
+
+/// What every operation of the backend computes with.
+struct Machine {
+  const VectorKernels& vector;
+  ThreadPool pool;
+
+  /// Calls function(Interval) on pieces of [0, count), each item of which takes about as long as moving
+  /// `floats` numbers.
+  template <class Function>
+  void for_pieces(int count, double floats, const Function& function) {
+    constexpr int flops_per_move = 32;
+    const int workers = pool.threads_for(floats * count * flops_per_move);
+    const int pieces = std::min(count, workers == 1 ? 1 : 4 * workers);
+    pool.for_each(pieces, workers,
+                  [&](int piece, int) { function(Interval{0, count}.piece(piece, pieces)); });
+  }
+
+  /// Calls function(row, step, sequence) for each row of the grid, padding included.
+  template <class Function>
+  void for_rows(const Rows& rows, double floats, const Function& function) {
+    for_pieces(static_cast<int>(rows.count()), floats, [&](Interval piece) {
+      int step = piece.first / rows.batch;
+      int sequence = piece.first % rows.batch;
+      for (std::int64_t row = piece.first; row < piece.end(); ++row) {
+        function(row, step, sequence);
+        if (++sequence == rows.batch) sequence = 0, ++step;
+      }
+    });
+  }
+};
+
+/// A matrix with its memory from an arena.
+struct OwnedMatrix : Matrix<float> {
+  OwnedMatrix() = default;
+  OwnedMatrix(Arena& arena, std::int64_t rows, std::int64_t columns, Use use = Use::workspace)
+      : memory(arena.take<float>(rows * spread_stride(columns), use)) {
+    data = memory.get();
+    stride = spread_stride(columns);
+  }
+
+  Buffer<float> memory;
+};
+
+/// y [rows, width] = x times the mask, with zeros in the padding. They may be the same.
+void apply_dropout(Machine& machine, const Rows& rows, int width, const DropoutMask& mask, const float* x,
+                   float* y);
+/// Zeros the padding of values [rows, width].
+void clear_padding(Machine& machine, const Rows& rows, int width, float* values);
+
+}  // namespace trainer::internal::cpu

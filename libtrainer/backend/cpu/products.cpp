@@ -1,0 +1,96 @@
+#include "products.hpp"
+
+#include <array>
+
+namespace trainer::internal::cpu {
+namespace {
+
+// A block of the left side, block_rows by block_depth, stays in the second-level cache while panels pass.
+constexpr int block_rows = 96;
+constexpr int block_depth = 256;
+constexpr int block_columns = 1024;
+
+}  // namespace
+
+void compute(Machine& machine, Arena& arena, const Product& product) {
+  const VectorKernels& vector = machine.vector;
+  const int depth = product.b.depth;
+  const int workers =
+      machine.pool.threads_for(2.0 * product.rows.most * (depth + 16) * (product.columns + 16));
+  const std::int64_t height = std::min<std::int64_t>(block_rows, product.rows.most);
+  const OwnedMatrix a_blocks(arena, workers * height, std::min(depth, block_depth));
+  const OwnedMatrix c_blocks(arena, workers * height, std::min(product.columns, block_columns));
+  if (arena.planning() || product.rows.real == 0) return;
+
+  const int row_blocks = divide_up(product.rows.real, block_rows);
+  const int panels = divide_up(product.columns, vector.panel_width);
+  const int column_blocks = std::max(divide_up(product.columns, block_columns),
+                                     workers == 1 ? 1 : std::min(panels, divide_up(4 * workers, row_blocks)));
+  machine.pool.for_each(row_blocks * column_blocks, workers, [&](int task, int worker) {
+    const Interval rows =
+        Interval{0, product.rows.real}.piece(task % row_blocks, row_blocks, vector.tile_height);
+    const Interval columns =
+        Interval{0, product.columns}.piece(task / row_blocks, column_blocks, vector.panel_width);
+    const Selection<float> target = product.c.from(rows.first, columns.first);
+    const bool scatters = target.rows != nullptr;
+    const Matrix<float> a = a_blocks.from(worker * height, 0);
+    const Matrix<float> c = scatters ? c_blocks.from(worker * height, 0) : target.matrix;
+
+    Matrix<const float> addend{product.bias == nullptr ? nullptr : product.bias + columns.first, 0};
+    if (product.add) {
+      if (scatters) vector.copy_rows({target.matrix, target.rows}, rows.count, columns.count, {c});
+      addend = c;
+    }
+    for (int k = 0; k < depth; k += block_depth, addend = c) {
+      const int count = std::min(block_depth, depth - k);
+      vector.copy_rows(product.a.from(rows.first, k), rows.count, count, {a});
+      vector.multiply({rows.count, columns.count, count, a, product.b.from(columns.first), c, addend, k});
+    }
+    if (scatters) vector.copy_rows({c}, rows.count, columns.count, target);
+  });
+}
+
+void compute(Machine& machine, Arena& arena, const WeightGradients& gradients) {
+  const VectorKernels& vector = machine.vector;
+  const auto parts = static_cast<int>(gradients.parts.size());
+  const int workers = machine.pool.threads_for(2.0 * gradients.rows.most * parts * gradients.outputs *
+                                               (gradients.inputs + 16));
+  const std::int64_t deepest = std::min<std::int64_t>(block_depth, gradients.rows.most);
+  const int column_blocks = divide_up(gradients.inputs, block_columns / 2);
+  const int widest = round_up(divide_up(gradients.inputs, column_blocks), vector.panel_width);
+  const OwnedMatrix tiles(arena, workers, deepest * block_rows);
+  const OwnedMatrix panels(arena, workers, deepest * widest);
+  if (arena.planning()) return;
+
+  // A task takes a group of output blocks through all rows, so no sum is shared between threads. It packs x
+  // once for the group, which makes large groups cheaper.
+  const int blocks_per_part =
+      std::max(divide_up(gradients.outputs, block_rows),
+               std::min(divide_up(workers, parts * column_blocks), divide_up(gradients.outputs, 16)));
+  const int blocks = parts * blocks_per_part;
+  const int tasks = round_up(divide_up(blocks, 12) * column_blocks, workers);
+  const int groups = std::min(blocks, divide_up(tasks, column_blocks));
+  machine.pool.for_each(groups * column_blocks, workers, [&](int task, int worker) {
+    const Interval group = Interval{0, blocks}.piece(task % groups, groups);
+    const Interval columns =
+        Interval{0, gradients.inputs}.piece(task / groups, column_blocks, vector.panel_width);
+    for (int row = 0; row < gradients.rows.real; row += block_depth) {
+      const Panels x{panels[worker], std::min(block_depth, gradients.rows.real - row)};
+      vector.pack_panels(gradients.x.from(row, columns.first), {0, x.depth}, columns.count, x);
+      for (int block = group.first; block < group.end(); ++block) {
+        const OutputGradient& part = gradients.parts[block / blocks_per_part];
+        const Interval outputs = Interval{0, gradients.outputs}.piece(block % blocks_per_part,
+                                                                      blocks_per_part, vector.tile_height);
+        const bool sums_bias = part.dbias != nullptr && columns.first == 0;
+        std::array<float, block_rows> sums{};
+        vector.pack_tiles(part.dy.from(row, outputs.first), x.depth, outputs.count, tiles[worker],
+                          sums_bias ? sums.data() : nullptr);
+        if (sums_bias) vector.add_rows({{sums.data()}}, 1, outputs.count, {{part.dbias + outputs.first}});
+        const auto c = Matrix<float>{part.dweight, gradients.inputs}.from(outputs.first, columns.first);
+        vector.multiply({outputs.count, columns.count, x.depth, {tiles[worker]}, x, c, c, 0, true});
+      }
+    }
+  });
+}
+
+}  // namespace trainer::internal::cpu

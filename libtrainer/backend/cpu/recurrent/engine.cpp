@@ -1,0 +1,112 @@
+#include "recurrent/engine.hpp"
+
+#include <vector>
+
+#include "recurrent/layer_pass.hpp"
+
+namespace trainer::internal::cpu {
+namespace {
+
+/// The layers of a stack on one batch, with dropout between them.
+class StackPass final : public RecurrentTape {
+ public:
+  StackPass(Machine& machine, Arena& arena, const RecurrentShape& shape, const RecurrentForward& pass)
+      : machine_(machine), shape_(shape), batch_(arena, pass.rows), dropout_(pass.dropout) {
+    const float* x = pass.x;
+    for (int layer = 0; layer < shape.layers; ++layer) {
+      const bool last = layer + 1 == shape.layers;
+      const Buffer<float> between = last ? nullptr : take_output(arena, Use::activations);
+      float* y = last ? pass.y : between.get();
+      layers_.emplace_back(machine, batch_, shape, layer);
+      layers_.back().forward(arena, {cells_of(layer, pass.weights), x, h_of(layer, pass.h_0),
+                                     c_of(layer, pass.c_0), y, h_of(layer, pass.h_n), c_of(layer, pass.c_n)});
+      if (!last) drop(arena, layer, y);
+      if (!pass.training) {
+        layers_.clear();
+        outputs_.clear();
+      }
+      outputs_.push_back(between);
+      x = y;
+    }
+    if (!arena.planning()) clear_padding(machine, pass.rows, shape.output(), pass.y);
+  }
+
+  void backward(Arena& arena, const RecurrentBackward& pass) override {
+    Buffer<float> from_above;
+    for (int layer = shape_.layers - 1; layer >= 0; --layer) {
+      const Buffer<float> between = layer == 0 ? nullptr : take_output(arena, Use::workspace);
+      layers_.back().backward(
+          arena, {cells_of(layer, pass.gradients), layer + 1 == shape_.layers ? pass.dy : from_above.get(),
+                  h_of(layer, pass.dh_n), c_of(layer, pass.dc_n), layer == 0 ? pass.dx : between.get(),
+                  h_of(layer, pass.dh_0), c_of(layer, pass.dc_0)});
+      layers_.pop_back();
+      if (layer > 0) {
+        outputs_[layer - 1] = nullptr;
+        drop(arena, layer - 1, between.get());
+      }
+      from_above = between;
+      if (pass.layer_done) pass.layer_done(layer);
+    }
+    if (!arena.planning() && pass.dx != nullptr)
+      clear_padding(machine_, batch_.grid(), shape_.input, pass.dx);
+  }
+
+ private:
+  Buffer<float> take_output(Arena& arena, Use use) const {
+    return arena.take<float>(batch_.grid().count() * shape_.output(), use);
+  }
+
+  void drop(const Arena& arena, int layer, float* values) const {
+    if (arena.planning() || dropout_.rate == 0) return;
+    apply_dropout(machine_, batch_.grid(), shape_.output(), dropout_.at(layer), values, values);
+  }
+
+  template <class T>
+  std::span<T> cells_of(int layer, std::span<T> cells) const {
+    return cells.empty() ? cells : cells.subspan(layer * shape_.directions, shape_.directions);
+  }
+  template <class T>
+  T* state_of(int layer, T* states, std::int64_t width) const {
+    return states == nullptr ? nullptr : states + width * layer * shape_.directions * batch_.grid().batch;
+  }
+  template <class T>
+  T* h_of(int layer, T* states) const {
+    return state_of(layer, states, shape_.state());
+  }
+  template <class T>
+  T* c_of(int layer, T* states) const {
+    return shape_.cell == Cell::gru ? nullptr : state_of(layer, states, shape_.hidden);
+  }
+
+  Machine& machine_;
+  RecurrentShape shape_;
+  SortedBatch batch_;
+  DropoutMask dropout_;
+  std::vector<LayerPass> layers_;
+  std::vector<Buffer<float>> outputs_;  ///< Each is the input of the layer above.
+};
+
+class CpuEngine final : public RecurrentEngine {
+ public:
+  CpuEngine(Machine& machine, const RecurrentShape& shape) : machine_(machine), shape_(shape) {}
+
+  std::string_view name() const override { return "cpu"; }
+
+  std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
+    auto tape = std::make_unique<StackPass>(machine_, arena, shape_, pass);
+    if (!pass.training) tape.reset();
+    return tape;
+  }
+
+ private:
+  Machine& machine_;
+  RecurrentShape shape_;
+};
+
+}  // namespace
+
+std::unique_ptr<RecurrentEngine> make_recurrent_engine(Machine& machine, const RecurrentShape& shape) {
+  return std::make_unique<CpuEngine>(machine, shape);
+}
+
+}  // namespace trainer::internal::cpu

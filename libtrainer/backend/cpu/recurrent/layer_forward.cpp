@@ -1,0 +1,102 @@
+#include "recurrent/layer_pass.hpp"
+
+namespace trainer::internal::cpu {
+
+RunningState::RunningState(Machine& machine, Arena& arena, const SortedBatch& batch, int directions,
+                           int width, const float* values)
+    : vector_(machine.vector),
+      batch_(batch),
+      directions_(directions),
+      width_(width),
+      matrix_(arena, std::int64_t{directions} * batch.grid().batch, round_up(width, vector_.panel_width)) {
+  if (arena.planning()) return;
+  const int count = batch.grid().batch;
+  std::fill(matrix_[0], matrix_[directions * count], 0.0F);
+  for (int direction = 0; direction < directions && values != nullptr; ++direction) {
+    vector_.copy_rows(batch.ranked(values + std::int64_t{direction} * count * width, width), count, width,
+                      {at(direction, 0)});
+  }
+}
+
+void RunningState::store(float* values) const {
+  const int count = batch_.grid().batch;
+  for (int direction = 0; direction < directions_ && values != nullptr; ++direction) {
+    vector_.copy_rows({at(direction, 0)}, count, width_,
+                      batch_.ranked(values + std::int64_t{direction} * count * width_, width_));
+  }
+}
+
+void LayerPass::forward(Arena& arena, const LayerForward& pass) {
+  const VectorKernels& vector = machine_.vector;
+  weights_ = pass.weights;
+  x_ = pass.x;
+  // A wide input's product is faster for all steps at once. A narrow one's is cheaper than the extra trip
+  // of the sums through memory, so it stays within the step.
+  const bool narrow = layout_.input <= 96;
+  const std::int64_t most_rows = batch_.rows().most;
+  for (Record& record : std::span(records_).first(directions_)) {
+    record.gates = {arena, most_rows, layout_.all_columns(), Use::activations};
+    record.previous_h = {arena, most_rows, layout_.padded_state + (narrow ? layout_.input : 0),
+                         Use::activations};
+    if (!layout_.gru) record.previous_c = {arena, most_rows, layout_.padded_hidden, Use::activations};
+    if (layout_.projects) record.unprojected = {arena, most_rows, layout_.padded_hidden, Use::activations};
+  }
+
+  const OwnedMatrix packed(arena, directions_, PackedCell::size(layout_));
+  const std::array cells{PackedCell(vector, layout_, packed[0]),
+                         PackedCell(vector, layout_, packed[directions_ - 1])};
+  if (!arena.planning()) {
+    const int parts = cells[0].parts();
+    machine_.for_pieces(directions_ * parts, 2.0 * packed.stride / parts, [&](Interval piece) {
+      for (int i = piece.first; i < piece.end(); ++i) cells[i / parts].pack(weights_[i / parts], i % parts);
+    });
+  }
+
+  const Selection<const float> x = batch_.packed(x_, layout_.input);
+  for (int direction = 0; direction < directions_ && !narrow; ++direction) {
+    compute(machine_, arena,
+            Product{batch_.rows(),
+                    layout_.weighted_columns(),
+                    x,
+                    cells[direction].input_weights(),
+                    {records_[direction].gates},
+                    cells[direction].bias()});
+  }
+
+  const RunningState h(machine_, arena, batch_, directions_, layout_.state, pass.h_0);
+  const RunningState c(machine_, arena, batch_, directions_, layout_.gru ? 1 : layout_.hidden, pass.c_0);
+  if (arena.planning()) return;
+  const Selection<float> y = batch_.packed(pass.y, directions_ * layout_.state);
+
+  // A turn takes one step and lays out the operands of the next.
+  run_recurrence(machine_, batch_, layout_, directions_, [&](const Share& share) {
+    const Record& record = records_[share.direction];
+    const PackedCell& cell = cells[share.direction];
+    const StepRows now = rows_of(share, share.turn - 1);
+    const Matrix<float> state = h.at(share.direction, share.ranks.first);
+    const Matrix<float> output = layout_.projects ? record.unprojected.from(now.row, 0) : state;
+    if (share.stage == 0) {
+      const Matrix<const float> operands = record.previous_h.from(now.row, 0);
+      cell.step(narrow ? operands.from(0, layout_.padded_state) : Matrix<const float>{}, operands,
+                block_of(record, now, output, c.at(share.direction, share.ranks.first)), share.units);
+      if (layout_.projects) return;
+    }
+    if (share.columns.count == 0) return;
+    if (layout_.projects) cell.project(now.count, output, state, share.columns);
+
+    const int first = share.columns.first;
+    const StepRows next = rows_of(share, share.turn);
+    vector.copy_rows({state.from(0, first)}, now.count, real_columns(share),
+                     y.from(now.row, share.direction * layout_.state + first));
+    vector.copy_rows({state.from(0, first)}, next.count, share.columns.count,
+                     {record.previous_h.from(next.row, first)});
+    if (narrow && first == 0) {
+      vector.copy_rows(x.from(next.row, 0), next.count, layout_.input,
+                       {record.previous_h.from(next.row, layout_.padded_state)});
+    }
+  });
+  h.store(pass.h_n);
+  c.store(pass.c_n);
+}
+
+}  // namespace trainer::internal::cpu

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <array>
+
+#include "recurrent/schedule.hpp"
+
+namespace trainer::internal::cpu {
+
+/// One layer's share of RecurrentForward: the weights and states of its own directions.
+struct LayerForward {
+  std::span<const CellWeights<const float>> weights;
+  const float* x;
+  const float* h_0;
+  const float* c_0;
+  float* y;  ///< Its padding is left alone.
+  float* h_n;
+  float* c_n;
+};
+
+/// Likewise of RecurrentBackward.
+struct LayerBackward {
+  std::span<const CellWeights<float>> gradients;
+  const float* dy;
+  const float* dh_n;
+  const float* dc_n;
+  float* dx;  ///< Its padding is left alone.
+  float* dh_0;
+  float* dc_0;
+};
+
+/// The states of a layer's directions, or their gradients, by rank.
+class RunningState {
+ public:
+  /// From `values` [directions, batch, width], or zeros.
+  RunningState(Machine& machine, Arena& arena, const SortedBatch& batch, int directions, int width,
+               const float* values);
+
+  Matrix<float> at(int direction, int rank) const {
+    return matrix_.from(direction * batch_.grid().batch + rank, 0);
+  }
+  /// Does nothing if `values` is null.
+  void store(float* values) const;
+
+ private:
+  const VectorKernels& vector_;
+  const SortedBatch& batch_;
+  int directions_;
+  int width_;
+  OwnedMatrix matrix_;
+};
+
+/// One layer on one batch: its forward pass, and what that keeps for the backward pass.
+class LayerPass {
+ public:
+  LayerPass(Machine& machine, const SortedBatch& batch, const RecurrentShape& shape, int layer)
+      : machine_(machine),
+        batch_(batch),
+        layout_(shape, layer, machine.vector.panel_width),
+        directions_(shape.directions) {}
+
+  void forward(Arena& arena, const LayerForward& pass);
+  void backward(Arena& arena, const LayerBackward& pass);
+
+ private:
+  /// One direction's values, by packed row.
+  struct Record {
+    OwnedMatrix gates;        ///< As CellBlock::gates.
+    OwnedMatrix previous_h;   ///< Followed by the step's input, if that is narrow.
+    OwnedMatrix previous_c;   ///< LSTM only.
+    OwnedMatrix unprojected;  ///< With a projection only.
+  };
+
+  /// The sequences of a share in the `index`-th step that its direction takes.
+  StepRows rows_of(const Share& share, int index) const {
+    if (index < 0 || index >= share.steps) return {};
+    return batch_.at(share.direction == 0 ? index : share.steps - 1 - index, share.ranks);
+  }
+  /// A step's rows of the record, with `h` and `c` from their first on.
+  CellBlock block_of(const Record& record, StepRows rows, Matrix<float> h, Matrix<float> c) const {
+    return {rows.count,
+            layout_.padded_hidden,
+            layout_.padded_hidden,
+            record.gates.from(rows.row, 0),
+            h,
+            layout_.gru ? h : c,
+            (layout_.gru ? record.previous_h : record.previous_c).from(rows.row, 0)};
+  }
+  /// How many of a share's columns of the state are not padding.
+  int real_columns(const Share& share) const {
+    return std::min(share.columns.end(), layout_.state) - share.columns.first;
+  }
+
+  /// Packs the input or recurrent matrix of each direction as [weighted_columns, columns].
+  OwnedMatrix pack_for_backward(Arena& arena, bool recurrent) const;
+  void recur_backward(Arena& arena, const LayerBackward& pass);
+  void add_weight_gradients(Arena& arena, const LayerBackward& pass) const;
+  void write_input_gradient(Arena& arena, float* dx) const;
+
+  Machine& machine_;
+  const SortedBatch& batch_;
+  CellLayout layout_;
+  int directions_;
+  std::span<const CellWeights<const float>> weights_;
+  const float* x_ = nullptr;
+  std::array<Record, 2> records_;
+};
+
+}  // namespace trainer::internal::cpu

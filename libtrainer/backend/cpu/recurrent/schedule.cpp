@@ -1,0 +1,95 @@
+#include "recurrent/schedule.hpp"
+
+#include <array>
+#include <vector>
+
+namespace trainer::internal::cpu {
+namespace {
+
+constexpr int most_parts = 32;
+
+struct Split {
+  int slices;  ///< Of the batch.
+  int parts;   ///< Of the units.
+};
+
+Split choose_split(int threads, int batch, const CellLayout& layout, int panel_width) {
+  constexpr double cached_weights = 128 * 1024;  // floats that stay in a core's own cache
+  constexpr int rows_to_hide_reading = 32;       // weights from the shared cache
+  constexpr int least_rows = 4;
+  constexpr int most_rows = 128;
+  constexpr double least_flops_between_meetings = 2e5;
+
+  const double weights = 1.0 * layout.weighted_columns() * layout.state;
+  Split split{threads, 1};
+  for (int parts = 2; parts <= std::min({threads, most_parts, layout.padded_hidden / panel_width}); ++parts) {
+    if (batch / split.slices >= (weights / split.parts > cached_weights ? rows_to_hide_reading : least_rows))
+      break;
+    const int slices = threads / parts;
+    if (2 * weights * std::max(batch / slices, least_rows) / parts < least_flops_between_meetings) continue;
+    if (slices * parts * 8 >= threads * 7) split = {slices, parts};
+  }
+  split.slices = std::min(batch, split.slices * divide_up(batch, split.slices * most_rows));
+  return split;
+}
+
+/// Takes the parts of a chain through its phases. A thread prefers its own part, whose weights are in its
+/// cache, but takes any that no other has begun, so it waits only for work that is under way.
+class Lockstep {
+ public:
+  template <class Work>
+  void join(int own_part, int parts, std::int64_t phases, const Work& work) {
+    for (std::int64_t phase = done_ / parts; phase < phases; phase = done_ / parts) {
+      const std::int64_t all_done = (phase + 1) * parts;
+      for (int offset = 0; offset < parts && done_ < all_done; ++offset) {
+        const int part = (own_part + offset) % parts;
+        std::atomic<std::int64_t>& next = next_phase_[part].value;
+        std::int64_t expected = phase;
+        if (next != phase || !next.compare_exchange_strong(expected, phase + 1)) continue;
+        work(phase, part);
+        if (++done_ == all_done) waiters_.wake(parts);
+      }
+      waiters_.wait_until([&] { return done_ >= all_done; });
+    }
+  }
+
+ private:
+  struct alignas(64) Counter {
+    std::atomic<std::int64_t> value = 0;
+  };
+
+  std::array<Counter, most_parts> next_phase_;
+  std::atomic<std::int64_t> done_ = 0;
+  Waiters waiters_;
+};
+
+}  // namespace
+
+void run_recurrence(Machine& machine, const SortedBatch& batch, const CellLayout& layout, int directions,
+                    const std::function<void(const Share&)>& work) {
+  constexpr int gate_cost = 64;  // of a gate's function, as a depth of its product
+  const int panel = machine.vector.panel_width;
+  const int workers = machine.pool.threads_for(2.0 * batch.rows().real * directions *
+                                               layout.weighted_columns() * (layout.state + gate_cost));
+  const Split split = choose_split(std::max(1, workers / directions), batch.grid().batch, layout, panel);
+  const int chains = directions * split.slices;
+  const int stages = layout.projects ? 2 : 1;
+  std::vector<Lockstep> locksteps(split.parts > 1 ? chains : 0);
+
+  machine.pool.for_each(chains * split.parts, workers, [&](int task, int) {
+    const int chain = task / split.parts;
+    const Interval ranks = batch.slice(chain / directions, split.slices);
+    if (ranks.count == 0) return;
+    const int steps = batch.length(ranks.first);
+    const std::int64_t phases = (std::int64_t{steps} + 1) * stages;
+    const auto run_phase = [&](std::int64_t phase, int part) {
+      work({chain % directions, ranks, Interval{0, layout.padded_hidden}.piece(part, split.parts, panel),
+            Interval{0, layout.padded_state}.piece(part, split.parts, panel), steps,
+            static_cast<int>(phase / stages), static_cast<int>(phase % stages)});
+    };
+    if (split.parts > 1) return locksteps[chain].join(task % split.parts, split.parts, phases, run_phase);
+    for (std::int64_t phase = 0; phase < phases; ++phase) run_phase(phase, 0);
+  });
+}
+
+}  // namespace trainer::internal::cpu

@@ -1,0 +1,169 @@
+// The operations that only move or scale rows.
+#include <algorithm>
+#include <limits>
+
+#include "cpu_kernels.hpp"
+
+namespace trainer::internal::cpu {
+namespace {
+
+/// Calls function(row, step, sequence, target) for the real rows of y [rows, width], and zeros the others.
+template <class Function>
+void write_rows(Machine& machine, const Rows& rows, int width, Matrix<float> y, const Function& function) {
+  machine.for_rows(rows, width, [&](std::int64_t row, int step, int sequence) {
+    if (rows.is_real(step, sequence)) {
+      function(row, step, sequence, y[row]);
+    } else {
+      std::fill_n(y[row], width, 0.0F);
+    }
+  });
+}
+
+float* carried_row(const CarriedState& state, std::int64_t cell, int sequence) {
+  return state.carried + (cell * state.streams + state.inputs->first_sequence + sequence) * state.width;
+}
+
+}  // namespace
+
+void clear_padding(Machine& machine, const Rows& rows, int width, float* values) {
+  if (rows.lengths == nullptr) return;
+  write_rows(machine, rows, width, {values, width}, [](std::int64_t, int, int, float*) {});
+}
+
+void apply_dropout(Machine& machine, const Rows& rows, int width, const DropoutMask& mask, const float* x,
+                   float* y) {
+  write_rows(machine, rows, width, {y, width}, [&](std::int64_t row, int step, int sequence, float* target) {
+    const std::uint64_t key = mask.rate > 0 ? mask.row_key(step, sequence) : 0;
+    machine.vector.dropout_row(mask, key, x + row * width, width, target);
+  });
+}
+
+void CpuKernels::dropout(Arena& arena, const Rows& rows, int width, const DropoutMask& mask, const float* x,
+                         float* y) {
+  if (!arena.planning()) apply_dropout(machine_, rows, width, mask, x, y);
+}
+
+void CpuKernels::embed(Arena& arena, const EmbeddingOperands& operands, const float* table, float* y) {
+  if (arena.planning()) return;
+  const int width = operands.width;
+  write_rows(machine_, operands.rows, width, {y, width}, [&](std::int64_t row, int, int, float* target) {
+    const std::int64_t id = operands.ids[row];
+    if (id >= 0 && id < operands.symbols) {
+      std::copy_n(table + id * width, width, target);
+    } else {
+      std::fill_n(target, width, std::numeric_limits<float>::quiet_NaN());
+    }
+  });
+}
+
+void CpuKernels::embed_backward(Arena& arena, const EmbeddingOperands& operands, const float* dy,
+                                float* dtable) {
+  if (arena.planning()) return;
+  const Rows& rows = operands.rows;
+  const int width = operands.width;
+  // Threads share out the columns, by cache lines, so each sum keeps the order of the rows.
+  const int owners = std::min(divide_up(width, 64), machine_.pool.threads_for(32.0 * rows.count() * width));
+  machine_.pool.for_each(owners, owners, [&](int owner, int) {
+    const Interval columns = Interval{0, width}.piece(owner, owners, 16);
+    for (int step = 0; step < rows.steps; ++step) {
+      for (int sequence = 0; sequence < rows.batch; ++sequence) {
+        const std::int64_t row = std::int64_t{step} * rows.batch + sequence;
+        const std::int64_t id = operands.ids[row];
+        if (!rows.is_real(step, sequence) || id < 0 || id >= operands.symbols) continue;
+        machine_.vector.add_rows({{dy + row * width + columns.first}}, 1, columns.count,
+                                 {{dtable + id * width + columns.first}});
+      }
+    }
+  });
+}
+
+void CpuKernels::pool(Arena& arena, const Pooling& pooling, const float* x, float* y) {
+  if (arena.planning()) return;
+  const Rows& rows = pooling.rows;
+  const std::int64_t width = pooling.width;
+  const bool mean = pooling.kind == Pooling::Kind::mean;
+  machine_.for_pieces(rows.batch, 1.0 * width * (mean ? rows.steps : 1), [&](Interval sequences) {
+    for (int sequence = sequences.first; sequence < sequences.end(); ++sequence) {
+      const Matrix<const float> steps{x + sequence * width, rows.batch * width};
+      const int length = rows.length(sequence);
+      float* target = y + sequence * width;
+      std::fill_n(target, width, 0.0F);
+      if (length == 0) continue;
+      if (mean) {
+        machine_.vector.add_rows({steps}, length, pooling.width, {{target, 0}});
+        for (int feature = 0; feature < width; ++feature) target[feature] /= static_cast<float>(length);
+      } else {
+        std::copy_n(steps[length - 1], pooling.split, target);
+        std::copy(steps[0] + pooling.split, steps[0] + width, target + pooling.split);
+      }
+    }
+  });
+}
+
+void CpuKernels::pool_backward(Arena& arena, const Pooling& pooling, const float* dy, float* dx) {
+  if (arena.planning()) return;
+  const int width = pooling.width;
+  write_rows(machine_, pooling.rows, width, {dx, width},
+             [&](std::int64_t, int step, int sequence, float* target) {
+               const float* source = dy + std::int64_t{sequence} * width;
+               const int length = pooling.rows.length(sequence);
+               if (pooling.kind == Pooling::Kind::mean) {
+                 const float share = 1 / static_cast<float>(length);
+                 for (int feature = 0; feature < width; ++feature) target[feature] = source[feature] * share;
+                 return;
+               }
+               std::fill_n(target, width, 0.0F);
+               if (step == length - 1) std::copy_n(source, pooling.split, target);
+               if (step == 0) std::copy(source + pooling.split, source + width, target + pooling.split);
+             });
+}
+
+void CpuKernels::copy_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
+                              Columns<float> to, bool add, const float* factor) {
+  if (arena.planning()) return;
+  const float scale = factor == nullptr ? 1 : *factor;
+  write_rows(machine_, rows, width, {to.first, to.stride}, [=](std::int64_t row, int, int, float* target) {
+    const float* source = from.first + row * from.stride;
+    for (int column = 0; column < width; ++column) {
+      target[column] = add ? target[column] + source[column] * scale : source[column] * scale;
+    }
+  });
+}
+
+void CpuKernels::unfold_spellings(Arena& arena, const Rows& rows, int letters, const std::int32_t* spellings,
+                                  std::int32_t* ids, std::int32_t* lengths) {
+  if (arena.planning()) return;
+  machine_.for_rows(rows, letters, [&](std::int64_t row, int step, int sequence) {
+    const std::int32_t* word = spellings + row * letters;
+    int length = 0;
+    while (rows.is_real(step, sequence) && length < letters && word[length] >= 0) ++length;
+    lengths[row] = length;
+    for (int letter = 0; letter < letters; ++letter) {
+      ids[letter * rows.count() + row] = letter < length ? word[letter] : 0;
+    }
+  });
+}
+
+void CpuKernels::load_state(Arena& arena, const CarriedState& carried, const std::int32_t* restart,
+                            float* state) {
+  if (arena.planning()) return;
+  for (int cell = 0; cell < carried.cells; ++cell) {
+    for (int sequence = 0; sequence < carried.batch; ++sequence, state += carried.width) {
+      if (restart != nullptr && restart[sequence] != 0) {
+        std::fill_n(state, carried.width, 0.0F);
+      } else {
+        std::copy_n(carried_row(carried, cell, sequence), carried.width, state);
+      }
+    }
+  }
+}
+
+void CpuKernels::store_state(Arena& arena, const CarriedState& carried, const float* state) {
+  if (arena.planning()) return;
+  const std::int64_t size = std::int64_t{carried.batch} * carried.width;
+  for (int cell = 0; cell < carried.cells; ++cell) {
+    std::copy_n(state + cell * size, size, carried_row(carried, cell, 0));
+  }
+}
+
+}  // namespace trainer::internal::cpu
