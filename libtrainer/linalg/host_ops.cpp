@@ -1,0 +1,165 @@
+#include "internal/host_ops.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <new>
+
+#include <trainer/detail/concat.hpp>
+
+#include "eigen/routines.hpp"
+
+namespace trainer::linalg {
+namespace {
+
+using internal::Part;
+using internal::Routine;
+
+class Heap final : public Memory {
+ public:
+  Location location() const override { return Location::host; }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    static constexpr std::align_val_t alignment{64};
+    void* block = operator new(bytes, alignment, std::nothrow);
+    if (block == nullptr) {
+      throw OutOfMemory(detail::concat("the host has no room for a matrix of ", detail::format_bytes(bytes),
+                                       "; free some memory, or solve a smaller problem"));
+    }
+    return {block, [](void* done) { operator delete(done, alignment); }};
+  }
+
+  void transfer(void* to, const void* from, std::size_t from_stride, std::size_t bytes,
+                std::size_t runs) override {
+    for (std::size_t run = 0; run < runs; ++run) {
+      std::memcpy(static_cast<std::byte*>(to) + run * bytes,
+                  static_cast<const std::byte*>(from) + run * from_stride, bytes);
+    }
+  }
+};
+
+struct Range {
+  std::int64_t first, last;
+};
+
+/// Which of the rows `within` belong to that part of a column.
+Range rows_of(Part part, std::int64_t column, Range within) {
+  const auto clamped = [&](std::int64_t row) { return std::clamp(row, within.first, within.last); };
+  return {part == Part::lower ? clamped(column) : within.first,
+          part == Part::upper ? clamped(column + 1) : within.last};
+}
+
+/// Magnitudes order as their bits do, with infinity and NaN on top.
+template <class T>
+T largest_magnitude(const T* first, const T* last) {
+  using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
+  Bits largest = 0;
+  for (; first != last; ++first) largest = std::max(largest, std::bit_cast<Bits>(std::abs(*first)));
+  return std::bit_cast<T>(largest);
+}
+
+}  // namespace
+
+Memory& heap() {
+  static auto* const memory = new Heap;  // never destroyed, for threads that outlive main
+  return *memory;
+}
+
+template <class T>
+void HostOps<T>::copy(internal::Strided<T> from, Dense to, Part part) {
+  // A transposing copy goes by bands of rows, so that it uses each cache line before losing it.
+  const std::int64_t band = from.row_step == 1 ? to.rows : 64 / sizeof(T);
+  for (std::int64_t top = 0; top < to.rows; top += band) {
+    const std::int64_t bottom = std::min(top + band, to.rows);
+    for (std::int64_t j = 0; j < to.columns; ++j) {
+      const auto [first, last] = rows_of(part, j, {top, bottom});
+      const T* source = from.data + j * from.column_step;
+      T* column = to.data + j * to.rows;
+      std::fill(column + top, column + first, T{0});
+      if (source != column) {
+        for (std::int64_t i = first; i < last; ++i) column[i] = source[i * from.row_step];
+      }
+      std::fill(column + last, column + bottom, T{0});
+    }
+  }
+}
+
+template <class T>
+void HostOps<T>::magnitudes(Dense a, Part part, std::span<T> largest) {
+  for (std::int64_t j = 0; j < a.columns; ++j) {
+    const auto [first, last] = rows_of(part, j, {0, a.rows});
+    largest[j] = largest_magnitude(a.data + j * a.rows + first, a.data + j * a.rows + last);
+  }
+}
+
+template <class T>
+void HostOps<T>::signs(Dense a, std::span<T> signs) {
+  for (std::int64_t j = 0; j < a.columns; ++j) {
+    const T* column = a.data + j * a.rows;
+    const T tied = largest_magnitude(column, column + a.rows) * internal::tie_factor;
+    const T* leader = std::find_if(column, column + a.rows - 1, [&](T x) { return std::abs(x) >= tied; });
+    signs[j] = *leader < 0 ? -1 : 1;
+  }
+}
+
+template <class T>
+void HostOps<T>::scale(Dense a, internal::Along along, std::span<const T> factors) {
+  for (std::int64_t j = 0; j < a.columns; ++j) {
+    T* column = a.data + j * a.rows;
+    if (along == internal::Along::rows) {
+      for (std::int64_t i = 0; i < a.rows; ++i) column[i] *= factors[i];
+    } else if (const T factor = factors[j]; factor != 1) {
+      for (std::int64_t i = 0; i < a.rows; ++i) column[i] *= factor;
+    }
+  }
+}
+
+template <class T>
+void HostOps<T>::multiply(Dense a, bool transpose_a, Dense b, Dense c) {
+  EigenRoutines<T>::multiply(a.data, transpose_a, b.data, c.data, c.rows, b.rows, c.columns);
+}
+
+template <class T>
+bool HostOps<T>::cholesky(Dense a) {
+  return EigenRoutines<T>::cholesky(a.data, a.rows);
+}
+
+template <class T>
+void HostOps<T>::cholesky_solve(Dense l, Dense b) {
+  EigenRoutines<T>::cholesky_solve(l.data, b.data, l.rows, b.columns);
+}
+
+template <class T>
+void HostOps<T>::lu_solve(Dense a, Dense b) {
+  EigenRoutines<T>::lu_solve(a.data, b.data, a.rows, b.columns);
+}
+
+template <class T>
+void HostOps<T>::qr(Dense a, Dense r) {
+  EigenRoutines<T>::qr(a.data, r.data, a.rows, a.columns);
+}
+
+template <class T>
+bool HostOps<T>::symmetric_eigen(Dense a, T* values) {
+  return EigenRoutines<T>::symmetric_eigen(a.data, values, a.rows);
+}
+
+template <class T>
+bool HostOps<T>::svd(Dense a, Dense u, T* values, Dense vt) {
+  return EigenRoutines<T>::svd(a.data, u.data, values, vt.data, a.rows, a.columns);
+}
+
+template <class T>
+std::size_t HostOps<T>::workspace(Routine routine, std::int64_t rows, std::int64_t columns,
+                                  std::int64_t right_sides) {
+  // Eigen works on copies in double, and its SVD keeps several more.
+  const std::int64_t copies =
+      routine == Routine::svd ? 5 * rows * columns + 8 * columns * columns : 2 * rows * columns;
+  return static_cast<std::size_t>(copies + 2 * rows * right_sides) * sizeof(double);
+}
+
+template class HostOps<float>;
+template class HostOps<double>;
+
+}  // namespace trainer::linalg

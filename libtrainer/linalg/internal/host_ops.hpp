@@ -1,0 +1,33 @@
+#pragma once
+
+#include "internal/job.hpp"
+
+namespace trainer::linalg {
+
+/// The CPU's routines on Eigen. It has no state, so threads may share one.
+template <class T>
+class HostOps : public internal::DenseOps<T> {
+ public:
+  using Dense = internal::Dense<T>;
+
+  void copy(internal::Strided<T> from, Dense to, internal::Part part) override;
+  void magnitudes(Dense a, internal::Part part, std::span<T> largest) override;
+  void signs(Dense a, std::span<T> signs) override;
+  void scale(Dense a, internal::Along along, std::span<const T> factors) override;
+  void multiply(Dense a, bool transpose_a, Dense b, Dense c) override;
+  bool cholesky(Dense a) override;
+  void cholesky_solve(Dense l, Dense b) override;
+  void lu_solve(Dense a, Dense b) override;
+  void qr(Dense a, Dense r) override;
+  bool symmetric_eigen(Dense a, T* values) override;
+  bool svd(Dense a, Dense u, T* values, Dense vt) override;
+  std::size_t workspace(internal::Routine routine, std::int64_t rows, std::int64_t columns,
+                        std::int64_t right_sides) override;
+};
+
+/// The same on a tuned LAPACK, which this loads. Null if there is none, or if the problem's sizes exceed its
+/// 32-bit integers.
+template <class T>
+std::unique_ptr<HostOps<T>> make_lapack_ops(const Problem& problem);
+
+}  // namespace trainer::linalg

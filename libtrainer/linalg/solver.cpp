@@ -1,0 +1,163 @@
+#include <new>
+#include <utility>
+
+#include <trainer/detail/concat.hpp>
+
+#include "internal/host_ops.hpp"
+#include "internal/state.hpp"
+
+namespace trainer::linalg {
+namespace {
+
+using detail::concat;
+using detail::format_bytes;
+
+// Below this size Eigen takes about a millisecond, and LAPACK isn't loaded.
+constexpr double lapack_from = 128;
+
+template <class T>
+std::unique_ptr<HostOps<T>> host_ops(const Problem& problem, const SolverOptions& options) {
+  const bool large = !options.repeatable && equivalent_size(problem) + 0.5 >= lapack_from;
+  std::unique_ptr<HostOps<T>> tuned = large ? make_lapack_ops<T>(problem) : nullptr;
+  return tuned ? std::move(tuned) : std::make_unique<HostOps<T>>();
+}
+
+}  // namespace
+
+Solver::State::State(const SolverOptions& options, Machine machine)
+    : options_(options), machine_(std::move(machine)) {
+  if (!(options.helper_timeout >= 0))
+    throw InvalidArgument(concat("helper_timeout is ", options.helper_timeout, "; give seconds from 0 up"));
+  if (options.gpu < -1) throw InvalidArgument(concat("gpu is ", options.gpu, "; give an ordinal, or -1"));
+}
+
+Memory& Solver::State::device() const {
+  if (!machine_.device)
+    throw InvalidArgument("a matrix lies on the device; make the Solver from a Context on that device");
+  return *machine_.device;
+}
+
+void Solver::State::require_host(const Problem& problem, Plan& plan) const {
+  const bool fetched = problem.location == Location::device;
+  if (plan.where == Placement::cpu) {
+    const std::size_t workspace = problem.double_precision
+                                      ? workspace_of(problem, *host_ops<double>(problem, options_))
+                                      : workspace_of(problem, *host_ops<float>(problem, options_));
+    plan.host_needed =
+        peak_bytes(problem, Location::host, workspace) + (fetched ? operand_bytes(problem) : 0);
+  } else if (plan.where == Placement::isolated) {
+    plan.host_needed = 2 * (operand_bytes(problem) + result_bytes(problem));  // shared, and on either side
+  } else {
+    plan.host_needed = fetched ? 0 : result_bytes(problem);
+  }
+  plan.host_available = machine_.host_available(plan.host_needed);
+  if (plan.host_needed <= plan.host_available) return;
+  throw OutOfMemory(concat(to_string(problem.operation), " of ", problem.rows, " x ", problem.columns,
+                           " needs ", format_bytes(plan.host_needed), " of host memory, and ",
+                           format_bytes(plan.host_available), " is available (placed on ",
+                           to_string(plan.where), ": ", plan.why,
+                           "); free memory, raise the limit, or solve a smaller problem"));
+}
+
+Plan Solver::State::plan(const Problem& problem) {
+  check_problem(problem);
+  if (problem.location == Location::device) device();
+  Plan plan = place(problem, options_, *machine_.gpu);
+  require_host(problem, plan);
+  return plan;
+}
+
+template <class T>
+Matrix<T> Solver::State::to_host(const View<T>& matrix) {
+  if (matrix.location == Location::host) return {matrix, nullptr};
+  return copy_to(*machine_.host, matrix, device());
+}
+
+template <class T>
+std::optional<Answer<T>> Solver::State::try_gpu(const Job<T>& job, Plan& plan) {
+  Gpu& gpu = *machine_.gpu;
+  const auto fall_back = [&](Reason reason, const Error& failure) {
+    plan.why =
+        concat(plan.where == Placement::isolated ? "the helper" : "the GPU", " failed: ", failure.what());
+    plan.where = Placement::cpu;
+    plan.reason = reason;
+  };
+  try {
+    if (plan.estimated) {
+      // Loading turns the estimates into facts, which may decide otherwise.
+      gpu.open(plan.gpu_needed);
+      if (gpu.workspace(job.problem())) plan = place(job.problem(), options_, gpu);
+    }
+    if (plan.where == Placement::isolated) {
+      const Matrix<T> a = to_host(job.a), b = to_host(job.b);
+      return gpu.run(Job<T>{job.operation, a, b, job.fit});
+    }
+    if (plan.where == Placement::gpu) return gpu.run(job);
+  } catch (const NoConvergence& failure) {
+    if (options_.placement != Placement::automatic) throw;
+    fall_back(Reason::gpu_failed, failure);
+  } catch (const NumericalError&) {
+    throw;
+  } catch (const DeviceError& failure) {
+    if (options_.placement == Placement::gpu) throw;
+    fall_back(Reason::gpu_failed, failure);
+  } catch (const Unavailable& missing) {
+    if (options_.placement != Placement::automatic) throw;
+    fall_back(Reason::no_gpu, missing);
+  } catch (const Error& failure) {
+    if (options_.placement != Placement::automatic) throw;
+    fall_back(Reason::gpu_failed, failure);
+  }
+  require_host(job.problem(), plan);
+  return std::nullopt;
+}
+
+template <class T>
+Answer<T> Solver::State::run_on_cpu(Job<T> job) {
+  const auto ops = host_ops<T>(job.problem(), options_);
+  const Matrix<T> a = to_host(job.a), b = to_host(job.b);
+  job.a = a;
+  job.b = b;
+  return compute(job, *ops, *machine_.host);
+}
+
+template <class T>
+void Solver::State::deliver(Answer<T>& answer, Location location, Plan& plan) {
+  if (location != Location::device || answer.parts[0].location == location) return;
+  try {
+    std::array<Matrix<T>, 3> moved;
+    for (std::size_t i = 0; i < moved.size(); ++i) moved[i] = copy_to(device(), answer.parts[i], device());
+    answer.parts = moved;
+  } catch (const OutOfMemory&) {
+    plan.why += "; the result stays on the host, as the device has no room for it";
+  }
+}
+
+template <class T>
+Answer<T> Solver::State::run(const Job<T>& job, Plan& plan) {
+  check_job(job);
+  if (job.b.location == Location::device) device();
+  plan = this->plan(job.problem());
+  try {
+    std::optional<Answer<T>> answer = plan.where == Placement::cpu ? std::nullopt : try_gpu(job, plan);
+    if (!answer) answer = run_on_cpu(job);
+    deliver(*answer, job.a.location, plan);
+    if (machine_.log) {
+      const bool failed = plan.reason == Reason::gpu_failed, crowded = plan.reason == Reason::no_room;
+      machine_.log(failed ? LogLevel::warning : (crowded ? LogLevel::info : LogLevel::debug),
+                   concat(to_string(job.operation), " of ", job.a.rows, " x ", job.a.columns, " ran on ",
+                          to_string(plan.where), ": ", plan.why));
+    }
+    return std::move(*answer);
+  } catch (const std::bad_alloc&) {
+    throw OutOfMemory(concat("the host ran out of memory during ", to_string(job.operation),
+                             "; free some, or solve a smaller problem"));
+  }
+}
+
+template Answer<float> Solver::State::run(const Job<float>&, Plan&);
+template Answer<double> Solver::State::run(const Job<double>&, Plan&);
+template Matrix<float> Solver::State::to_host(const View<float>&);
+template Matrix<double> Solver::State::to_host(const View<double>&);
+
+}  // namespace trainer::linalg
