@@ -1,0 +1,1 @@
+trainer_test(allocator USES allocator)
