@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "contract/runner.hpp"
+
+namespace contract {
+
+struct RecurrentSpec {
+  reference::StackShape stack;
+  int steps = 6;
+  int batch = 5;
+  std::vector<int> lengths;  ///< Empty for full sequences.
+  bool initial_state = false;
+  bool final_state = false;
+  float dropout = 0;
+  bool per_sequence = false;
+  float weight_dropout = 0;
+  int carried_sequences = 0;
+  bool frozen = false;
+  bool input_gradient = true;
+  bool inference = false;
+  int parts = 1;
+  bool on_device = false;
+  bool replayed = true;
+};
+
+Arrays draw(const RecurrentSpec& spec, std::uint64_t draw_seed);
+Case make_case(const RecurrentSpec& spec);
+
+/// Each feature by itself and then all together, for both cells at one hidden size.
+std::vector<Case> feature_cases(int hidden);
+/// Seeded odd shapes around the edges of tiles, none of which costs the reference much over `gigaflops`.
+std::vector<Case> sweep_cases(int rounds, double gigaflops);
+
+/// The mask that the layer at `path` starts from.
+trainer::internal::DropoutMask layer_mask(const std::string& path, float rate, bool per_sequence);
+
+}  // namespace contract

@@ -1,0 +1,181 @@
+#include <algorithm>
+#include <utility>
+
+#include <trainer/layers.hpp>
+#include <trainer/recurrent.hpp>
+#include <trainer/training.hpp>
+
+#include "contract/recurrent_cases.hpp"
+#include "contract/target.hpp"
+#include "support/test.hpp"
+
+using namespace trainer;
+using namespace contract;
+
+namespace {
+
+/// Each batch goes on from the last one's final states, except in the sequences that restart.
+void check_carried_state(Target& target, const reference::StackShape& stack) {
+  RecurrentSpec spec{.stack = stack, .lengths = {3, 6, 0, 4, 2}, .carried_sequences = 5, .parts = 2};
+  const Case test_case = make_case(spec);
+  target.attempt(test_case.name, stack, [&] {
+    Runner runner(target.context(), test_case);
+    Arrays given = draw(spec, 1);
+    Arrays states;
+    for (int n = 0; n < 4; ++n) {
+      given["input"] = reference::Random(n).uniform(given["input"].shape);
+      given["restart"] = reference::id_list({0, n == 2 ? 1 : 0, 0, n % 2, 0});
+      for (auto& [name, state] : states) {
+        for (int cell = 0; cell < stack.layers; ++cell) {
+          for (int b = 0; b < spec.batch; ++b) {
+            if (given["restart"].values[b] != 0) std::fill_n(state.at(cell, b), state.width(), 0);
+          }
+        }
+      }
+      states.insert(given.begin(), given.end());
+      Arrays expected = stack.gru ? reference::gru(states) : reference::lstm(states);
+      states = {{"h_0", expected["h_n"]}};
+      if (!stack.gru) states["c_0"] = expected["c_n"];
+      for (const char* hidden : {"h_n", "c_n", "d_h_0", "d_c_0"}) expected.erase(hidden);
+      target.expect_near(runner.run(given), expected);
+    }
+  });
+}
+
+constexpr int symbols = 30;
+constexpr int tags = 6;
+
+Model make_tagger(const Context& context, const reference::StackShape& stack, float dropout) {
+  Model model(context, {.seed = seed});
+  model.add<Embedding>({.symbols = symbols, .width = stack.input});
+  model.add<Lstm>({stack.input, stack.hidden, stack.layers, true, dropout});
+  model.add<Linear>({.input = 2 * stack.hidden, .output = tags});
+  return model;
+}
+
+Arrays draw_sentences(reference::Random& random, int steps, int batch) {
+  return {{"input", random.integers({steps, batch}, 0, symbols - 1)},
+          {"target", random.integers({steps, batch}, 0, tags - 1)},
+          {"lengths", random.integers({batch}, 1, steps)}};
+}
+
+void check_training(Target& target, const reference::StackShape& stack) {
+  target.attempt("8 steps of a tagger, H" + std::to_string(stack.hidden), stack, [&] {
+    constexpr int steps = 8;
+    reference::Random random(5);
+    Arrays given = draw_sentences(random, 7, 9);
+    given.merge(with_prefix(draw_weights(stack, random), "1."));
+    // Recurrent weights move least. Were they large, their rounding to fp32 would hide how far.
+    for (auto& [name, array] : given) {
+      for (double& value : array.values) value /= name.starts_with("1.weight_hh") ? 8 : 1;
+    }
+    given["0.weight"] = random.uniform({symbols, stack.input});
+    given["2.weight"] = random.uniform({tags, 2 * stack.hidden}, 0.5);
+    given["2.bias"] = random.uniform({tags}, 0.5);
+
+    const Model model = make_tagger(target.context(), stack, 0);
+    set_parameters(model, given);
+    Trainer training(model, CrossEntropy(), Sgd{.rate = 0.3, .momentum = 0.5});
+    for (int n = 0; n < steps; ++n) training.step(to_batch(given));
+    target.expect_near(changes(training, given),
+                       reference::train(reference::chain({{"0.", reference::embedding},
+                                                          {"1.", reference::lstm},
+                                                          {"2.", reference::linear},
+                                                          {"3.", reference::cross_entropy}}),
+                                        given, {reference::Rule::Kind::sgd, 0.3, 0.5}, steps));
+  });
+}
+
+void check_queued_batches(Target& target, const reference::StackShape& stack) {
+  target.attempt("queued batches, H" + std::to_string(stack.hidden), stack, [&] {
+    const auto train = [&](bool waits) {
+      const Model model = make_tagger(target.context(), stack, 0.2F);
+      Trainer training(model, CrossEntropy(), Adam{.rate = 0.01}, {.clip = 1});
+      reference::Random random(7);
+      for (int n = 0; n < 16; ++n) {
+        training.step(to_batch(draw_sentences(random, n % 3 == 0 ? 19 : 5, 6)));
+        if (waits) target.context().synchronize();
+      }
+      target.expect(training.take_progress().skipped == 0, "steps were skipped");
+      return download(target.context(), model.parameters());
+    };
+    target.expect_same_bits(train(false), train(true), "queued and awaited steps");
+  });
+}
+
+void features(Target& target) {
+  static const std::vector<Case> small = feature_cases(20);
+  static const std::vector<Case> larger = feature_cases(136);
+  target.check(small);
+  target.check(larger);
+  for (const int hidden : {20, 72}) {
+    check_carried_state(target, {.hidden = hidden, .layers = 2});
+    check_carried_state(target, {.gru = true, .hidden = hidden, .layers = 2});
+    check_training(target, {.input = 10, .hidden = hidden, .layers = 2, .directions = 2});
+    check_queued_batches(target, {.input = 10, .hidden = hidden, .layers = 2, .directions = 2});
+  }
+}
+
+void sweep(Target& target) {
+  if (target.context().location() == Location::host) return target.check(sweep_cases(1, 0.3));
+  static const std::vector<Case> cases = sweep_cases(2, 5);
+  target.check(cases);
+}
+
+void long_sequences(Target& target) {
+  static const std::vector<Case> cases{
+      make_case({.stack = {.input = 1, .hidden = 32}, .steps = 2048, .batch = 3, .replayed = false}),
+      make_case({.stack = {.gru = true, .hidden = 24, .directions = 2},
+                 .steps = 2048,
+                 .batch = 3,
+                 .lengths = {700, 2048, 2047},
+                 .replayed = false}),
+      make_case({.stack = {.hidden = 96, .directions = 2},
+                 .steps = 2048,
+                 .batch = 2,
+                 .lengths = {2048, 333},
+                 .initial_state = true,
+                 .final_state = true,
+                 .replayed = false})};
+  target.check(cases);
+
+  // One step more than a call to cuDNN takes. The other precisions would add only time.
+  static const std::vector<Case> longest{
+      make_case({.stack = {.input = 2, .hidden = 4}, .steps = 65536, .batch = 1, .replayed = false})};
+  if (target.precision() != Precision::tf32 && target.precision() != Precision::fp16) target.check(longest);
+}
+
+/// Few and small, yet they reach each kind of kernel.
+void tiny(Target& target) {
+  for (const int hidden : {20, 100, 300}) {
+    target.check({make_case({.stack = {.gru = hidden == 100, .hidden = hidden, .layers = 2, .directions = 2},
+                             .steps = 4,
+                             .batch = 3,
+                             .lengths = {4, 0, 3},
+                             .initial_state = true,
+                             .final_state = true,
+                             .dropout = 0.3F,
+                             .replayed = false})});
+  }
+}
+
+}  // namespace
+
+TEST_CASE("The CPU has each recurrent feature right") { on_cpu(features); }
+TEST_CASE("The CPU is right on a sweep of shapes") { on_cpu(sweep); }
+TEST_CASE("The CPU is right on long sequences") { on_cpu(long_sequences); }
+
+TEST_CASE("cuDNN has each recurrent feature right", "[gpu][cudnn]") { on_gpu(Engine::cudnn, features); }
+TEST_CASE("cuDNN is right on a sweep of shapes", "[gpu][cudnn]") { on_gpu(Engine::cudnn, sweep); }
+TEST_CASE("cuDNN is right on long sequences", "[gpu][cudnn]") { on_gpu(Engine::cudnn, long_sequences); }
+
+TEST_CASE("The fused engine has each recurrent feature right", "[gpu][fused]") {
+  on_gpu(Engine::fused, features);
+}
+TEST_CASE("The fused engine is right on a sweep of shapes", "[gpu][fused]") { on_gpu(Engine::fused, sweep); }
+TEST_CASE("The fused engine is right on long sequences", "[gpu][fused]") {
+  on_gpu(Engine::fused, long_sequences);
+}
+TEST_CASE("The fused engine is right without caching", "[gpu][fused][sanitize]") {
+  on_gpu(Engine::fused, tiny, false);
+}
