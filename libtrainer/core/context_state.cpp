@@ -6,6 +6,7 @@
 #include <trainer/detail/concat.hpp>
 
 #include "internal/logger.hpp"
+#include "internal/process_memory.hpp"
 #include "internal/shared_library.hpp"
 
 namespace trainer::internal {
@@ -87,6 +88,7 @@ std::shared_ptr<void> ContextState::allocate(std::size_t bytes, Use use) {
     drop_arena();
     block = take();
   }
+  peak_live_ = peak_live();
   return {block, [self = shared_from_this()](void* done) { self->backend_->allocator().deallocate(done); }};
 }
 
@@ -99,6 +101,7 @@ void ContextState::reserve_arena(const ArenaUsage& planned) {
     arena_capacity_ = planned.extent;
   }
   arena_peak_ = peak;
+  peak_live_ = std::max(peak_live_, live_beside_arena() + planned.live());
 }
 
 void ContextState::with_arena(const std::function<void(Arena&)>& pass) {
@@ -120,6 +123,18 @@ void ContextState::trim() {
   refuse_inside_pass();
   drop_arena();
   backend_->trim();
+}
+
+std::size_t ContextState::peak_live() const { return std::max(peak_live_, live_beside_arena()); }
+
+std::size_t ContextState::live_beside_arena() const {
+  return backend_->allocator().statistics().in_use - arena_capacity_;
+}
+
+Cost ContextState::memory_in_use() const {
+  const std::optional<DeviceAccounts> accounts = backend_->accounts();
+  return {static_cast<std::int64_t>(resident_memory().anonymous()),
+          static_cast<std::int64_t>(accounts ? accounts->used : 0)};
 }
 
 void ContextState::refuse_inside_pass() const {

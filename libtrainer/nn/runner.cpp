@@ -122,8 +122,10 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
                 {{mix(model_.options.seed, options.step), options.first, options.rate}});
 
     Graph* graph = context.graphs().find(&plan);
+    std::optional<Cost> before_capture;
     if (graph == nullptr && uses_graphs_ && plan.has_run && plan.demands.capturable &&
         context.graphs().make_room()) {
+      before_capture = context.memory_in_use();
       auto captured = backend.capture([&] { results = call_body(arena, layout, block, nullptr); });
       plan.demands.capturable = captured != nullptr;
       if (captured) {
@@ -135,6 +137,7 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
     }
     if (graph != nullptr) {
       graph->launch();
+      if (before_capture) context.graphs().charge_newest(context.memory_in_use() - *before_capture);
       results = plan.results;
     } else {
       results = call_body(arena, layout, block, nullptr);

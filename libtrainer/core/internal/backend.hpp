@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
 #include <trainer/context.hpp>
 
+#include "internal/device_accounts.hpp"
 #include "internal/kernels.hpp"
 #include "internal/recurrent_engine.hpp"
 
@@ -51,6 +53,14 @@ class Backend {
   virtual void synchronize() {}
   /// Gives back all that the backend and its allocators hold in reserve.
   virtual void trim() { allocator().trim(); }
+
+  /// For the memory report; none on the CPU.
+  virtual std::optional<DeviceAccounts> accounts() { return std::nullopt; }
+  /// A vendor's handle, leased for as long as the pointer lives. Any thread may call this.
+  virtual std::shared_ptr<void> lease(VendorLibrary /*library*/, Stream /*stream*/) {
+    throw Unavailable("a context on the CPU has no GPU handles; make one with the device \"cuda\"");
+  }
+  virtual void release_handles() {}
 
   /// Records what `work` queues without running it; null if that can't be done.
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) { return nullptr; }

@@ -41,10 +41,15 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::size_t arena_capacity() const { return arena_capacity_; }
   /// That of the pass with the most bytes live, among those reserved for since the arena was last dropped.
   const ArenaUsage& arena_peak() const { return arena_peak_; }
+  /// The most bytes that tensors and temporaries have asked for at once.
+  std::size_t peak_live() const;
+  /// What the process and the device have in use, for differences.
+  Cost memory_in_use() const;
 
  private:
   void refuse_inside_pass() const;
   void drop_arena();
+  std::size_t live_beside_arena() const;
 
   ContextOptions options_;
   LogSink log_;
@@ -55,6 +60,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   void* arena_ = nullptr;
   std::size_t arena_capacity_ = 0;
   ArenaUsage arena_peak_;
+  std::size_t peak_live_ = 0;
   bool inside_pass_ = false;
 };
 

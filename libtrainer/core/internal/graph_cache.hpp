@@ -37,6 +37,13 @@ class GraphCache {
     entries_.push_back({plan, std::move(graph), clock_});
     return entries_.back().graph.get();
   }
+  /// Notes the memory that the graph inserted last has taken.
+  void charge_newest(const Cost& cost) { entries_.back().cost = cost; }
+  Cost cost() const {
+    Cost sum;
+    for (const Entry& entry : entries_) sum = sum + entry.cost;
+    return sum;
+  }
   void erase(const void* plan) {
     std::erase_if(entries_, [plan](const Entry& entry) { return entry.plan == plan; });
   }
@@ -51,6 +58,7 @@ class GraphCache {
     const void* plan;
     std::unique_ptr<Graph> graph;
     std::uint64_t used_at;
+    Cost cost;
   };
 
   std::vector<Entry> entries_;

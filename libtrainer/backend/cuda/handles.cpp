@@ -1,0 +1,243 @@
+#include "handles.hpp"
+
+#include <cublasLt.h>
+#include <cudnn.h>
+#include <cusolverDn.h>
+
+#include <array>
+#include <map>
+
+#include <trainer/cuda_driver.hpp>
+
+#include "costs.hpp"
+#include "internal/handle_registry.hpp"
+#include "libraries.hpp"
+
+namespace trainer::internal::cuda {
+namespace {
+
+using detail::CudaDriver;
+
+constexpr std::array<const char*, 3> library_names = {"cuDNN", "cuBLAS", "cuSOLVER"};
+constexpr std::size_t cublas_workspace = 32_MiB;  // what NVIDIA recommends for Hopper
+// With less than this free, a library may fail to start, and say nothing of memory.
+constexpr std::size_t room_to_start = 384_MiB;
+
+template <class Handle>
+Handle* create_charged(const char* name, const SharedLibrary& (*load)(), void (*create)(Handle**)) {
+  load();  // it makes its own charge
+  Handle* handle = nullptr;
+  try {
+    charge(name, [&] { create(&handle); });
+  } catch (const DeviceError& failure) {
+    std::size_t free = 0, total = 0;
+    if (!detail::cuda_granted(cudaMemGetInfo(&free, &total), "cudaMemGetInfo") || free >= room_to_start)
+      throw;
+    throw OutOfMemory(detail::concat(failure.what(), ", with ", detail::format_bytes(free),
+                                     " free on the GPU; free more for ", name));
+  }
+  return handle;
+}
+
+void destroy_charged(const char* name, const std::function<void()>& destroy) noexcept {
+  try {
+    charge(name, destroy);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the device has failed, and the handle went with it
+  }
+}
+
+HandleKind cudnn_kind() {
+  return {.name = library_names[0],
+          .cap = 8,
+          .serves_graphs = true,
+          .create =
+              [] {
+                return create_charged<cudnnContext>(library_names[0], cudnn_library, [](cudnnHandle_t* made) {
+                  TRAINER_CUDNN(cudnnCreate, made);
+                });
+              },
+          .bind =
+              [](void* handle, Stream stream) {
+                TRAINER_CUDNN(cudnnSetStream, static_cast<cudnnHandle_t>(handle),
+                              static_cast<cudaStream_t>(stream));
+              },
+          .destroy = [](void*) {}};
+}
+
+HandleKind cublas_kind() {
+  return {.name = library_names[1],
+          .create =
+              [] {
+                return create_charged<cublasContext>(
+                    library_names[1], cublas_library,
+                    [](cublasHandle_t* made) { TRAINER_CUBLAS(cublasCreate, made); });
+              },
+          .bind =
+              [](void* any, Stream stream) {
+                auto* handle = static_cast<cublasHandle_t>(any);
+                TRAINER_CUBLAS(cublasSetStream, handle,
+                               static_cast<cudaStream_t>(stream));  // drops the last workspace
+                TRAINER_CUBLAS(cublasSetPointerMode, handle, CUBLAS_POINTER_MODE_HOST);
+                TRAINER_CUBLAS(cublasSetMathMode, handle, CUBLAS_DEFAULT_MATH);
+                TRAINER_CUBLAS(cublasSetAtomicsMode, handle, CUBLAS_ATOMICS_NOT_ALLOWED);
+              },
+          .destroy =
+              [](void* handle) {
+                destroy_charged(library_names[1],
+                                [=] { TRAINER_CUBLAS(cublasDestroy, static_cast<cublasHandle_t>(handle)); });
+              }};
+}
+
+HandleKind cusolver_kind() {
+  return {.name = library_names[2],
+          .create =
+              [] {
+                return create_charged<cusolverDnContext>(
+                    library_names[2], cusolver_library,
+                    [](cusolverDnHandle_t* made) { TRAINER_CUSOLVER(cusolverDnCreate, made); });
+              },
+          .bind =
+              [](void* handle, Stream stream) {
+                TRAINER_CUSOLVER(cusolverDnSetStream, static_cast<cusolverDnHandle_t>(handle),
+                                 static_cast<cudaStream_t>(stream));
+              },
+          .destroy =
+              [](void* handle) {
+                destroy_charged(library_names[2], [=] {
+                  TRAINER_CUSOLVER(cusolverDnDestroy, static_cast<cusolverDnHandle_t>(handle));
+                });
+              }};
+}
+
+/// The handles of one CUDA context.
+struct Pool {
+  explicit Pool(const std::shared_ptr<Driver>& driver)
+      : registries{{{driver, cudnn_kind()}, {driver, cublas_kind()}, {driver, cusolver_kind()}}} {}
+
+  std::array<HandleRegistry, 3> registries;  // in the order of VendorLibrary
+  std::mutex mutex;
+  cublasLtHandle_t cublaslt = nullptr;
+};
+
+// Never destroyed: no static destructor may call CUDA, and a reset device has taken its handles with it.
+struct Pools {
+  std::mutex mutex;
+  std::map<int, std::shared_ptr<CudaDriver>> drivers;
+  std::map<std::uint64_t, Pool> by_context;
+};
+
+Pools& pools() {
+  static auto* const only = new Pools;
+  return *only;
+}
+
+/// Makes a device current for as long as it lives, and finds the pool of its CUDA context.
+class OnDevice {
+ public:
+  explicit OnDevice(int device) : driver_(driver_of(device)), scope_(*driver_) {
+    if (current_context_id() == 0) detail::cuda_require(cudaFree(nullptr), "starting a CUDA context");
+    const std::uint64_t context = current_context_id();
+    const std::lock_guard lock(pools().mutex);
+    pool_ = &pools().by_context.try_emplace(context, driver_).first->second;
+  }
+
+  Driver& driver() const { return *driver_; }
+  Pool& pool() const { return *pool_; }
+
+ private:
+  static std::shared_ptr<CudaDriver> driver_of(int device) {
+    const std::lock_guard lock(pools().mutex);
+    std::shared_ptr<CudaDriver>& driver = pools().drivers[device];
+    if (!driver) driver = std::make_shared<CudaDriver>(device, CudaMemory::device);
+    return driver;
+  }
+
+  std::shared_ptr<CudaDriver> driver_;
+  CudaDriver::Scope scope_;
+  Pool* pool_ = nullptr;
+};
+
+struct Leased {
+  explicit Leased(HandleRegistry::Lease taken) : handle(std::move(taken)) {}
+
+  HandleRegistry::Lease handle;
+  std::shared_ptr<void> workspace;
+};
+
+template <class Handle>
+Lease<Handle> typed(std::shared_ptr<void> lease) {
+  auto* handle = static_cast<Handle*>(lease.get());
+  return {handle, {std::move(lease)}};
+}
+
+}  // namespace
+
+std::shared_ptr<void> lease(VendorLibrary library, int device, Stream stream, CachingAllocator* cache) {
+  const OnDevice current(device);
+  HandleRegistry& registry = current.pool().registries.at(static_cast<std::size_t>(library));
+  if (cache != nullptr && registry.size() == 0 && current.driver().capacity().free < room_to_start)
+    cache->trim();
+
+  auto leased = std::make_shared<Leased>(registry.lease(stream, cache));
+  void* handle = leased->handle.get();
+  if (library == VendorLibrary::cublas && cache != nullptr && !current.driver().capturing(stream)) {
+    leased->workspace = {cache->allocate(cublas_workspace, stream, Use::workspace),
+                         [cache](void* block) { cache->deallocate(block); }};
+    TRAINER_CUBLAS(cublasSetWorkspace, static_cast<cublasHandle_t>(handle), leased->workspace.get(),
+                   cublas_workspace);
+  }
+  return {leased, handle};
+}
+
+Lease<cudnnContext> lease_cudnn(int device, Stream stream, CachingAllocator* cache) {
+  return typed<cudnnContext>(lease(VendorLibrary::cudnn, device, stream, cache));
+}
+
+Lease<cublasContext> lease_cublas(int device, Stream stream, CachingAllocator* cache) {
+  return typed<cublasContext>(lease(VendorLibrary::cublas, device, stream, cache));
+}
+
+Lease<cusolverDnContext> lease_cusolver(int device, Stream stream, CachingAllocator* cache) {
+  return typed<cusolverDnContext>(lease(VendorLibrary::cusolver, device, stream, cache));
+}
+
+cublasLtContext* cublaslt_handle(int device) {
+  const OnDevice current(device);
+  const std::lock_guard lock(current.pool().mutex);
+  cublasLtHandle_t& handle = current.pool().cublaslt;
+  if (handle == nullptr) {
+    handle = create_charged<cublasLtContext>(
+        "cuBLASLt", cublaslt_library, [](cublasLtHandle_t* made) { TRAINER_CUBLASLT(cublasLtCreate, made); });
+  }
+  return handle;
+}
+
+void retire_handles(int device, Stream stream) noexcept {
+  try {
+    const OnDevice current(device);
+    if (current.driver().capturing(stream)) return;
+    for (HandleRegistry& registry : current.pool().registries) registry.retire(stream);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): CUDA has failed or shut down; at worst, handles pass on at
+                   // the cap
+  }
+}
+
+void release_handles(int device) {
+  const OnDevice current(device);
+  for (HandleRegistry& registry : current.pool().registries) registry.trim();
+}
+
+DeviceAccounts device_accounts(int device) {
+  const OnDevice current(device);
+  const Driver::Capacity capacity = current.driver().capacity();
+  DeviceAccounts accounts{
+      .used = capacity.total - capacity.free, .total = capacity.total, .holders = charges()};
+  for (DeviceAccounts::Holder& holder : accounts.holders) {
+    for (std::size_t library = 0; library < library_names.size(); ++library) {
+      if (holder.name == library_names[library]) holder.handles = current.pool().registries[library].size();
+    }
+  }
+  return accounts;
+}
+
+}  // namespace trainer::internal::cuda

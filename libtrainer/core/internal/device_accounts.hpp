@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <trainer/allocator.hpp>
+
+namespace trainer::internal {
+
+/// The growth of memory across some calls, in bytes. Other threads and processes can disturb it.
+struct Cost {
+  std::int64_t host = 0;  ///< Without the pages of files, which are counted by file.
+  std::int64_t device = 0;
+
+  Cost operator+(const Cost& other) const { return {host + other.host, device + other.device}; }
+  Cost operator-(const Cost& other) const { return {host - other.host, device - other.device}; }
+};
+
+/// What lies on a GPU beside a context's allocator.
+struct DeviceAccounts {
+  struct Holder {
+    std::string name;  ///< "CUDA context", "cuDNN" and so on.
+    Cost cost;
+    std::size_t handles = 0;
+  };
+
+  std::size_t used = 0;  ///< By all processes, as the driver sees it.
+  std::size_t total = 0;
+  std::vector<Holder> holders;
+  AllocatorStatistics staging;  ///< Of the pinned memory that batches go up through.
+};
+
+enum class VendorLibrary { cudnn, cublas, cusolver };
+
+}  // namespace trainer::internal

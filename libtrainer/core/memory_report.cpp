@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <charconv>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/memory.hpp>
+
+#include "internal/context_state.hpp"
+#include "internal/process_memory.hpp"
+
+namespace trainer {
+namespace {
+
+using detail::concat;
+using Side = MemoryReport::Side;
+
+double mebibytes(std::size_t bytes) { return static_cast<double>(bytes) / 1_MiB; }
+
+void add(Side& side, std::string_view name, std::size_t bytes) {
+  side.lines.push_back({std::string(name), static_cast<std::int64_t>(bytes)});
+}
+
+void add_allocator(Side& side, internal::ContextState& state) {
+  AllocatorStatistics statistics = state.backend().allocator().statistics();
+  // To the allocator the arena is one block of activations. What its fullest pass leaves over counts as
+  // cache.
+  if (state.arena_capacity() > 0) {
+    statistics.by_use[static_cast<std::size_t>(Use::activations)] -= state.arena_capacity();
+    statistics.by_use[static_cast<std::size_t>(Use::activations)] += state.arena_peak().activations;
+    statistics.by_use[static_cast<std::size_t>(Use::workspace)] += state.arena_peak().workspace;
+    statistics.in_use -= state.arena_capacity() - state.arena_peak().live();
+  }
+  for (const Use use :
+       {Use::parameters, Use::gradients, Use::optimizer_state, Use::activations, Use::workspace}) {
+    add(side, to_string(use), statistics.of(use));
+  }
+  add(side, "other tensors", statistics.of(Use::other));
+  add(side, "cache", statistics.cached());
+}
+
+void add_binaries(Side& side) {
+  std::vector<MemoryReport::Line> large;
+  std::size_t small = 0;
+  for (const auto& [name, bytes] : internal::resident_binaries()) {
+    if (bytes >= 1_MiB) {
+      large.push_back({name, static_cast<std::int64_t>(bytes)});
+    } else {
+      small += bytes;
+    }
+  }
+  std::sort(large.begin(), large.end(), [](const auto& a, const auto& b) { return a.bytes > b.bytes; });
+  side.lines.insert(side.lines.end(), large.begin(), large.end());
+  add(side, "smaller libraries", small);
+}
+
+void close_accounts(Side& side) {
+  auto rest = static_cast<std::int64_t>(side.total);
+  for (const MemoryReport::Line& line : side.lines) rest -= line.bytes;
+  side.lines.push_back({"unexplained", rest, false});
+}
+
+std::string row(const std::string& label, std::int64_t bytes, bool exact) {
+  char digits[32];
+  const double amount = static_cast<double>(bytes) / 1_MiB;
+  const std::string figure(digits,
+                           std::to_chars(digits, std::end(digits), amount, std::chars_format::fixed, 2).ptr);
+  const std::size_t gap = 60 - std::min<std::size_t>(59, label.size() + figure.size());
+  return concat(label, std::string(gap, ' '), figure, exact ? " MiB\n" : " MiB ~\n");
+}
+
+std::string table(const Side& side) {
+  std::string text = row(side.name, static_cast<std::int64_t>(side.total), true);
+  for (const MemoryReport::Line& line : side.lines) text += row("  " + line.name, line.bytes, line.exact);
+  return text;
+}
+
+}  // namespace
+
+MemoryUsage memory_usage(const Context& context) {
+  const AllocatorStatistics statistics = context.allocator().statistics();
+  MemoryUsage usage{.host_resident = internal::resident_memory().total,
+                    .reserved = statistics.reserved,
+                    .peak_reserved = statistics.peak_reserved,
+                    .peak_live = context.state().peak_live(),
+                    .driver_allocations = statistics.driver_allocations};
+  if (const auto accounts = context.state().backend().accounts()) {
+    usage.device_used = accounts->used;
+    usage.driver_allocations += accounts->staging.driver_allocations;
+  }
+  return usage;
+}
+
+std::vector<std::pair<std::string, double>> memory_figures(const MemoryUsage& now, const MemoryUsage& warm) {
+  std::vector<std::pair<std::string, double>> figures = {
+      {"host_rss_mib", mebibytes(now.host_resident)},
+      {"host_growth_mib", mebibytes(now.host_resident) - mebibytes(warm.host_resident)},
+      {"reserved_mib", mebibytes(now.reserved)},
+      {"peak_reserved_mib", mebibytes(now.peak_reserved)},
+      {"peak_live_mib", mebibytes(now.peak_live)},
+      {"driver_allocations_after_warmup",
+       static_cast<double>(now.driver_allocations) - static_cast<double>(warm.driver_allocations)}};
+  if (now.device_used) {
+    figures.emplace_back("device_used_mib", mebibytes(*now.device_used));
+    figures.emplace_back("device_growth_mib",
+                         mebibytes(*now.device_used) - mebibytes(warm.device_used.value_or(0)));
+  }
+  return figures;
+}
+
+MemoryReport memory_report(const Context& context) {
+  internal::ContextState& state = context.state();
+  MemoryReport report{.host = {.name = "host, resident in this process"}};
+  if (const auto accounts = state.backend().accounts()) {
+    Side& device = report.device.emplace(Side{context.device() + ", used by all processes", accounts->used});
+    const auto add_cost = [&](const std::string& name, const internal::Cost& cost) {
+      report.host.lines.push_back({name, cost.host, false});
+      device.lines.push_back({name, cost.device, false});
+    };
+    for (const auto& [name, cost, handles] : accounts->holders) {
+      add_cost(handles == 0 ? name : concat(name, " with ", handles, handles == 1 ? " handle" : " handles"),
+               cost);
+    }
+    add_cost(concat("graphs (", state.graphs().size(), ')'), state.graphs().cost());
+    add_allocator(device, state);
+    close_accounts(device);
+    add(report.host, "pinned staging", accounts->staging.reserved);
+  } else {
+    add_allocator(report.host, state);
+  }
+  add_binaries(report.host);
+  report.host.total = internal::resident_memory().total;
+  close_accounts(report.host);
+  return report;
+}
+
+std::string to_string(const MemoryReport& report) {
+  std::string text = table(report.host);
+  if (report.device) text += '\n' + table(*report.device);
+  text +=
+      "\n~ is a difference between readings, which other threads and processes can disturb; the rest is "
+      "exact.\n"
+      "Unexplained on the host: the program's own data, stacks and other contexts.\n";
+  if (report.device) {
+    text +=
+        "Unexplained on the device: kernels loaded at first use, other contexts and other processes.\n"
+        "The CUDA context's figure includes all that was on the device when the library first saw it.\n";
+  }
+  return text;
+}
+
+}  // namespace trainer

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <string>
+
+namespace trainer::internal {
+
+/// This process's resident memory, in bytes, as the operating system sees it. Zeros where it doesn't say.
+struct ResidentMemory {
+  std::size_t total = 0;
+  std::size_t files = 0;  ///< The part that files or shared memory back.
+
+  std::size_t anonymous() const { return total - files; }
+};
+
+/// Takes microseconds, and leaves the heap alone.
+ResidentMemory resident_memory();
+
+/// The resident code and data of the program and of each shared library, by file name.
+std::map<std::string, std::size_t> resident_binaries();
+
+}  // namespace trainer::internal
