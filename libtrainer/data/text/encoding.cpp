@@ -105,6 +105,44 @@ Decoded decode(std::string_view bytes, Encoding encoding) {
   }
 }
 
+std::string compose_accents(std::string_view text) {
+  struct Accent {
+    char32_t mark;
+    std::u32string_view letters, composed;
+  };
+  static constexpr Accent accents[] = {
+      {0x300, U"AEIOUaeiou", U"ÀÈÌÒÙàèìòù"},
+      {0x301, U"AEIOUYaeiouyCcLlNnRrSsZz", U"ÁÉÍÓÚÝáéíóúýĆćĹĺŃńŔŕŚśŹź"},
+      {0x302, U"AEIOUaeiouCcGgHhJjSsWwYy", U"ÂÊÎÔÛâêîôûĈĉĜĝĤĥĴĵŜŝŴŵŶŷ"},
+      {0x303, U"ANOanoIiUu", U"ÃÑÕãñõĨĩŨũ"},
+      {0x304, U"AaEeIiOoUu", U"ĀāĒēĪīŌōŪū"},
+      {0x306, U"AaEeGgIiOoUuИи", U"ĂăĔĕĞğĬĭŎŏŬŭЙй"},
+      {0x307, U"CcEeGgIZz", U"ĊċĖėĠġİŻż"},
+      {0x308, U"AEIOUaeiouyYЕеІі", U"ÄËÏÖÜäëïöüÿŸЁёЇї"},
+      {0x30A, U"AaUu", U"ÅåŮů"},
+      {0x30B, U"OoUu", U"ŐőŰű"},
+      {0x30C, U"CcDdEeLlNnRrSsTtZz", U"ČčĎďĚěĽľŇňŘřŠšŤťŽž"},
+      {0x326, U"SsTt", U"ȘșȚț"},
+      {0x327, U"CcGgKkLlNnRrSsTt", U"ÇçĢģĶķĻļŅņŖŗŞşŢţ"},
+      {0x328, U"AaEeIiUu", U"ĄąĘęĮįŲų"},
+  };
+  const std::u32string characters = decode_utf8(text);
+  std::string result;
+  for (std::size_t i = 0; i < characters.size(); ++i) {
+    char32_t character = characters[i];
+    for (const Accent& accent : accents) {
+      const std::size_t at =
+          characters[i + 1] == accent.mark ? accent.letters.find(character) : std::u32string_view::npos;
+      if (at == std::u32string_view::npos) continue;
+      character = accent.composed[at];
+      ++i;
+      break;
+    }
+    append_utf8(result, character);
+  }
+  return result;
+}
+
 }  // namespace trainer::internal
 
 namespace trainer {

@@ -24,4 +24,8 @@ struct Decoded {
 /// The first character of bytes that aren't empty. It takes at most four of them.
 Decoded decode(std::string_view bytes, Encoding encoding);
 
+/// Joins Latin and Cyrillic letters with the accents that follow them as characters of their own, as macOS
+/// writes them, so that a word has one spelling.
+std::string compose_accents(std::string_view text);
+
 }  // namespace trainer::internal

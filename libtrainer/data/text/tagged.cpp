@@ -5,6 +5,7 @@
 #include <trainer/error.hpp>
 #include <trainer/text_data.hpp>
 
+#include "table/layout.hpp"
 #include "text/strings.hpp"
 
 namespace trainer::internal {
@@ -140,7 +141,7 @@ WordLayout sniff_words(TextFile& file, const DataOptions& options) {
   for (const char delimiter : delimiters) {
     WordLayout layout{.delimiter = delimiter};
     std::map<std::size_t, std::size_t> lines_by_width;
-    std::size_t numbered = 0;
+    std::size_t numbered = 0, worded = 0;
     bool after_gap = false;
     for (std::string_view line; layout.lines < 2000 && file.read_line(line);) {
       split_words(line, delimiter, fields);
@@ -151,12 +152,16 @@ WordLayout sniff_words(TextFile& file, const DataOptions& options) {
       ++layout.lines;
       ++lines_by_width[fields.size()];
       numbered += parse_digits(fields[0]).has_value();
+      const std::string_view word = fields[fields.size() == std::size(conllu_columns) ? 1 : 0];
+      worded += kind_of(word) == CellKind::text && !is_digit(fields.back()[0]) &&
+                word.find(' ') == std::string_view::npos && fields.back().find(' ') == std::string_view::npos;
     }
     file.rewind();
     std::size_t most = 0;
     for (const auto& [width, lines] : lines_by_width) {
       if (lines >= most) std::tie(layout.columns, most) = std::pair(width, lines);
     }
+    layout.has_word_column = worded * 2 > layout.lines;
     layout.regular = most * 5 >= layout.lines * 4 || (delimiter == '\t' && layout.columns > 1);
     layout.conllu = options.format == "conllu" || (options.format.empty() && numbered * 2 > layout.lines);
     layout.conllu &= layout.columns == std::size(conllu_columns);

@@ -11,6 +11,7 @@ struct WordLayout {
   char delimiter = '\t';
   std::size_t columns = 1;
   bool conllu = false;
+  bool has_word_column = false;     ///< The column for words holds mostly single words, not numbers or texts.
   bool regular = false;             ///< Nearly all lines have that many columns.
   std::size_t sentence_breaks = 0;  ///< Empty lines between lines of words.
   std::size_t lines = 0;            ///< Lines of words that were looked at.

@@ -52,7 +52,10 @@ TextFile::TextFile(const std::filesystem::path& path, const DataOptions& options
 void TextFile::survey() {
   rewind();
   bytes_ = 0;
-  for (std::string block; read_block(block); block.clear()) bytes_ += block.size();
+  for (std::string block; read_block(block); block.clear()) {
+    bytes_ += block.size();
+    has_quotes_ |= block.find('"') != std::string::npos;
+  }
   lines_ = at_.line_ends + 1;
 }
 
@@ -134,6 +137,7 @@ bool TextFile::read_line(std::string_view& line) {
   }
   line = std::string_view(at_.text).substr(at_.start, end - at_.start);
   at_.start = end + 1;
+  if (line.find('\xCC') != std::string_view::npos) line = composed_ = compose_accents(line);
   return true;
 }
 

@@ -19,7 +19,8 @@ class TextFile {
 
   /// Appends the next block to `text`; false at the end.
   bool read_block(std::string& text);
-  /// The next line without its end, valid until the next call; false at the end.
+  /// The next line, without its end and with its accents composed, valid until the next call; false at the
+  /// end.
   bool read_line(std::string_view& line);
   void rewind();
 
@@ -30,6 +31,7 @@ class TextFile {
   /// Upper bounds, for reserving memory.
   std::size_t lines() const { return lines_; }
   std::size_t bytes() const { return bytes_; }
+  bool has_quotes() const { return has_quotes_; }
 
   /// Throws DataError about the line read last.
   [[noreturn]] void fail(std::string_view message) const { fail_at(name(), at_.line, message); }
@@ -57,8 +59,10 @@ class TextFile {
   InputFile file_;
   Encoding encoding_ = Encoding::utf8;
   Position at_;
+  std::string composed_;
   std::size_t lines_ = 0;
   std::size_t bytes_ = 0;
+  bool has_quotes_ = false;
   std::vector<std::string> warnings_;
 };
 

@@ -31,6 +31,9 @@ struct DataOptions {
   int horizon = 0;             ///< Steps to forecast; 0 for the task's default.
   std::vector<double> split;   ///< Training, validation and test parts, as fractions or as counts.
   bool whiten = false;         ///< Decorrelates numeric inputs by their principal components.
+  std::vector<std::string>
+      categories;    ///< Columns whose values are categories even if they look like numbers.
+  std::string text;  ///< The column that holds the text to classify.
 };
 
 /// Whether a reader insists on labels, as for training, or takes input without them, as for prediction.
@@ -42,6 +45,7 @@ inline constexpr std::size_t file_bytes = (std::size_t{1} << 31) - 1;  ///< Afte
 inline constexpr std::size_t line_bytes = std::size_t{1} << 24;
 inline constexpr std::size_t word_bytes = 4096;
 inline constexpr std::size_t columns = 65536;
+inline constexpr int categories = 1024;  ///< Of one input column.
 }  // namespace data_limits
 
 }  // namespace trainer

@@ -1,0 +1,91 @@
+#include <trainer/error.hpp>
+#include <trainer/inspect.hpp>
+
+#include "readers.hpp"
+#include "table/layout.hpp"
+#include "table/names.hpp"
+#include "text/strings.hpp"
+#include "text/tagged.hpp"
+
+namespace trainer {
+
+using namespace internal;
+
+namespace {
+
+bool starts_with_ts_header(TextFile& file) {
+  file.rewind();
+  for (std::string_view line; file.read_line(line);) {
+    line = trim(line);
+    if (line.empty() || line[0] == '#' || line[0] == '%' || line.starts_with("```")) continue;
+    return is_one_of(line.substr(0, line.find_first_of(" \t")),
+                     {"@problemname", "@timestamps", "@missing", "@univariate", "@dimensions", "@equallength",
+                      "@serieslength", "@classlabel", "@targetlabel", "@data", "@relation"});
+  }
+  return false;
+}
+
+std::string text_format(const std::filesystem::path& path, const DataOptions& options) {
+  const std::string extension =
+      lower((lower(path.extension().string()) == ".gz" ? path.stem() : path).extension().string());
+  TextFile file(path, options);
+  if (file.bytes() / file.lines() > data_limits::line_bytes) return "text";
+  if (is_one_of(extension, {".json", ".jsonl", ".xml", ".html"})) {
+    fail_at(
+        file.name(), 0,
+        "JSON, XML and HTML are not read as data. Save a table as CSV, or pass --task lm to learn the text.");
+  }
+  if (starts_with_ts_header(file)) return "ts";
+  if (!is_one_of(options.task, {"", "tag"})) return "table";
+
+  file.rewind();
+  const WordLayout words = sniff_words(file, options);
+  if (words.conllu && (words.delimiter == '\t' || words.sentence_breaks > 0) && words.has_word_column)
+    return "conllu";
+  if (options.task == "tag" || is_one_of(extension, {".conll", ".conllu", ".iob", ".iob2", ".bio"}))
+    return "columns";
+  const bool has_sentences =
+      words.sentence_breaks * 200 > words.lines && words.sentence_breaks * 3 < words.lines * 2;
+  if (words.regular && words.columns > 1 && has_sentences && words.has_word_column) return "columns";
+
+  const Layout layout = find_layout(file, find_dialect(file, options), options);
+  const bool is_table =
+      layout.has_values() || layout.dialect.delimiter == '\t' || is_one_of(extension, {".csv", ".tsv"}) ||
+      (layout.width() > 1 && !layout.header.empty()) || !options.target.empty() || !options.delimiter.empty();
+  return is_table ? "table" : "text";
+}
+
+}  // namespace
+
+std::string infer_format(const std::filesystem::path& file, const DataOptions& options) {
+  if (is_one_of(options.format, {"csv", "tsv", "ucr"})) return "table";
+  if (is_one_of(options.format, {"conllu", "columns", "sentences", "text", "table", "ts", "npy", "npz"}))
+    return lower(options.format);
+  if (!options.format.empty()) {
+    throw InvalidArgument(
+        concat("--format takes conllu, columns, sentences, text, table, ucr, ts, npy or npz, not ",
+               quote(options.format), "."));
+  }
+  std::string start(6, '\0');
+  InputFile(file).read(start.data(), start.size());
+  if (start == "\x93NUMPY") return "npy";
+  if (start.starts_with("PK\3\4")) return "npz";
+  return options.task == "lm" ? "text" : text_format(file, options);
+}
+
+std::string infer_task(const std::filesystem::path& file, const DataOptions& options) {
+  if (is_one_of(options.task, {"tag", "classify", "forecast", "regress", "lm", "ctc"}))
+    return lower(options.task);
+  if (!options.task.empty()) {
+    throw InvalidArgument(
+        concat("--task takes tag, classify, forecast, regress, lm or ctc, not ", quote(options.task), "."));
+  }
+  const std::string format = infer_format(file, options);
+  if (format == "text") return "lm";
+  if (is_one_of(format, {"conllu", "columns", "sentences"})) return "tag";
+  if (format != "table") return read_sequences(file, options, Labels::optional).options.task;
+  TextFile input(file, options);
+  return infer_table_task(input, options);
+}
+
+}  // namespace trainer

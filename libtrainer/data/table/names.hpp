@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+// What the names of columns suggest.
+namespace trainer::internal {
+
+/// A name in lower case, without blanks and punctuation, for comparing.
+std::string name_key(std::string_view name);
+
+bool is_label_name(std::string_view name);
+bool is_target_name(std::string_view name);
+bool is_text_name(std::string_view name);
+bool is_id_name(std::string_view name);
+bool is_counter_name(std::string_view name);
+bool is_time_name(std::string_view name);
+/// "Total", "Average" and the like, at the start of a row.
+bool is_total_name(std::string_view name);
+/// "kg", "(°C)", "-" and the like, in a row below the header.
+bool is_unit_name(std::string_view name);
+
+enum class TimePart { year, quarter, month, day, hour, minute, second, none };
+
+TimePart time_part_of(std::string_view name);
+
+}  // namespace trainer::internal

@@ -1,0 +1,134 @@
+#include "table/timeline.hpp"
+
+#include <cmath>
+
+#include "table/dates.hpp"
+#include "text/numbers.hpp"
+#include "text/strings.hpp"
+
+namespace trainer::internal {
+
+namespace {
+
+bool is_weekend(double time) {
+  const double weeks = (std::floor(time / seconds_a_day) + 3) / 7;  // 1970 began on a Thursday
+  return std::round((weeks - std::floor(weeks)) * 7) >= 5;
+}
+
+bool is_month_end(double time) { return to_day(time + seconds_a_day).day == 1; }
+
+/// Drops the noise that sums of decimal fractions gather.
+double rounded(double value) {
+  char text[32];
+  char* end = std::to_chars(text, text + sizeof text, value, std::chars_format::general, 15).ptr;
+  return parse_plain({text, end}).value_or(value);
+}
+
+std::string padded(int value, std::size_t digits) {
+  const std::string text = std::to_string(value);
+  return std::string(digits - std::min(digits, text.size()), '0') + text;
+}
+
+void find_step(Timeline& timeline, const std::vector<std::uint32_t>& starts) {
+  const std::vector<double>& times = timeline.times;
+  std::vector<double> steps;
+  for (std::size_t sequence = 0; sequence + 1 < starts.size(); ++sequence) {
+    for (std::size_t i = starts[sequence] + 1; i < starts[sequence + 1] && steps.size() < 10000; ++i) {
+      if (times[i] > times[i - 1]) steps.push_back(times[i] - times[i - 1]);
+    }
+  }
+  if (steps.empty()) return;
+  const auto middle = steps.begin() + (std::ssize(steps) - 1) / 2;
+  std::nth_element(steps.begin(), middle, steps.end());
+  timeline.step = *middle;
+  if (!timeline.dates) return;
+
+  const double months = timeline.step / seconds_a_day / 30.4375;
+  const int first_day = to_day(times[0]).day;
+  if (months > 0.9 && months < 1200 && std::abs(months - std::round(months)) < 0.1) {
+    timeline.month_ends = std::all_of(times.begin(), times.end(), is_month_end);
+    const auto near_first_day = [&](double time) { return std::abs(to_day(time).day - first_day) <= 3; };
+    if (std::all_of(times.begin(), times.end(), near_first_day))
+      timeline.months = static_cast<int>(std::round(months));
+  }
+  timeline.weekdays_only = timeline.step == seconds_a_day && times.size() > 10 &&
+                           std::none_of(times.begin(), times.end(), is_weekend);
+}
+
+}  // namespace
+
+bool is_evenly_spaced(std::vector<double> times) {
+  std::sort(times.begin(), times.end());
+  times.erase(std::unique(times.begin(), times.end()), times.end());
+  if (times.size() < 3) return false;
+  Timeline timeline{.times = times, .dates = true};
+  find_step(timeline, {0, static_cast<std::uint32_t>(times.size())});
+  const auto is_uneven = [&](double a, double b) { return timeline.after(a, 1) != b; };
+  return std::adjacent_find(times.begin(), times.end(), is_uneven) == times.end();
+}
+
+void measure_timeline(SequenceData& data, TextFile& file) {
+  Timeline& timeline = data.timeline;
+  const std::vector<double>& times = timeline.times;
+  if (times.empty()) return;
+  find_step(timeline, data.starts);
+  std::size_t gaps = 0, repeats = 0, first_gap = 0, first_repeat = 0;
+  for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
+    for (std::size_t i = data.starts[sequence] + 1; i < data.starts[sequence + 1]; ++i) {
+      if (times[i] == times[i - 1] && repeats++ == 0) first_repeat = i;
+      if (times[i] > timeline.after(times[i - 1], 1) + timeline.step / 2 && gaps++ == 0) first_gap = i;
+    }
+  }
+  if (gaps > 0) {
+    file.warn(0,
+              concat("time has ", counted(gaps, "gap"), ", the first from ",
+                     timeline.to_string(times[first_gap - 1]), " to ", timeline.to_string(times[first_gap]),
+                     ". Rows count as consecutive steps all the same."));
+  }
+  if (repeats == 0) return;
+  const std::string finding = concat(counted(repeats, "row"), " repeat the time of another, first at ",
+                                     timeline.to_string(times[first_repeat]), ". ");
+  if (data.options.task == "forecast" && repeats * 3 > times.size()) {
+    fail_at(file.name(), 0,
+            finding +
+                "If the file holds several series, name their column with --id. Otherwise pass all "
+                "time columns to --time, or --time none to go by the order of the rows.");
+  }
+  file.warn(0, finding + "They are kept, in the order of the file.");
+}
+
+}  // namespace trainer::internal
+
+namespace trainer {
+
+using namespace internal;
+
+double Timeline::after(double time, int steps) const {
+  if (weekdays_only) {
+    for (int left = steps; left > 0; left -= !is_weekend(time)) time += seconds_a_day;
+    return time;
+  }
+  if (months == 0) return time + step * steps;
+  const Day from = to_day(time);
+  const std::int64_t month =
+      std::min<std::int64_t>(from.year * 12 + from.month - 1 + std::int64_t{months} * steps, 9999 * 12);
+  Day to{static_cast<int>(month / 12), static_cast<int>(month % 12) + 1};
+  to.day = std::min(month_ends ? 31 : from.day, days_in_month(to.year, to.month));
+  return time + to_seconds(to).value_or(0) - to_seconds(from).value_or(0);
+}
+
+std::string Timeline::to_string(double time) const {
+  if (!dates) return format_number(rounded(time));
+  const double milliseconds = std::round(time * 1000);
+  const Day day = to_day(milliseconds / 1000);
+  const auto clock = static_cast<int>(milliseconds - std::floor(milliseconds / 864e5) * 864e5);
+  std::string text = concat(padded(day.year, 4), '-', padded(day.month, 2));
+  if (months > 0 && day.day == 1 && clock == 0) return text;
+  text += concat('-', padded(day.day, 2));
+  if (step >= seconds_a_day && clock == 0) return text;
+  text += concat(' ', padded(clock / 3600000, 2), ':', padded(clock / 60000 % 60, 2), ':',
+                 padded(clock / 1000 % 60, 2));
+  return step < 1 || clock % 1000 != 0 ? concat(text, '.', padded(clock % 1000, 3)) : text;
+}
+
+}  // namespace trainer

@@ -1,0 +1,72 @@
+#include <trainer/word_vectors.hpp>
+
+#include "text/numbers.hpp"
+#include "text/strings.hpp"
+#include "text/text_file.hpp"
+
+namespace trainer {
+
+using namespace internal;
+
+WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptions& options,
+                              const Vocabulary* wanted) {
+  TextFile input(file, {.encoding = options.encoding});
+  WordVectors vectors;
+  std::vector<std::string_view> fields;
+  std::size_t size = 0, listed = 0, repeated = 0;
+  std::optional<std::int64_t> announced;
+  for (std::string_view line; input.read_line(line);) {
+    if (trim(line).empty() || line.starts_with("```")) continue;
+    if (size == 0) {
+      split(line, ' ', fields);
+      // word2vec begins with the number of words and their size.
+      const auto stated =
+          fields.size() == 2 && parse_digits(fields[0]) ? parse_digits(fields[1]) : std::nullopt;
+      if (stated) size = *stated;
+      while (!stated && size + 1 < fields.size() && parse_plain(fields[fields.size() - 1 - size])) ++size;
+      if (size == 0 || size >= data_limits::columns) {
+        input.fail(
+            concat(quote(line),
+                   " is not a word followed by 1 to 65535 numbers. Use the text form of GloVe or word2vec."));
+      }
+      if (wanted == nullptr) vectors.values.reserve(std::min(input.lines() * size, input.bytes() / 2));
+      if (stated) {
+        announced = parse_digits(fields[0]);
+        continue;
+      }
+    }
+    ++listed;
+    split(line, ' ', fields);
+    // Some published files have a no-break space as a word, and words with spaces in them.
+    if (fields.size() == size && !is_blank(line[0]) && trim(line).data() != line.data()) continue;
+    const bool has_spare_number = fields.size() > size + 1 && parse_plain(fields[fields.size() - size - 1]) &&
+                                  parse_plain(fields[1]) && fields[1].find('.') != std::string_view::npos;
+    if (fields.size() <= size || has_spare_number) {
+      input.fail(concat("the word has ", counted(fields.size() - 1, "number"), " where ", size,
+                        " are expected. The file may be cut off."));
+    }
+    const std::size_t first = fields.size() - size;
+    const std::string_view word = trim({fields[0].data(), fields[first].data()});
+    if (wanted != nullptr && wanted->find(word) == Vocabulary::absent) continue;
+    if (const int known = vectors.words.size(); vectors.words.add(word) < known) {
+      ++repeated;
+      continue;
+    }
+    for (std::size_t i = first; i < fields.size(); ++i) {
+      const auto value = parse_plain(fields[i]);
+      if (!value) input.fail(concat(quote(fields[i]), " is not a finite number. Mend or remove the line."));
+      vectors.values.push_back(static_cast<float>(*value));
+    }
+  }
+  if (listed == 0) fail_at(input.name(), 0, "there are no word vectors in the file.");
+  if (announced && static_cast<std::size_t>(*announced) != listed) {
+    input.warn(1, concat("the file announces ", counted(*announced, "word"), " but holds ", listed, "."));
+  }
+  if (repeated > 0)
+    input.warn(0, concat(counted(repeated, "line"), " repeat a word, which keeps its first vector."));
+  vectors.size = static_cast<int>(size);
+  vectors.warnings = input.warnings();
+  return vectors;
+}
+
+}  // namespace trainer
