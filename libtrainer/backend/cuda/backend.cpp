@@ -1,0 +1,168 @@
+#include "backend.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <trainer/cuda_driver.hpp>
+
+#include "engine_choice.hpp"
+
+namespace trainer::internal::cuda {
+namespace {
+
+using detail::concat;
+
+// Kernels load on their first launch and graphs take memory of their own, both outside the allocator.
+constexpr std::size_t kept_for_libraries = 192_MiB;
+
+class CudaGraph final : public Graph {
+ public:
+  CudaGraph(cudaGraph_t graph, cudaStream_t stream) : stream_(stream) {
+    cudaGraphExec_t executable = nullptr;
+    TRAINER_CUDA(cudaGraphInstantiateWithFlags(&executable, graph, cudaGraphInstantiateFlagUseNodePriority));
+    executable_.reset(executable);
+  }
+  void launch() override { TRAINER_CUDA(cudaGraphLaunch(executable_.get(), stream_)); }
+
+ private:
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+  cudaStream_t stream_;
+};
+
+Device describe(int ordinal) {
+  cudaDeviceProp properties{};
+  TRAINER_CUDA(cudaGetDeviceProperties(&properties, ordinal));
+  return {ordinal, properties.name, properties.major * 10 + properties.minor, properties.multiProcessorCount};
+}
+
+}  // namespace
+
+CudaBackend::CudaBackend(const ContextOptions& options, int ordinal, LogSink log)
+    : engine_(options.engine),
+      precision_(options.precision),
+      has_upstream_(options.upstream != nullptr),
+      own_stream_(options.stream ? nullptr : make_stream(true)),
+      allocator_(make_cuda_driver(ordinal), {options.memory_limit, options.caching, options.upstream}),
+      pinned_(make_cuda_driver(ordinal, CudaMemory::pinned)),
+      products_(ordinal),
+      device_(describe(ordinal)),
+      uploader_(device_, pinned_),
+      kernels_(device_) {
+  device_.home = device_.stream =
+      options.stream ? static_cast<cudaStream_t>(*options.stream) : own_stream_.get();
+  device_.side = side_stream_.get();
+  device_.marker = marker_.get();
+  device_.allocator = &allocator_;
+  device_.products = &products_;
+  device_.log = std::move(log);
+  if (!CudaKernels::cover_current_device()) {
+    throw Unavailable(concat("this build has no kernels for the ", device_.name, " (compute capability ",
+                             device_.capability / 10, ".", device_.capability % 10,
+                             "); add it to TRAINER_CUDA_ARCHITECTURES if it is Turing or later"));
+  }
+}
+
+CudaBackend::~CudaBackend() {
+  // The fences let the allocators wait for this stream and not for the whole device.
+  uploader_.release();
+  allocator_.fence(device_.home);
+  pinned_.fence(device_.home);
+}
+
+std::string CudaBackend::device() const { return concat("cuda:", device_.ordinal); }
+
+std::size_t CudaBackend::available() {
+  if (has_upstream_) return allocator_.available();
+  const DeviceGuard guard(device_.ordinal);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  TRAINER_CUDA(cudaMemGetInfo(&free, &total));
+  const std::size_t on_card = free + allocator_.statistics().cached();
+  return std::min(allocator_.available(), on_card - std::min(on_card, kept_for_libraries));
+}
+
+void CudaBackend::with_device(const std::function<void()>& work) {
+  const DeviceGuard guard(device_.ordinal);
+  work();
+}
+
+void CudaBackend::copy(void* to, std::size_t to_stride, const void* from, std::size_t from_stride,
+                       std::size_t bytes, std::size_t rows) {
+  const DeviceGuard guard(device_.ordinal);
+  if (rows == 1 || (to_stride == bytes && from_stride == bytes)) {
+    TRAINER_CUDA(cudaMemcpyAsync(to, from, bytes * rows, cudaMemcpyDefault, device_.stream));
+  } else {
+    TRAINER_CUDA(
+        cudaMemcpy2DAsync(to, to_stride, from, from_stride, bytes, rows, cudaMemcpyDefault, device_.stream));
+  }
+}
+
+void CudaBackend::zero(void* to, std::size_t bytes) {
+  const DeviceGuard guard(device_.ordinal);
+  TRAINER_CUDA(cudaMemsetAsync(to, 0, bytes, device_.stream));
+}
+
+void CudaBackend::upload(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill) {
+  if (!own_stream_) {
+    cudaStreamCaptureStatus capturing = cudaStreamCaptureStatusNone;
+    TRAINER_CUDA(cudaStreamIsCapturing(device_.home, &capturing));
+    if (capturing != cudaStreamCaptureStatusNone) {
+      throw InvalidArgument(
+          "a step can't be part of the caller's graph; end the capture of its stream first");
+    }
+  }
+  uploader_.upload(to, bytes, fill);
+}
+
+void CudaBackend::synchronize() {
+  const DeviceGuard guard(device_.ordinal);
+  TRAINER_CUDA(cudaStreamSynchronize(device_.home));
+}
+
+void CudaBackend::trim() {
+  uploader_.release();
+  for (CachingAllocator* cache : {&allocator_, &pinned_}) {
+    cache->fence(device_.home);
+    cache->trim();
+  }
+}
+
+std::unique_ptr<Graph> CudaBackend::capture(const std::function<void()>& work) {
+  // On a private stream, because the caller's may be the default one, which can't be captured.
+  TRAINER_CUDA(cudaStreamBeginCapture(capture_stream_.get(), cudaStreamCaptureModeThreadLocal));
+  device_.stream = capture_stream_.get();
+  Owned<cudaGraph_t, cudaGraphDestroy> graph;
+  const auto end = [&] {
+    device_.stream = device_.home;
+    cudaGraph_t captured = nullptr;
+    const cudaError_t status = cudaStreamEndCapture(capture_stream_.get(), &captured);
+    graph.reset(captured);
+    static_cast<void>(cudaGetLastError());
+    return status;
+  };
+  try {
+    try {
+      work();
+    } catch (...) {
+      end();
+      throw;
+    }
+    check(end(), "cudaStreamEndCapture");
+    return std::make_unique<CudaGraph>(graph.get(), device_.home);
+  } catch (const Error& failure) {
+    // Nothing has run. If the work itself is at fault, running it directly will say so.
+    device_.log(LogLevel::warning, concat("running a step without a graph: ", failure.what()));
+    return nullptr;
+  }
+}
+
+Precision CudaBackend::choose_precision(std::span<const RecurrentShape> layers) const {
+  const DeviceGuard guard(device_.ordinal);
+  return cuda::choose_precision(device_, engine_, precision_, layers);
+}
+
+std::unique_ptr<RecurrentEngine> CudaBackend::make_engine(const RecurrentShape& shape, Precision precision) {
+  return cuda::make_engine(device_, engine_, shape, precision);
+}
+
+}  // namespace trainer::internal::cuda

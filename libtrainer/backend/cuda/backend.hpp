@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+
+#include "device.hpp"
+#include "internal/backend.hpp"
+#include "kernels/kernels.hpp"
+#include "products.hpp"
+#include "uploader.hpp"
+
+namespace trainer::internal::cuda {
+
+/// Made with its device current.
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const ContextOptions& options, int ordinal, LogSink log);
+  ~CudaBackend() override;
+
+  std::string device() const override;
+  std::string description() const override { return device_.name; }
+  Location location() const override { return Location::device; }
+  Stream stream() const override { return device_.stream; }
+  CachingAllocator& allocator() override { return allocator_; }
+  std::size_t available() override;
+  void with_device(const std::function<void()>& work) override;
+
+  void copy(void* to, std::size_t to_stride, const void* from, std::size_t from_stride, std::size_t bytes,
+            std::size_t rows) override;
+  void zero(void* to, std::size_t bytes) override;
+  void upload(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill) override;
+  void synchronize() override;
+  void trim() override;
+  std::unique_ptr<Graph> capture(const std::function<void()>& work) override;
+
+  Precision choose_precision(std::span<const RecurrentShape> layers) const override;
+  std::unique_ptr<RecurrentEngine> make_engine(const RecurrentShape& shape, Precision precision) override;
+  Kernels& kernels() override { return kernels_; }
+
+ private:
+  Engine engine_;
+  Precision precision_;
+  bool has_upstream_;
+  OwnedStream own_stream_;
+  OwnedStream capture_stream_ = make_stream(true);
+  OwnedStream side_stream_ = make_stream();
+  OwnedEvent marker_ = make_event();
+  CachingAllocator allocator_;
+  CachingAllocator pinned_;
+  Products products_;
+  Device device_;
+  Uploader uploader_;
+  CudaKernels kernels_;
+};
+
+}  // namespace trainer::internal::cuda

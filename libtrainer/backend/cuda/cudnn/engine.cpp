@@ -1,0 +1,81 @@
+#include "cudnn/engine.hpp"
+
+#include <trainer/detail/concat.hpp>
+
+#include "libraries.hpp"
+
+namespace trainer::internal::cuda {
+
+using detail::concat;
+
+bool CudnnEngine::has_bf16() { return TRAINER_SYMBOL(cudnn_library(), cudnnGetVersion)() >= 91300; }
+
+CudnnEngine::CudnnEngine(const Device& device, const RecurrentShape& shape, Precision precision)
+    : device_(device), shape_(shape), precision_(precision) {
+  if (!has_bf16() && precision == Precision::bf16) {
+    throw Unavailable("recurrent layers in bf16 need cuDNN 9.13 or later; update it, or use fp16");
+  }
+}
+
+// Measured on Hopper, as graphs. No algorithm wins everywhere, and a wrong one costs up to 17 times.
+cudnnRNNAlgo_t CudnnEngine::fastest_algorithm(const RecurrentShape& part, const Rows& rows) const {
+  // The persistent ones take no projection, and in bf16 they are the standard one by another name.
+  if (part.projection > 0 || precision_ == Precision::bf16) return CUDNN_RNN_ALGO_STANDARD;
+  if (part.hidden <= 128) return CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
+  // The other two fill the card with one direction of one layer. They pay for a narrow batch, where the
+  // standard one has nothing to overlap.
+  if (shape_.directions == 2 || part.hidden > 1024 || rows.batch * part.layers > 32)
+    return CUDNN_RNN_ALGO_STANDARD;
+  if (precision_ == Precision::fp16) return CUDNN_RNN_ALGO_PERSIST_STATIC;
+  const bool repays_compiling = part.hidden > 512 && rows.batch * part.layers <= 16 && rows.steps >= 256;
+  return precision_ == Precision::fp32 && repays_compiling ? CUDNN_RNN_ALGO_PERSIST_DYNAMIC
+                                                           : CUDNN_RNN_ALGO_STANDARD;
+}
+
+// A persistent algorithm may refuse a shape only when it runs, and by then the step's memory is planned.
+void CudnnEngine::try_out(cudnnHandle_t handle, Network& network, int batch) const {
+  constexpr int steps = 2;
+  const Network::Extent& extent = network.extent(handle, steps, batch);
+  const auto sequences = [&](int width) { return std::size_t{4} * steps * batch * width; };
+  const std::size_t x = sequences(network.shape().input);
+  const std::size_t y = sequences(network.shape().output());
+  std::vector<std::shared_ptr<void>> blocks;
+  const auto zeros = [&](std::size_t bytes) {
+    void* block = device_.allocator->allocate(bytes + 1, device_.home, Use::workspace);
+    blocks.emplace_back(block, [this](void* done) { device_.allocator->deallocate(done); });
+    TRAINER_CUDA(cudaMemsetAsync(block, 0, bytes, device_.home));
+    return block;
+  };
+  const Network::Forward call{.extent = &extent,
+                              .weights = zeros(network.weight_bytes()),
+                              .x = zeros(x),
+                              .y = zeros(y),
+                              .reserve = zeros(extent.reserve_bytes)};
+  void* workspace = zeros(extent.workspace_bytes[CUDNN_FWD_MODE_TRAINING]);
+  TRAINER_CUDNN(cudnnSetStream, handle, device_.home);
+  network.forward(handle, call, workspace);
+  network.backward(handle, call, {.dy = zeros(y), .dx = zeros(x)}, workspace);
+}
+
+Network& CudnnEngine::network(cudnnHandle_t handle, const RecurrentShape& part, const Rows& rows) {
+  if (const cudnnRNNAlgo_t algorithm = fastest_algorithm(part, rows); algorithm != CUDNN_RNN_ALGO_STANDARD) {
+    const auto [entry, is_new] =
+        networks_.try_emplace({part.input, part.layers, part.directions, algorithm, rows.batch});
+    try {
+      if (is_new) {
+        auto made = std::make_unique<Network>(handle, part, precision_, algorithm, rows.batch);
+        try_out(handle, *made, rows.batch);
+        entry->second = std::move(made);
+      }
+    } catch (const Error& refusal) {
+      static_cast<void>(cudaGetLastError());
+      device_.log(LogLevel::debug, concat("using cuDNN's standard algorithm: ", refusal.what()));
+    }
+    if (entry->second) return *entry->second;
+  }
+  auto& standard = networks_[{part.input, part.layers, part.directions, CUDNN_RNN_ALGO_STANDARD, 0}];
+  if (!standard) standard = std::make_unique<Network>(handle, part, precision_, CUDNN_RNN_ALGO_STANDARD, 0);
+  return *standard;
+}
+
+}  // namespace trainer::internal::cuda

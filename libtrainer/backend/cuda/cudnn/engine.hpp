@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+
+#include "cudnn/network.hpp"
+
+namespace trainer::internal::cuda {
+
+/// Runs any stack through cuDNN, and always at the full padded length: lengths stay on the device, so one
+/// graph serves all ragged batches of a shape and the persistent algorithms apply to them. pass.cpp says how.
+class CudnnEngine final : public RecurrentEngine {
+ public:
+  /// Loads cuDNN. Throws Unavailable if it is missing or too old for the precision.
+  CudnnEngine(const Device& device, const RecurrentShape& shape, Precision precision);
+
+  static bool has_bf16();
+
+  std::string_view name() const override { return "cudnn"; }
+  std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override;
+
+  const Device& device() const { return device_; }
+  const RecurrentShape& shape() const { return shape_; }
+  Format format() const { return format_of(precision_); }
+  /// The network for a part of the stack, with the algorithm that suits it and these rows.
+  Network& network(cudnnHandle_t handle, const RecurrentShape& part, const Rows& rows);
+
+ private:
+  cudnnRNNAlgo_t fastest_algorithm(const RecurrentShape& part, const Rows& rows) const;
+  void try_out(cudnnHandle_t handle, Network& network, int batch) const;
+
+  const Device& device_;
+  RecurrentShape shape_;
+  Precision precision_;
+  /// By input, layers, directions, algorithm and batch; null where cuDNN refused.
+  std::map<std::array<int, 5>, std::unique_ptr<Network>> networks_;
+};
+
+}  // namespace trainer::internal::cuda

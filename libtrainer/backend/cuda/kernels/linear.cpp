@@ -1,0 +1,99 @@
+#include "kernels/kernels.hpp"
+#include "products.hpp"
+#include "transfer.hpp"
+
+// Operands are copied in the product's format, with rows of whole 16-byte groups and zeros for padding. A
+// column of ones after x's features makes the bias one more column of the weights, in both directions.
+namespace trainer::internal::cuda {
+namespace {
+
+int padded_input(const LinearOperands& operands) { return round_up(operands.input + 1, 8); }
+
+Transfer with_ones(const LinearOperands& operands, const Matrix& to) {
+  return {.from = Matrix::of(operands.x, operands.input),
+          .to = to,
+          .rows = operands.rows,
+          .width = operands.input,
+          .tail = padded_input(operands) - operands.input,
+          .tail_if_real = 1};
+}
+
+// Writes a product [rows, n] to a dense matrix. One whose rows aren't aligned would get a slow kernel, so it
+// is computed beside and copied.
+void multiply_into(const Device& device, Arena& arena, Product product, float* result) {
+  product.c = Matrix::of(result, product.n);
+  if (product.n % 4 == 0) return device.products->run(device.queue(arena), product);
+  const Operand aligned(arena, product.m, round_up(product.n, 4), Format::fp32);
+  const Transfer copy{aligned, product.c, plain_rows(product.m), static_cast<int>(product.n)};
+  product.c = aligned;
+  device.products->run(device.queue(arena), product);
+  run(device.queue(arena), {copy});
+}
+
+}  // namespace
+
+void CudaKernels::linear(Arena& arena, const LinearOperands& operands, const float* bias, float* y) {
+  const auto [rows, input, output, precision, x, weight] = operands;
+  const int width = padded_input(operands);
+  const Operand x_operand(arena, rows.count(), width, format_of(precision));
+  const Operand weights(arena, output, width, format_of(precision));
+  run(device_.queue(arena),
+      {with_ones(operands, x_operand),
+       {Matrix::of(weight, input), weights, plain_rows(output), input},
+       {Matrix::of(bias, 1), weights.at(0, input), plain_rows(output), 1, width - input - 1}});
+  multiply_into(device_, arena,
+                {.m = rows.count(),
+                 .n = output,
+                 .k = width,
+                 .a = x_operand,
+                 .b = weights,
+                 .b_transposed = true,
+                 .tf32 = precision == Precision::tf32},
+                y);
+}
+
+void CudaKernels::linear_backward(Arena& arena, const LinearOperands& operands, const float* dy, float* dx,
+                                  float* dweight, float* dbias) {
+  const auto [rows, input, output, precision, x, weight] = operands;
+  const Format format = format_of(precision);
+  const bool tf32 = precision == Precision::tf32;
+  const int width = padded_input(operands);
+  const int padded_output = round_up(output, 8);
+
+  const Operand dy_operand(arena, rows.count(), padded_output, format);
+  const Operand weights = dx != nullptr ? Operand(arena, output, width, format) : Operand();
+  const Operand x_operand = dweight != nullptr ? Operand(arena, rows.count(), width, format) : Operand();
+  std::vector<Transfer> copies{{Matrix::of(dy, output), dy_operand, rows, output, padded_output - output}};
+  if (dx != nullptr)
+    copies.push_back({Matrix::of(weight, input), weights, plain_rows(output), input, width - input});
+  if (dweight != nullptr) copies.push_back(with_ones(operands, x_operand));
+  run(device_.queue(arena), copies);
+
+  if (dx != nullptr) {
+    multiply_into(device_, arena,
+                  {.m = rows.count(), .n = input, .k = output, .a = dy_operand, .b = weights, .tf32 = tf32},
+                  dx);
+  }
+  if (dweight == nullptr) return;
+  const Operand sums(arena, padded_output, width, Format::fp32);
+  device_.products->run(device_.queue(arena), {.m = padded_output,
+                                               .n = width,
+                                               .k = rows.count(),
+                                               .a = dy_operand,
+                                               .b = x_operand,
+                                               .c = sums,
+                                               .a_transposed = true,
+                                               .tf32 = tf32});
+  run(device_.queue(arena), {{.from = sums,
+                              .to = Matrix::of(dweight, input),
+                              .rows = plain_rows(output),
+                              .width = input,
+                              .add = true},
+                             {.from = sums.at(0, input),
+                              .to = Matrix::of(dbias, 1),
+                              .rows = plain_rows(output),
+                              .width = 1,
+                              .add = true}});
+}
+
+}  // namespace trainer::internal::cuda

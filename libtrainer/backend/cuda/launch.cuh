@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "device.hpp"
+
+namespace trainer::internal::cuda {
+
+struct LaunchShape {
+  dim3 grid;
+  dim3 block;
+  std::size_t shared_bytes = 0;
+};
+
+/// Queues a kernel, unless the step is only being planned.
+template <class... Parameters, class... Arguments>
+void launch(const Queue& queue, void (*kernel)(Parameters...), const LaunchShape& shape,
+            const Arguments&... arguments) {
+  if (queue.arena.planning()) return;
+  const cudaLaunchConfig_t config{shape.grid, shape.block, shape.shared_bytes, queue.stream, nullptr, 0};
+  TRAINER_CUDA(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+/// One thread for each of `count` items.
+inline LaunchShape threads_for(std::int64_t count) {
+  return {static_cast<unsigned>(ceil_div(count, 256)), 256};
+}
+
+__device__ inline std::int64_t thread_index() { return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+/// Every lane gets the sum, added in a fixed order.
+template <class T>
+__device__ T warp_sum(T value) {
+  for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(~0U, value, distance);
+  return value;
+}
+
+/// The same over a block of whole warps. All of its threads must call.
+template <class T>
+__device__ T block_sum(T value) {
+  __shared__ T of_warps[32];
+  value = warp_sum(value);
+  __syncthreads();  // an earlier call may still be reading
+  if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = value;
+  __syncthreads();
+  return warp_sum(threadIdx.x % 32 < blockDim.x / 32 ? of_warps[threadIdx.x % 32] : T{});
+}
+
+}  // namespace trainer::internal::cuda

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+
+#include "device.hpp"
+
+namespace trainer::internal::cuda {
+
+/// c [m, n] = a [m, k] b [k, n], summed in fp32. a and b have one format; c has that or fp32.
+struct Product {
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  Matrix a;
+  Matrix b;
+  Matrix c;
+  bool a_transposed = false;  ///< Stored as [k, m].
+  bool b_transposed = false;  ///< Stored as [n, k].
+  bool add = false;
+  bool tf32 = false;
+  /// Several products at once, with their operands this many elements apart.
+  int count = 1;
+  std::int64_t a_step = 0;
+  std::int64_t b_step = 0;
+  std::int64_t c_step = 0;
+  int multiprocessors = 0;  ///< How many to choose the kernel for; 0 for all.
+};
+
+/// Matrix products through cuBLASLt. Each shape's kernel is chosen once, by the library's rule and not by
+/// timing, so results repeat.
+class Products {
+ public:
+  explicit Products(int ordinal);
+  ~Products();
+
+  /// Takes its workspace from the queue's arena for the length of the call.
+  void run(const Queue& queue, const Product& product);
+  /// For a queue that runs beside others: `workspace` has workspace_bytes and stays taken until they join.
+  void run(const Queue& queue, const Product& product, void* workspace);
+  static std::size_t workspace_bytes(const Product& product);
+
+ private:
+  struct Prepared;
+  const Prepared& prepare(const Product& product);
+
+  int ordinal_;
+  std::map<std::array<std::int64_t, 17>, std::unique_ptr<Prepared>> prepared_;
+};
+
+}  // namespace trainer::internal::cuda
