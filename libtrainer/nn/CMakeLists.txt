@@ -1,1 +1,1 @@
-trainer_component(nn USES core)
+trainer_component(nn USES linalg)

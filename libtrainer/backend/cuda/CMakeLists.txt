@@ -16,7 +16,8 @@ target_link_libraries(trainer_cuda_headers INTERFACE CUDA::cudart_static)
 
 add_library(trainer_cuda MODULE ${sources})
 target_link_libraries(trainer_cuda PRIVATE trainer_cuda_headers trainer_allocator trainer_system)
-target_compile_definitions(trainer_cuda PRIVATE TRAINER_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(trainer_cuda PRIVATE TRAINER_VERSION="${PROJECT_VERSION}"
+                           TRAINER_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 target_link_options(trainer_cuda PRIVATE LINKER:--no-undefined
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(trainer_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TRAINER_MODULE_DIR})

@@ -6,6 +6,7 @@
 #include <trainer/cuda_driver.hpp>
 
 #include "engine_choice.hpp"
+#include "handles.hpp"
 
 namespace trainer::internal::cuda {
 namespace {
@@ -63,10 +64,13 @@ CudaBackend::CudaBackend(const ContextOptions& options, int ordinal, LogSink log
 }
 
 CudaBackend::~CudaBackend() {
+  // A retired handle may serve another stream at once. A failure here is the device's, and has no remedy.
+  if (cudaStreamSynchronize(device_.home) != cudaSuccess) static_cast<void>(cudaGetLastError());
   // The fences let the allocators wait for this stream and not for the whole device.
   uploader_.release();
   allocator_.fence(device_.home);
   pinned_.fence(device_.home);
+  retire_handles(device_.ordinal, device_.home);
 }
 
 std::string CudaBackend::device() const { return concat("cuda:", device_.ordinal); }
@@ -155,6 +159,18 @@ std::unique_ptr<Graph> CudaBackend::capture(const std::function<void()>& work) {
     return nullptr;
   }
 }
+
+std::optional<DeviceAccounts> CudaBackend::accounts() {
+  DeviceAccounts accounts = device_accounts(device_.ordinal);
+  accounts.staging = pinned_.statistics();
+  return accounts;
+}
+
+std::shared_ptr<void> CudaBackend::lease(VendorLibrary library, Stream stream) {
+  return cuda::lease(library, device_.ordinal, stream, &allocator_);
+}
+
+void CudaBackend::release_handles() { cuda::release_handles(device_.ordinal); }
 
 Precision CudaBackend::choose_precision(std::span<const RecurrentShape> layers) const {
   const DeviceGuard guard(device_.ordinal);

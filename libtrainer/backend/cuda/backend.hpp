@@ -32,6 +32,10 @@ class CudaBackend final : public Backend {
   void trim() override;
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override;
 
+  std::optional<DeviceAccounts> accounts() override;
+  std::shared_ptr<void> lease(VendorLibrary library, Stream stream) override;
+  void release_handles() override;
+
   Precision choose_precision(std::span<const RecurrentShape> layers) const override;
   std::unique_ptr<RecurrentEngine> make_engine(const RecurrentShape& shape, Precision precision) override;
   Kernels& kernels() override { return kernels_; }

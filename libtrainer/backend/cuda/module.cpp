@@ -4,6 +4,7 @@
 #include <trainer/detail/concat.hpp>
 
 #include "backend.hpp"
+#include "costs.hpp"
 
 namespace trainer::internal::cuda {
 namespace {
@@ -34,7 +35,8 @@ class Module final : public CudaModule {
     if (ordinal >= count) {
       throw Unavailable(concat("there is no device cuda:", ordinal, "; the last is cuda:", count - 1));
     }
-    const DeviceGuard guard(ordinal);
+    std::optional<DeviceGuard> guard;
+    charge_context([&] { guard.emplace(ordinal); });
     return std::make_unique<CudaBackend>(options, ordinal, std::move(log));
   }
 };

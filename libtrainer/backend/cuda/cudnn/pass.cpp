@@ -120,7 +120,7 @@ class CudnnPass final : public RecurrentTape {
   Handles lease() const {
     Handles handles;
     for (int lane = 0; lane < (whole_ ? 1 : shape_.directions); ++lane) {
-      handles.push_back(lease_cudnn(device_.ordinal, device_.home));
+      handles.push_back(lease_cudnn(device_.ordinal, device_.home, device_.allocator));
     }
     return handles;
   }
