@@ -222,13 +222,6 @@ class CudaDriver final : public Driver {
     cuda_require(cudaEventSynchronize(static_cast<cudaEvent_t>(event)), "cudaEventSynchronize");
   }
 
-  void follow(Stream stream, Event event) override {
-    if (capturing(stream)) return wait(event);  // a graph can't depend on work outside it
-    const Scope scope(*this);
-    cuda_require(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), static_cast<cudaEvent_t>(event), 0),
-                 "cudaStreamWaitEvent");
-  }
-
   void synchronize() override {
     const Scope scope(*this);
     cuda_require(cudaDeviceSynchronize(), "cudaDeviceSynchronize");

@@ -54,8 +54,6 @@ class Driver {
   /// True also for an event that was never recorded.
   virtual bool done(Event /*event*/) { return true; }
   virtual void wait(Event /*event*/) {}
-  /// Makes the stream's later work start after the event.
-  virtual void follow(Stream /*stream*/, Event event) { wait(event); }
   /// Waits for all work on the device, that of destroyed streams included.
   virtual void synchronize() {}
 };

@@ -182,7 +182,10 @@ std::shared_ptr<void> lease(VendorLibrary library, int device, Stream stream, Ca
   void* handle = leased->handle.get();
   if (library == VendorLibrary::cublas && cache != nullptr && !current.driver().capturing(stream)) {
     leased->workspace = {cache->allocate(cublas_workspace, stream, Use::workspace),
-                         [cache](void* block) { cache->deallocate(block); }};
+                         [cache, stream](void* block) {
+                           cache->deallocate(block);
+                           cache->fence(stream);
+                         }};
     TRAINER_CUBLAS(cublasSetWorkspace, static_cast<cublasHandle_t>(handle), leased->workspace.get(),
                    cublas_workspace);
   }

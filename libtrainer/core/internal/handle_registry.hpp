@@ -85,7 +85,8 @@ class HandleRegistry {
         create(entry);
       }
     } else if (!id || entry.owner != id) {
-      driver_->follow(stream, entry.last_work);
+      // The host waits, not the stream: that also bounds the workspaces in flight, and suits a capture.
+      driver_->wait(entry.last_work);
     }
     kind_.bind(entry.handle, stream);
     const std::lock_guard lock(mutex_);

@@ -28,8 +28,8 @@ using Lease = std::unique_ptr<Handle, EndLease>;
 /// A handle on the context's device, for `stream` or else the context's own. Unlike the context's other
 /// calls, these may be made from any thread at any time.
 ///
-/// The process has at most 8 cuDNN, 4 cuBLAS and 4 cuSOLVER handles a device. At the cap, a call waits for
-/// another thread's lease to end, and its stream for that thread's work. Throws Unavailable on the CPU,
+/// The process has at most 8 cuDNN, 4 cuBLAS and 4 cuSOLVER handles a device. At the cap, a call waits until
+/// one is neither leased nor at work for another stream. Throws Unavailable on the CPU,
 /// without the library, or if the wait could never end.
 TRAINER_API Lease<cudnnContext> lease_cudnn(const Context& context, std::optional<Stream> stream = {});
 /// It comes in host pointer mode and the default math mode, with a workspace from the context's allocator
