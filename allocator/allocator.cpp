@@ -104,14 +104,20 @@ class CachingAllocator::State {
   // From the cheapest source to the dearest.
   Block* make_room(StreamCache& cache, std::size_t bytes) {
     const std::size_t size = heap::round_up(bytes, heap::alignment);
-    order.collect(cache.blocks, &cache);
+    // What joins this stream's cache is lost to others while the stream is busy, so one idle block is tried
+    // first.
+    if (Block* block = heap.take(order.idle(), size)) return block;
+    order.collect(&cache);
+    if (Block* block = heap.take(order.idle(), size)) return block;
+    heap.move_all(order.idle(), cache.blocks);
     if (Block* block = heap.take(cache.blocks, size)) return block;
     shed_surplus(cache, size);
     if (Block* block = grow(cache, bytes)) return block;
 
     order.fence(cache);
     order.settle_all();
-    order.collect(cache.blocks, &cache);
+    order.collect(&cache);
+    heap.move_all(order.idle(), cache.blocks);
     if (Block* block = heap.take(cache.blocks, size)) return block;
     if (order.settle(cache)) {
       for (Block* block : heap.releasable(cache.blocks, heap.plan(cache.blocks, size).first, size)) {
@@ -143,7 +149,7 @@ class CachingAllocator::State {
   }
 
   void release_finished() {
-    order.collect(order.idle(), nullptr);
+    order.collect(nullptr);
     for (Block* block : heap.releasable(order.idle())) heap.release(block);
   }
 

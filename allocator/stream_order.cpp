@@ -90,10 +90,10 @@ void StreamOrder::fence(StreamCache& cache) noexcept {
   cache.unfenced = cache.fence == nullptr;
 }
 
-void StreamOrder::collect(FreeLists& to, const StreamCache* own) {
+void StreamOrder::collect(const StreamCache* own) {
   for (Block** link = &waiting_; *link != nullptr;) {
     if (is_quiet(**link)) {
-      heap_.give(to, std::exchange(*link, (*link)->next));
+      heap_.give(idle_, std::exchange(*link, (*link)->next));
     } else {
       link = &(*link)->next;
     }
@@ -101,10 +101,9 @@ void StreamOrder::collect(FreeLists& to, const StreamCache* own) {
   for (auto entry = caches_.begin(); entry != caches_.end();) {
     StreamCache& cache = entry->second;
     const bool emptied = &cache != own && cache.captured == nullptr && is_quiet(cache);
-    if (emptied) heap_.move_all(cache.blocks, to);
+    if (emptied) heap_.move_all(cache.blocks, idle_);
     entry = emptied && cache.in_use == 0 && &cache != recent_ ? caches_.erase(entry) : std::next(entry);
   }
-  if (&to != &idle_) heap_.move_all(idle_, to);
 }
 
 bool StreamOrder::settle(StreamCache& cache) {

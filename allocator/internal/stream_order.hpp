@@ -40,8 +40,8 @@ class StreamOrder {
   /// Covers the cache's blocks by an event if it can. The stream must exist.
   void fence(StreamCache& cache) noexcept;
 
-  /// Moves to `to` all blocks that no work uses any more, from every cache but `own`.
-  void collect(FreeLists& to, const StreamCache* own);
+  /// Moves to idle() all blocks that no work uses any more, from every cache but `own`.
+  void collect(const StreamCache* own);
   /// Waits until no work uses the cache's blocks. False if that can't be done. The stream must exist.
   bool settle(StreamCache& cache);
   /// Waits until no work uses any freed block, except for what a capture under way makes impossible.

@@ -121,6 +121,22 @@ TEST_CASE("streams used in turn share memory") {
   CHECK(rig.device->device_waits() == 0);
 }
 
+TEST_CASE("a busy stream doesn't hoard what others have finished with") {
+  Rig rig;
+  rig.allocator.allocate(2_MiB);
+  std::vector<SimulatedDriver::Work> running;
+  for (int turn = 0; turn < 200; ++turn) {
+    Stream stream = rig.device->create_stream();
+    void* block = rig.allocator.allocate(8_MiB, stream);
+    running.push_back(rig.device->launch(stream));
+    rig.allocator.deallocate(block);
+    rig.device->destroy_stream(stream);
+    if (running.size() < 4) continue;
+    for (; !running.empty(); running.pop_back()) rig.device->finish(running.back());
+  }
+  CHECK(rig.allocator.statistics().peak_reserved == 2_MiB + 4 * 8_MiB);
+}
+
 TEST_CASE("after a fence, trimming doesn't wait for other streams") {
   Rig rig;
   const auto unrelated = rig.device->launch(rig.device->create_stream());
