@@ -52,9 +52,13 @@ void check_by_finite_differences(const std::string& name, const Operation& opera
   }
 }
 
-const Stage stored_operations[] = {{"lstm", lstm},           {"gru", gru},
-                                   {"projection", lstm},     {"linear", linear},
-                                   {"embedding", embedding}, {"cross_entropy", cross_entropy}};
+const Stage stored_operations[] = {{"lstm", lstm},
+                                   {"gru", gru},
+                                   {"projection", lstm},
+                                   {"linear", linear},
+                                   {"embedding", embedding},
+                                   {"cross_entropy", cross_entropy},
+                                   {"ctc", ctc}};
 
 }  // namespace
 
@@ -90,6 +94,11 @@ TEST_CASE("The reference's gradients agree with finite differences") {
                {"target", random.uniform({4, 3, 5})}};
   check_by_finite_differences("dropout", dropout, given);
   check_by_finite_differences("squared error", squared_error, given);
+  given.insert({{"transitions", random.uniform({5, 5})},
+                {"start", random.uniform({5})},
+                {"end", random.uniform({5})}});
+  given["target"] = random.integers({4, 3}, -1, 4);
+  check_by_finite_differences("CRF", crf, given);
   given["d_output"] = random.uniform({1, 3, 5});
   check_by_finite_differences("mean pool", mean_pool, given);
   check_by_finite_differences("final state", [](const Arrays& own) { return final_state(own, 2); }, given);

@@ -47,6 +47,11 @@ Arrays final_state(const Arrays& given, int split);
 /// Optional: "class_weights".
 Arrays cross_entropy(const Arrays& given);
 Arrays squared_error(const Arrays& given);
+/// Its target has "target_lengths"; class 0 is the blank.
+Arrays ctc(const Arrays& given);
+/// Parameters: "transitions", "start", "end". The label -1 is any tag. Also gives "best", the one-hot best
+/// path among those that "allowed" [from + 1, to] permits (its last row is for the start; all if absent).
+Arrays crf(const Arrays& given);
 
 struct Stage {
   std::string prefix;  ///< Of its parameters' names, as "1.".

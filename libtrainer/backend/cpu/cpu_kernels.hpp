@@ -37,6 +37,11 @@ class CpuKernels final : public Kernels {
   void add_terms(Arena& arena, const LossTerm* terms, std::int64_t count, LossTotals* totals) override;
   void update(Arena& arena, const Update& update) override;
 
+  // sequence_losses.cpp
+  void ctc(Arena& arena, const LossOperands& operands, const Transcripts& transcripts) override;
+  void crf(Arena& arena, const LossOperands& operands, const CrfOperands& field) override;
+  void viterbi(Arena& arena, const ViterbiOperands& operands) override;
+
  private:
   Machine& machine_;
 };

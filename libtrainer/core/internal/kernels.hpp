@@ -56,6 +56,36 @@ struct LossOperands {
   const float* scale;   ///< Null if `gradient` is.
 };
 
+/// Label sequences with lengths of their own.
+struct Transcripts {
+  Rows rows;
+  const std::int32_t* labels;  ///< [rows]
+};
+
+/// A conditional random field's parameters, or their gradients.
+template <class T>
+struct CrfWeights {
+  T* transitions;  ///< [from, to]
+  T* start;        ///< [tags]
+  T* end;          ///< [tags]
+};
+
+struct CrfOperands {
+  const std::int32_t* labels;  ///< [rows]. A negative one is any tag; one too large gives no finite loss.
+  const float* best;           ///< [rows, tags]: the one-hot path that counts as the prediction.
+  CrfWeights<const float> weights;
+  CrfWeights<float> gradients;  ///< Scaled as the output's; all null if not wanted.
+};
+
+struct ViterbiOperands {
+  Rows rows;
+  int tags;
+  const float* scores;  ///< [rows, tags]
+  CrfWeights<const float> weights;
+  const std::int32_t* allowed;  ///< [from, to], and one more row for the start: 0 forbids that move.
+  float* best;                  ///< [rows, tags]: 1 along the best allowed path, and 0 elsewhere.
+};
+
 /// The state that a recurrent layer carries between batches.
 struct CarriedState {
   int cells;    ///< layers * directions
@@ -116,6 +146,12 @@ class Kernels {
                              const float* class_weights) = 0;
   /// Squared error against targets [rows, width], of which each counts once; NaN is no target.
   virtual void squared_error(Arena& arena, const LossOperands& operands, const float* targets) = 0;
+  /// A loss over whole sequences; class 0 is the blank. A label out of range gives a NaN loss, and a
+  /// sequence too short for its transcript is no target.
+  virtual void ctc(Arena& arena, const LossOperands& operands, const Transcripts& transcripts) = 0;
+  /// A loss over whole sequences.
+  virtual void crf(Arena& arena, const LossOperands& operands, const CrfOperands& field) = 0;
+  virtual void viterbi(Arena& arena, const ViterbiOperands& operands) = 0;
 
   /// Adds terms [count] to the totals.
   virtual void add_terms(Arena& arena, const LossTerm* terms, std::int64_t count, LossTotals* totals) = 0;

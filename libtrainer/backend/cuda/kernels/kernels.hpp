@@ -42,6 +42,13 @@ class CudaKernels final : public Kernels {
   void squared_error(Arena& arena, const LossOperands& operands, const float* targets) override;
   void add_terms(Arena& arena, const LossTerm* terms, std::int64_t count, LossTotals* totals) override;
 
+  // ctc
+  void ctc(Arena& arena, const LossOperands& operands, const Transcripts& transcripts) override;
+
+  // crf
+  void crf(Arena& arena, const LossOperands& operands, const CrfOperands& field) override;
+  void viterbi(Arena& arena, const ViterbiOperands& operands) override;
+
   // update
   void update(Arena& arena, const Update& update) override;
 

@@ -1,0 +1,21 @@
+#include <trainer/ctc.hpp>
+
+#include "internal/loss_support.hpp"
+
+namespace trainer {
+
+LossResult CtcLoss::evaluate(Pass& pass, const Sequences& output) {
+  LossResult result = internal::new_loss_result(pass, output, 1);
+  const Sequences& target = pass.batch()["target"];
+  internal::require_target(pass, "CtcLoss", DType::int32, {target.steps(), output.batch()});
+  if (output.features() < 2) {
+    throw InvalidArgument("CtcLoss needs scores for two classes or more: the blank, and one for each label");
+  }
+  internal::PassState& state = pass.state();
+  state.expect_ids(target, 1, output.features(), "label");
+  state.kernels().ctc(state.arena, internal::loss_operands(pass, output, result),
+                      {internal::rows_of(target), target.values.data<std::int32_t>()});
+  return result;
+}
+
+}  // namespace trainer
