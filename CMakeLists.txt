@@ -14,6 +14,7 @@ foreach(folder allocator libtrainer/core libtrainer/backend/cpu libtrainer/backe
   endif()
 endforeach()
 
+add_subdirectory(apps/solver)
 if(TRAINER_BUILD_APPS AND EXISTS ${PROJECT_SOURCE_DIR}/apps/trainer/CMakeLists.txt)
   add_subdirectory(apps/trainer)
 endif()

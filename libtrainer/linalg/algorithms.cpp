@@ -43,7 +43,10 @@ class Algorithms {
   }
 
   Answer<T> cholesky_solve(const View<T>& factor, const View<T>& right) {
-    const Matrix<T> l = load(factor, Part::lower), x = load(right);
+    // The factor is only read, and copying it would take as long as solving.
+    const bool ready = factor.location == memory_.location() && factor.order == Order::column_major &&
+                       factor.column_step() == factor.rows;
+    const Matrix<T> l = ready ? Matrix<T>{factor, nullptr} : load(factor, Part::lower), x = load(right);
     require_finite(l, Part::lower, "l");
     require_finite(x, Part::all, "b");
     const std::vector<T> pivots = read_diagonal(l);
@@ -161,9 +164,7 @@ class Algorithms {
     return result;
   }
 
-  static internal::Dense<T> dense(const Matrix<T>& a) {
-    return {static_cast<T*>(a.owner.get()), a.rows, a.columns};
-  }
+  static internal::Dense<T> dense(const Matrix<T>& a) { return {const_cast<T*>(a.data), a.rows, a.columns}; }
   static internal::Strided<T> strided(const View<T>& a) {
     return {a.data, a.rows, a.columns, a.row_step(), a.column_step()};
   }
@@ -197,8 +198,8 @@ class Algorithms {
   }
 
   std::vector<T> magnitudes(const Matrix<T>& a, Part part) {
-    std::vector<T> largest(a.owner ? a.columns : 0);
-    if (a.owner) ops_.magnitudes(dense(a), part, largest);
+    std::vector<T> largest(a.rows > 0 ? a.columns : 0);
+    if (!largest.empty()) ops_.magnitudes(dense(a), part, largest);
     return largest;
   }
 

@@ -18,9 +18,9 @@ Solution<T> solve(Solver::State& state, const Job<T>& job) {
 }  // namespace
 
 Solver::Solver(const SolverOptions& options)
-    : state_(std::make_unique<State>(options, real_machine(std::nullopt, options))) {}
+    : state_(std::make_unique<State>(options, real_machine(nullptr, options))) {}
 Solver::Solver(const Context& context, const SolverOptions& options)
-    : state_(std::make_unique<State>(options, real_machine(context, options))) {}
+    : state_(std::make_unique<State>(options, real_machine(std::make_shared<Context>(context), options))) {}
 Solver::Solver(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Solver::Solver(Solver&&) noexcept = default;
 Solver& Solver::operator=(Solver&&) noexcept = default;

@@ -30,8 +30,8 @@ Plan on_cpu(Reason reason, std::string why) { return {.reason = reason, .why = s
 /// Weighs the problem against the limit and against the card, and reports the tighter.
 Plan weigh(const Problem& problem, const SolverOptions& options, Gpu& gpu) {
   const bool automatic = options.placement == Placement::automatic;
-  const GpuRoom room = gpu.room();
   const std::optional<std::size_t> queried = gpu.workspace(problem);
+  const GpuRoom room = gpu.room();
   const std::size_t bytes =
       peak_bytes(problem, Location::device, queried ? *queried : estimate_workspace(problem)) + rounding;
   const std::size_t limit =

@@ -22,6 +22,11 @@ std::unique_ptr<HostOps<T>> host_ops(const Problem& problem, const SolverOptions
   return tuned ? std::move(tuned) : std::make_unique<HostOps<T>>();
 }
 
+template <class Kind>
+bool is(const Error& error) {
+  return dynamic_cast<const Kind*>(&error) != nullptr;
+}
+
 }  // namespace
 
 Solver::State::State(const SolverOptions& options, Machine machine)
@@ -74,42 +79,43 @@ Matrix<T> Solver::State::to_host(const View<T>& matrix) {
 }
 
 template <class T>
-std::optional<Answer<T>> Solver::State::try_gpu(const Job<T>& job, Plan& plan) {
+std::optional<Answer<T>> Solver::State::run_on_gpu(const Job<T>& job, Plan& plan) {
   Gpu& gpu = *machine_.gpu;
-  const auto fall_back = [&](Reason reason, const Error& failure) {
+  gpu.open(plan.gpu_needed + (options_.placement == Placement::automatic ? options_.reserve : 0));
+  if (plan.estimated) {
+    // Loading turns the estimates into facts, which may decide otherwise.
+    const Plan before = std::exchange(plan, place(job.problem(), options_, gpu));
+    plan.host_needed = before.host_needed;
+    plan.host_available = before.host_available;
+  }
+  if (plan.where == Placement::cpu) return std::nullopt;
+  if (plan.where == Placement::gpu) return gpu.run(job);
+  const Matrix<T> a = to_host(job.a), b = to_host(job.b);
+  return gpu.run(Job<T>{job.operation, a, b, job.fit});
+}
+
+template <class T>
+std::optional<Answer<T>> Solver::State::try_gpu(const Job<T>& job, Plan& plan) {
+  struct Attempt {
+    Gpu& gpu;
+    bool failed = true;
+    ~Attempt() { gpu.finish(failed); }
+  } attempt{*machine_.gpu};
+  try {
+    std::optional<Answer<T>> answer = run_on_gpu(job, plan);
+    attempt.failed = !answer;
+    return answer;
+  } catch (const Error& failure) {
+    attempt.failed = !is<NumericalError>(failure) || is<NoConvergence>(failure);
+    const bool forgiven = options_.placement == Placement::automatic ||
+                          (options_.placement == Placement::isolated && is<DeviceError>(failure));
+    if (!attempt.failed || !forgiven) throw;
     plan.why =
         concat(plan.where == Placement::isolated ? "the helper" : "the GPU", " failed: ", failure.what());
     plan.where = Placement::cpu;
-    plan.reason = reason;
-  };
-  try {
-    if (plan.estimated) {
-      // Loading turns the estimates into facts, which may decide otherwise.
-      gpu.open(plan.gpu_needed);
-      if (gpu.workspace(job.problem())) plan = place(job.problem(), options_, gpu);
-    }
-    if (plan.where == Placement::isolated) {
-      const Matrix<T> a = to_host(job.a), b = to_host(job.b);
-      return gpu.run(Job<T>{job.operation, a, b, job.fit});
-    }
-    if (plan.where == Placement::gpu) return gpu.run(job);
-  } catch (const NoConvergence& failure) {
-    if (options_.placement != Placement::automatic) throw;
-    fall_back(Reason::gpu_failed, failure);
-  } catch (const NumericalError&) {
-    throw;
-  } catch (const DeviceError& failure) {
-    if (options_.placement == Placement::gpu) throw;
-    fall_back(Reason::gpu_failed, failure);
-  } catch (const Unavailable& missing) {
-    if (options_.placement != Placement::automatic) throw;
-    fall_back(Reason::no_gpu, missing);
-  } catch (const Error& failure) {
-    if (options_.placement != Placement::automatic) throw;
-    fall_back(Reason::gpu_failed, failure);
+    plan.reason = is<Unavailable>(failure) ? Reason::no_gpu : Reason::gpu_failed;
+    return std::nullopt;
   }
-  require_host(job.problem(), plan);
-  return std::nullopt;
 }
 
 template <class T>
@@ -139,7 +145,11 @@ Answer<T> Solver::State::run(const Job<T>& job, Plan& plan) {
   if (job.b.location == Location::device) device();
   plan = this->plan(job.problem());
   try {
-    std::optional<Answer<T>> answer = plan.where == Placement::cpu ? std::nullopt : try_gpu(job, plan);
+    std::optional<Answer<T>> answer;
+    if (plan.where != Placement::cpu) {
+      answer = try_gpu(job, plan);
+      if (!answer) require_host(job.problem(), plan);
+    }
     if (!answer) answer = run_on_cpu(job);
     deliver(*answer, job.a.location, plan);
     if (machine_.log) {

@@ -5,6 +5,7 @@
 
 #include "backend.hpp"
 #include "costs.hpp"
+#include "solver/solvers.hpp"
 
 namespace trainer::internal::cuda {
 namespace {
@@ -38,6 +39,11 @@ class Module final : public CudaModule {
     std::optional<DeviceGuard> guard;
     charge_context([&] { guard.emplace(ordinal); });
     return std::make_unique<CudaBackend>(options, ordinal, std::move(log));
+  }
+
+  CudaSolvers& solvers() override {
+    count_devices();  // it says what is missing
+    return cuda::solvers();
   }
 };
 

@@ -76,6 +76,8 @@ class Backend {
 /// Defined by the CPU backend, which is linked into the library.
 std::unique_ptr<Backend> make_cpu_backend(const ContextOptions& options);
 
+class CudaSolvers;
+
 /// What the CUDA module offers. Its one exported function, trainer_cuda_module, takes the library's version
 /// and returns this, or null if the module is of another.
 class CudaModule {
@@ -83,6 +85,7 @@ class CudaModule {
   /// `ordinal` is -1 for the calling thread's current device. Throws Unavailable with what is missing, or
   /// OutOfMemory if the card has no room for a CUDA context.
   virtual std::unique_ptr<Backend> make_backend(const ContextOptions& options, int ordinal, LogSink log) = 0;
+  virtual CudaSolvers& solvers() = 0;
 
  protected:
   ~CudaModule() = default;

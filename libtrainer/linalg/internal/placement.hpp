@@ -32,9 +32,11 @@ class Gpu {
   /// Makes the CUDA context and cuSOLVER's handle, unless they exist. The cache gives way if the card has
   /// less than `needed` free.
   virtual void open(std::size_t needed) = 0;
-  /// The results lie where `job.a` does.
+  /// After open(). The results lie where `job.a` does.
   virtual Answer<float> run(const Job<float>& job) = 0;
   virtual Answer<double> run(const Job<double>& job) = 0;
+  /// Follows every call that was placed here, however it ended.
+  virtual void finish(bool failed) noexcept = 0;
   /// Gives back all device memory that can be given.
   virtual void release() = 0;
 };

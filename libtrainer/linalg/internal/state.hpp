@@ -18,7 +18,20 @@ struct Machine {
   std::function<void(LogLevel, std::string_view)> log;
 };
 
-Machine real_machine(const std::optional<Context>& context, const SolverOptions& options);
+Machine real_machine(const std::shared_ptr<const Context>& context, const SolverOptions& options);
+
+/// The memory of a context's allocator. Its blocks keep the context alive.
+std::shared_ptr<Memory> make_context_memory(const Context& context);
+
+/// What the context's allocator adds to the picture.
+GpuRoom room_in(const Context& context);
+
+/// Of the context's device if that is a GPU, else as the options say.
+int gpu_ordinal(const std::shared_ptr<const Context>& context, const SolverOptions& options);
+
+/// cuSOLVER in this process. Without a context, it makes one when it is opened.
+std::unique_ptr<Gpu> make_local_gpu(const std::shared_ptr<const Context>& context,
+                                    const SolverOptions& options);
 
 class Solver::State {
  public:
@@ -38,6 +51,8 @@ class Solver::State {
   /// Nothing if the CPU has to step in; `plan` then says why.
   template <class T>
   std::optional<Answer<T>> try_gpu(const Job<T>& job, Plan& plan);
+  template <class T>
+  std::optional<Answer<T>> run_on_gpu(const Job<T>& job, Plan& plan);
   template <class T>
   Answer<T> run_on_cpu(Job<T> job);
   template <class T>

@@ -1,0 +1,102 @@
+// Learns how much room a card has without taking any of it.
+#include "solvers.hpp"
+
+#include <optional>
+#include <utility>
+
+#include <trainer/cuda_driver.hpp>
+
+#include "internal/shared_library.hpp"
+
+namespace trainer::internal::cuda {
+namespace {
+
+using detail::concat;
+using detail::cuda_entry_point;
+using detail::cuda_require;
+
+// On an H100, a CUDA context takes 527 MiB, half of it stack for every resident thread. A cuSOLVER handle
+// takes 98 MiB, and its kernels more as they load.
+constexpr std::size_t context_base = 288_MiB;
+constexpr std::size_t stack_of_thread = 1_KiB;
+constexpr std::size_t solver_cost = 160_MiB;
+
+/// Asks the driver's management library, which needs no context. Its header is an optional part of the
+/// toolkit, so the three calls are declared here; each returns zero for success.
+std::optional<std::size_t> free_without_context(int ordinal) {
+  struct Usage {
+    unsigned long long total, free, used;
+  };
+  char bus[32] = {};
+  cuda_require(cudaDeviceGetPCIBusId(bus, sizeof bus, ordinal), "cudaDeviceGetPCIBusId");
+  try {
+    const SharedLibrary nvml("libnvidia-ml.so.1");
+    static const bool started = nvml.symbol<int()>("nvmlInit_v2")() == 0;
+    void* card = nullptr;
+    Usage usage{};
+    if (started &&
+        nvml.symbol<int(const char*, void**)>("nvmlDeviceGetHandleByPciBusId_v2")(bus, &card) == 0 &&
+        nvml.symbol<int(void*, Usage*)>("nvmlDeviceGetMemoryInfo")(card, &usage) == 0) {
+      return usage.free;
+    }
+    return std::nullopt;
+  } catch (const Unavailable&) {
+    return std::nullopt;
+  }
+}
+
+std::size_t attribute(cudaDeviceAttr which, int ordinal) {
+  int value = 0;
+  cuda_require(cudaDeviceGetAttribute(&value, which, ordinal), "cudaDeviceGetAttribute");
+  return value;
+}
+
+class Solvers final : public CudaSolvers {
+ public:
+  SolverSurvey survey(int ordinal) override {
+    int count = 0, current = 0;
+    cuda_require(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
+    cuda_require(cudaGetDevice(&current), "cudaGetDevice");
+    if (ordinal < 0) ordinal = current;
+    if (ordinal >= count)
+      throw Unavailable(concat("there is no device cuda:", ordinal, "; there are ", count));
+
+    static auto* const get_device = cuda_entry_point<decltype(cuDeviceGet)>("cuDeviceGet");
+    static auto* const get_state =
+        cuda_entry_point<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState");
+    static auto* const get_total = cuda_entry_point<decltype(cuDeviceTotalMem)>("cuDeviceTotalMem");
+    CUdevice device = 0;
+    unsigned flags = 0;
+    int active = 0;
+    std::size_t free = 0, total = 0;
+    cuda_require(get_device(&device, ordinal), "cuDeviceGet");
+    cuda_require(get_state(device, &flags, &active), "cuDevicePrimaryCtxGetState");
+    if (active == 0) {
+      cuda_require(get_total(&total, device), "cuDeviceTotalMem");
+      free = free_without_context(ordinal).value_or(total);
+    } else if (ordinal == current) {
+      cuda_require(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    } else {
+      free = make_cuda_driver(ordinal)->capacity().free;
+    }
+    const std::size_t threads = attribute(cudaDevAttrMultiProcessorCount, ordinal) *
+                                attribute(cudaDevAttrMaxThreadsPerMultiProcessor, ordinal);
+    return {ordinal, free, active != 0, context_base + threads * stack_of_thread, solver_cost};
+  }
+
+  std::unique_ptr<DenseOps<float>> float_ops(SolverResources resources) override {
+    return make_cusolver_ops<float>(std::move(resources));
+  }
+  std::unique_ptr<DenseOps<double>> double_ops(SolverResources resources) override {
+    return make_cusolver_ops<double>(std::move(resources));
+  }
+};
+
+}  // namespace
+
+CudaSolvers& solvers() {
+  static Solvers only;
+  return only;
+}
+
+}  // namespace trainer::internal::cuda

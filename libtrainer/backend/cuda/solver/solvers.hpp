@@ -1,0 +1,12 @@
+#pragma once
+
+#include "internal/cuda_solvers.hpp"
+
+namespace trainer::internal::cuda {
+
+CudaSolvers& solvers();
+
+template <class T>
+std::unique_ptr<DenseOps<T>> make_cusolver_ops(SolverResources resources);
+
+}  // namespace trainer::internal::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include <trainer/allocator.hpp>
+
+#include "internal/dense.hpp"
+
+namespace trainer::internal {
+
+/// What loading cuSOLVER on a card would meet with.
+struct SolverSurvey {
+  int ordinal = 0;
+  std::size_t free = 0;  ///< The card's total, if nothing short of a CUDA context would tell.
+  bool has_context = false;
+  std::size_t context_cost = 0;  ///< Estimates, on the high side.
+  std::size_t solver_cost = 0;
+};
+
+/// What the routines use of a context.
+struct SolverResources {
+  int ordinal;
+  Stream stream;
+  CachingAllocator* cache;  ///< It gives way to a new handle.
+  std::function<std::shared_ptr<void>(std::size_t)> allocate;
+};
+
+/// cuSOLVER, as the CUDA module offers it.
+class CudaSolvers {
+ public:
+  /// Makes no CUDA context and loads no solver. `ordinal` is -1 for the calling thread's current device.
+  /// Throws Unavailable.
+  virtual SolverSurvey survey(int ordinal) = 0;
+
+  /// These load cuSOLVER and lease a handle. Make, use and drop the result within Backend::with_device.
+  virtual std::unique_ptr<DenseOps<float>> float_ops(SolverResources resources) = 0;
+  virtual std::unique_ptr<DenseOps<double>> double_ops(SolverResources resources) = 0;
+
+ protected:
+  ~CudaSolvers() = default;
+};
+
+}  // namespace trainer::internal
