@@ -1,0 +1,79 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <vector>
+
+#include <trainer/linalg.hpp>
+
+// The inputs and the clock of the linear algebra benchmarks.
+namespace bench {
+
+/// Uniform entries, with a dominant diagonal for the operations that need a definite matrix.
+template <class T>
+trainer::linalg::Matrix<T> linalg_input(trainer::linalg::Operation operation, std::int64_t rows,
+                                        std::int64_t columns) {
+  using trainer::linalg::Operation;
+  const auto values = std::make_shared<std::vector<T>>(rows * columns);
+  std::mt19937 random(rows);
+  for (T& value : *values) value = static_cast<T>(static_cast<double>(random()) * 0x1p-31 - 1);
+  if (rows == columns && (operation == Operation::cholesky || operation == Operation::cholesky_solve)) {
+    for (std::int64_t i = 0; i < rows; ++i) (*values)[i * rows + i] = static_cast<T>(rows + 1);
+  }
+  return {{values->data(), rows, columns, trainer::linalg::Order::column_major}, values};
+}
+
+template <class T>
+trainer::linalg::Matrix<T> upload(const trainer::Context& context, trainer::linalg::Matrix<T> matrix) {
+  const trainer::Shape words{matrix.rows * matrix.columns * static_cast<std::int64_t>(sizeof(T) / 4)};
+  const auto tensor = std::make_shared<trainer::Tensor>(
+      context.upload(trainer::Tensor::view(reinterpret_cast<const float*>(matrix.data), words)));
+  matrix.data = static_cast<const T*>(tensor->address());
+  matrix.location = trainer::Location::device;
+  matrix.owner = tensor;
+  return matrix;
+}
+
+template <class T>
+trainer::linalg::Plan run(trainer::linalg::Solver& solver, trainer::linalg::Operation operation,
+                          const trainer::linalg::View<T>& a, const trainer::linalg::View<T>& b) {
+  using trainer::linalg::Operation;
+  switch (operation) {
+    case Operation::cholesky:
+      return solver.cholesky(a).plan;
+    case Operation::cholesky_solve:
+      return solver.cholesky_solve(a, b).plan;
+    case Operation::lu_solve:
+      return solver.lu_solve(a, b).plan;
+    case Operation::qr:
+      return solver.qr(a).plan;
+    case Operation::least_squares:
+      return solver.least_squares(a, b).plan;
+    case Operation::symmetric_eigen:
+      return solver.symmetric_eigen(a).plan;
+    default:
+      return solver.svd(a).plan;
+  }
+}
+
+template <class Work>
+double milliseconds_of(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+/// The median of the times that `timed` returns, over as many calls as fit the budget. The first call only
+/// warms up, unless it takes so long that warming up can't matter.
+template <class Timed>
+double median_ms(const Timed& timed, double budget_ms) {
+  if (const double first = timed(); first > std::max(500.0, budget_ms)) return first;
+  std::vector<double> times;
+  for (double spent = 0; times.empty() || (spent < budget_ms && times.size() < 101); spent += times.back())
+    times.push_back(timed());
+  std::sort(times.begin(), times.end());
+  return times[times.size() / 2];
+}
+
+}  // namespace bench
