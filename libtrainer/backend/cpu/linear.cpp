@@ -67,9 +67,9 @@ void CpuKernels::linear_backward(Arena& arena, const LinearOperands& operands, c
   const int output = operands.output;
   const RealRows rows(arena, operands.rows);
   if (dweight != nullptr) {
-    const OutputGradient all{rows.of(dy, output), dweight, dbias};
+    const OutputGradient all{rows.of(dy, output), {dweight}, {dbias}};
     compute(machine_, arena,
-            WeightGradients{rows.count(), input, output, rows.of(operands.x, input), {&all, 1}});
+            WeightGradients{rows.count(), {Input{rows.of(operands.x, input), input}}, output, {&all, 1}});
   }
   if (dx == nullptr) return;
   const Matrix<const float> weight{operands.weight, input};

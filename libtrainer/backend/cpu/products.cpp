@@ -1,6 +1,6 @@
 #include "products.hpp"
 
-#include <array>
+#include <numeric>
 
 namespace trainer::internal::cpu {
 namespace {
@@ -53,41 +53,55 @@ void compute(Machine& machine, Arena& arena, const Product& product) {
 void compute(Machine& machine, Arena& arena, const WeightGradients& gradients) {
   const VectorKernels& vector = machine.vector;
   const auto parts = static_cast<int>(gradients.parts.size());
-  const int workers = machine.pool.threads_for(2.0 * gradients.rows.most * parts * gradients.outputs *
-                                               (gradients.inputs + 16));
+  const int width = gradients.inputs[0].width + gradients.inputs[1].width;
+  const int workers =
+      machine.pool.threads_for(2.0 * gradients.rows.most * parts * gradients.outputs * (width + 16));
   const std::int64_t deepest = std::min<std::int64_t>(block_depth, gradients.rows.most);
-  const int column_blocks = divide_up(gradients.inputs, block_columns / 2);
-  const int widest = round_up(divide_up(gradients.inputs, column_blocks), vector.panel_width);
+  const int column_blocks = divide_up(width, block_columns);
   const OwnedMatrix tiles(arena, workers, deepest * block_rows);
-  const OwnedMatrix panels(arena, workers, deepest * widest);
+  const OwnedMatrix panels(arena, workers,
+                           deepest * (divide_up(width, column_blocks) + 2 * vector.panel_width));
   if (arena.planning()) return;
 
-  // A task takes a group of output blocks through all rows, so no sum is shared between threads. It packs x
-  // once for the group, which makes large groups cheaper.
-  const int blocks_per_part =
-      std::max(divide_up(gradients.outputs, block_rows),
-               std::min(divide_up(workers, parts * column_blocks), divide_up(gradients.outputs, 16)));
+  // A task takes a group of output blocks through all rows, so no sum is shared between threads. It packs the
+  // inputs once for the group, which makes large groups cheaper.
+  const int least_blocks = round_up(parts * divide_up(gradients.outputs, block_rows), workers);
+  const int blocks_per_part = std::min(divide_up(least_blocks, parts), divide_up(gradients.outputs, 16));
   const int blocks = parts * blocks_per_part;
-  const int tasks = round_up(divide_up(blocks, 12) * column_blocks, workers);
-  const int groups = std::min(blocks, divide_up(tasks, column_blocks));
+  const int groups =
+      std::min(blocks, round_up(divide_up(blocks, 12), workers / std::gcd(workers, column_blocks)));
   machine.pool.for_each(groups * column_blocks, workers, [&](int task, int worker) {
     const Interval group = Interval{0, blocks}.piece(task % groups, groups);
-    const Interval columns =
-        Interval{0, gradients.inputs}.piece(task / groups, column_blocks, vector.panel_width);
+    const int column_block = task / groups;
+    const auto columns_of = [&](const Input& input) {
+      return Interval{0, input.width}.piece(column_block, column_blocks, vector.panel_width);
+    };
+    const std::array columns{columns_of(gradients.inputs[0]), columns_of(gradients.inputs[1])};
     for (int row = 0; row < gradients.rows.real; row += block_depth) {
-      const Panels x{panels[worker], std::min(block_depth, gradients.rows.real - row)};
-      vector.pack_panels(gradients.x.from(row, columns.first), {0, x.depth}, columns.count, x);
+      const int depth = std::min(block_depth, gradients.rows.real - row);
+      const Panels first{panels[worker], depth};
+      const std::array x{first, first.from(round_up(columns[0].count, vector.panel_width))};
+      for (const int i : {0, 1}) {
+        if (columns[i].count == 0) continue;
+        vector.pack_panels(gradients.inputs[i].x.from(row, columns[i].first), {0, depth}, columns[i].count,
+                           x[i]);
+      }
       for (int block = group.first; block < group.end(); ++block) {
         const OutputGradient& part = gradients.parts[block / blocks_per_part];
         const Interval outputs = Interval{0, gradients.outputs}.piece(block % blocks_per_part,
                                                                       blocks_per_part, vector.tile_height);
-        const bool sums_bias = part.dbias != nullptr && columns.first == 0;
         std::array<float, block_rows> sums{};
-        vector.pack_tiles(part.dy.from(row, outputs.first), x.depth, outputs.count, tiles[worker],
-                          sums_bias ? sums.data() : nullptr);
-        if (sums_bias) vector.add_rows({{sums.data()}}, 1, outputs.count, {{part.dbias + outputs.first}});
-        const auto c = Matrix<float>{part.dweight, gradients.inputs}.from(outputs.first, columns.first);
-        vector.multiply({outputs.count, columns.count, x.depth, {tiles[worker]}, x, c, c, 0, true});
+        vector.pack_tiles(part.dy.from(row, outputs.first), depth, outputs.count, tiles[worker],
+                          column_block == 0 ? sums.data() : nullptr);
+        for (const int i : {0, 1}) {
+          if (column_block == 0 && part.dbiases[i] != nullptr) {
+            vector.add_rows({{sums.data()}}, 1, outputs.count, {{part.dbiases[i] + outputs.first}});
+          }
+          if (part.dweights[i] == nullptr) continue;
+          const auto c = Matrix<float>{part.dweights[i], gradients.inputs[i].width}.from(outputs.first,
+                                                                                         columns[i].first);
+          vector.multiply({outputs.count, columns[i].count, depth, {tiles[worker]}, x[i], c, c, 0, true});
+        }
       }
     }
   });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "machine.hpp"
@@ -26,19 +27,24 @@ struct Product {
 
 void compute(Machine& machine, Arena& arena, const Product& product);
 
-/// The gradient of some outputs of y = x weight' + bias, and where their parameters' gradients lie.
-struct OutputGradient {
-  Selection<const float> dy;  ///< [rows, outputs]
-  float* dweight;             ///< [outputs, inputs]
-  float* dbias;               ///< [outputs], or null
+struct Input {
+  Selection<const float> x;  ///< [rows, width]
+  int width = 0;
 };
 
-/// dweight += dy' x and dbias += the sum of dy's rows, for each of `parts`.
+/// The gradient of some outputs, and for each input where their parameters' gradients lie, if they have any.
+struct OutputGradient {
+  Selection<const float> dy;       ///< [rows, outputs]
+  std::array<float*, 2> dweights;  ///< [outputs, width]
+  std::array<float*, 2> dbiases;   ///< [outputs]
+};
+
+/// Where y is the sum of x weight' + bias over one or two inputs: dweight += dy' x and dbias += the sum of
+/// dy's rows, for each of `parts`.
 struct WeightGradients {
   RowCount rows;
-  int inputs;
+  std::array<Input, 2> inputs;
   int outputs;
-  Selection<const float> x;  ///< [rows, inputs]
   std::span<const OutputGradient> parts;
 };
 

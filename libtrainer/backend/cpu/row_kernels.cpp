@@ -1,5 +1,6 @@
 // The operations that only move or scale rows.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "cpu_kernels.hpp"
@@ -149,11 +150,9 @@ void CpuKernels::load_state(Arena& arena, const CarriedState& carried, const std
   if (arena.planning()) return;
   for (int cell = 0; cell < carried.cells; ++cell) {
     for (int sequence = 0; sequence < carried.batch; ++sequence, state += carried.width) {
-      if (restart != nullptr && restart[sequence] != 0) {
-        std::fill_n(state, carried.width, 0.0F);
-      } else {
-        std::copy_n(carried_row(carried, cell, sequence), carried.width, state);
-      }
+      const bool restarts = restart != nullptr && restart[sequence] != 0;
+      const float* row = carried_row(carried, cell, sequence);
+      for (int i = 0; i < carried.width; ++i) state[i] = restarts || !std::isfinite(row[i]) ? 0 : row[i];
     }
   }
 }

@@ -71,7 +71,8 @@ inline CellBlock units_of(const CellBlock& block, Interval units) {
           block.gates.from(0, units.first),
           block.h.from(0, units.first),
           block.c.from(0, units.first),
-          block.previous.from(0, units.first)};
+          block.previous.from(0, units.first),
+          block.next_rows};
 }
 
 }  // namespace trainer::internal::cpu

@@ -35,6 +35,7 @@ struct CellBlock {
   Matrix<float> h;
   Matrix<float> c;         ///< As h; LSTM only.
   Matrix<float> previous;  ///< The LSTM's c before the step, which forward saves; the GRU's h before it.
+  int next_rows = 0;  ///< How far on the next step's `gates` and `previous` lie, to fetch them meanwhile.
 };
 
 struct SoftmaxRow {

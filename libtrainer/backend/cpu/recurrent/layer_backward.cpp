@@ -83,7 +83,8 @@ void LayerPass::recur_backward(Arena& arena, const LayerBackward& pass) {
                        doutput.from(0, share.units.first),
                        {}});
     }
-    const CellBlock block = block_of(record, now, doutput, dc.at(share.direction, share.ranks.first));
+    const StepRows next = rows_of(share, share.steps - 2 - share.turn);
+    const CellBlock block = block_of(record, now, next, doutput, dc.at(share.direction, share.ranks.first));
     (layout_.gru ? vector.gru_backward : vector.lstm_backward)(units_of(block, share.units));
   };
   if (!arena.planning()) {
@@ -93,38 +94,36 @@ void LayerPass::recur_backward(Arena& arena, const LayerBackward& pass) {
   }
 
   for (int direction = 0; direction < std::ssize(pass.gradients) && layout_.projects; ++direction) {
-    const OutputGradient all{{dprojected[direction]}, pass.gradients[direction].projection, nullptr};
-    compute(machine_, arena,
-            WeightGradients{
-                batch_.rows(), layout_.hidden, layout_.state, {records_[direction].unprojected}, {&all, 1}});
+    const OutputGradient all{{dprojected[direction]}, {pass.gradients[direction].projection}};
+    const Input unprojected{{records_[direction].unprojected}, layout_.hidden};
+    compute(machine_, arena, WeightGradients{batch_.rows(), {unprojected}, layout_.state, {&all, 1}});
   }
 }
 
 void LayerPass::add_weight_gradients(Arena& arena, const LayerBackward& pass) const {
   const std::int64_t hidden = layout_.hidden;
-  std::array<OutputGradient, 8> of_input{};
-  std::array<OutputGradient, 4> of_state{};
+  // An LSTM's slots, unless they are padded, lie as its weights do.
+  const int parts = !layout_.gru && hidden == layout_.padded_hidden ? 1 : 4;
   for (int direction = 0; direction < directions_; ++direction) {
     const Record& record = records_[direction];
     const CellWeights<float>& to = pass.gradients[direction];
+    std::array<OutputGradient, 4> slots{};
+    for (int slot = 0; slot < 4; ++slot)
+      slots[slot].dy = {record.gates.from(0, slot * layout_.padded_hidden)};
     for (int gate = 0; gate < layout_.gates; ++gate) {
-      of_input[direction * layout_.gates + gate] = {{record.gates.from(0, layout_.input_column(gate))},
-                                                    to.input + gate * hidden * layout_.input,
-                                                    to.input_bias + gate * hidden};
-      of_state[gate] = {{record.gates.from(0, layout_.recurrent_column(gate))},
-                        to.recurrent + gate * hidden * layout_.state,
-                        to.recurrent_bias + gate * hidden};
+      OutputGradient& of_input = slots[layout_.input_column(gate) / layout_.padded_hidden];
+      of_input.dweights[0] = to.input + gate * hidden * layout_.input;
+      of_input.dbiases[0] = to.input_bias + gate * hidden;
+      OutputGradient& of_state = slots[layout_.recurrent_column(gate) / layout_.padded_hidden];
+      of_state.dweights[1] = to.recurrent + gate * hidden * layout_.state;
+      of_state.dbiases[1] = to.recurrent_bias + gate * hidden;
     }
-    compute(machine_, arena,
-            WeightGradients{batch_.rows(),
-                            layout_.state,
-                            layout_.hidden,
-                            {record.previous_h},
-                            std::span(of_state).first(layout_.gates)});
+    const Input x{batch_.packed(x_, layout_.input), layout_.input};
+    const Input h{{record.previous_h}, layout_.state};
+    compute(
+        machine_, arena,
+        WeightGradients{batch_.rows(), {x, h}, 4 * layout_.hidden / parts, std::span(slots).first(parts)});
   }
-  compute(machine_, arena,
-          WeightGradients{batch_.rows(), layout_.input, layout_.hidden, batch_.packed(x_, layout_.input),
-                          std::span(of_input).first(directions_ * layout_.gates)});
 }
 
 void LayerPass::write_input_gradient(Arena& arena, float* dx) const {

@@ -73,19 +73,20 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
     const Record& record = records_[share.direction];
     const PackedCell& cell = cells[share.direction];
     const StepRows now = rows_of(share, share.turn - 1);
+    const StepRows next = rows_of(share, share.turn);
     const Matrix<float> state = h.at(share.direction, share.ranks.first);
     const Matrix<float> output = layout_.projects ? record.unprojected.from(now.row, 0) : state;
     if (share.stage == 0) {
       const Matrix<const float> operands = record.previous_h.from(now.row, 0);
       cell.step(narrow ? operands.from(0, layout_.padded_state) : Matrix<const float>{}, operands,
-                block_of(record, now, output, c.at(share.direction, share.ranks.first)), share.units);
+                block_of(record, now, next, output, c.at(share.direction, share.ranks.first)), share.units);
       if (layout_.projects) return;
     }
     if (share.columns.count == 0) return;
     if (layout_.projects) cell.project(now.count, output, state, share.columns);
 
     const int first = share.columns.first;
-    const StepRows next = rows_of(share, share.turn);
+
     vector.copy_rows({state.from(0, first)}, now.count, real_columns(share),
                      y.from(now.row, share.direction * layout_.state + first));
     vector.copy_rows({state.from(0, first)}, next.count, share.columns.count,

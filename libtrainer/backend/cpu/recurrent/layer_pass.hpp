@@ -76,14 +76,16 @@ class LayerPass {
     return batch_.at(share.direction == 0 ? index : share.steps - 1 - index, share.ranks);
   }
   /// A step's rows of the record, with `h` and `c` from their first on.
-  CellBlock block_of(const Record& record, StepRows rows, Matrix<float> h, Matrix<float> c) const {
+  CellBlock block_of(const Record& record, StepRows rows, StepRows next, Matrix<float> h,
+                     Matrix<float> c) const {
     return {rows.count,
             layout_.padded_hidden,
             layout_.padded_hidden,
             record.gates.from(rows.row, 0),
             h,
             layout_.gru ? h : c,
-            (layout_.gru ? record.previous_h : record.previous_c).from(rows.row, 0)};
+            (layout_.gru ? record.previous_h : record.previous_c).from(rows.row, 0),
+            next.count == 0 ? 0 : next.row - rows.row};
   }
   /// How many of a share's columns of the state are not padding.
   int real_columns(const Share& share) const {

@@ -8,23 +8,29 @@ struct Units {
   float* previous;
 };
 
-template <class Function>
+template <bool fetches = false, class Function>
 HWY_INLINE void for_all_units(CellBlock block, Function function) {
   const std::int64_t slot = block.slot_stride;
   for (int row = 0; row < block.rows; ++row) {
     for (int unit = 0; unit < block.units; unit += lanes) {
       float* gates = block.gates[row] + unit;
-      function(Units{{gates, gates + slot, gates + 2 * slot, gates + 3 * slot},
+      const Units at{{gates, gates + slot, gates + 2 * slot, gates + 3 * slot},
                      block.h[row] + unit,
                      block.c[row] + unit,
-                     block.previous[row] + unit});
+                     block.previous[row] + unit};
+      if constexpr (fetches) {
+        for (const float* gate : at.slots)
+          __builtin_prefetch(gate + block.next_rows * block.gates.stride, 1, 2);
+        __builtin_prefetch(at.previous + block.next_rows * block.previous.stride, 1, 2);
+      }
+      function(at);
     }
   }
 }
 
 void lstm_forward(const CellBlock& block) {
   // Two loops, because the processor overlaps short iterations better than one long chain.
-  for_all_units(block, [](const Units& at) HWY_ATTR {
+  for_all_units<true>(block, [](const Units& at) HWY_ATTR {
     const Vector i = sigmoid(load(at.slots[0]));
     const Vector f = sigmoid(load(at.slots[1]));
     const Vector g = tanh(load(at.slots[2]));
@@ -43,7 +49,7 @@ void lstm_forward(const CellBlock& block) {
 }
 
 void lstm_backward(const CellBlock& block) {
-  for_all_units(block, [](const Units& at) HWY_ATTR {
+  for_all_units<true>(block, [](const Units& at) HWY_ATTR {
     const Vector i = load(at.slots[0]);
     const Vector f = load(at.slots[1]);
     const Vector g = load(at.slots[2]);
@@ -62,7 +68,7 @@ void lstm_backward(const CellBlock& block) {
 }
 
 void gru_forward(const CellBlock& block) {
-  for_all_units(block, [](const Units& at) HWY_ATTR {
+  for_all_units<true>(block, [](const Units& at) HWY_ATTR {
     const Vector r = sigmoid(load(at.slots[1]));
     const Vector z = sigmoid(load(at.slots[2]));
     store(r, at.slots[1]);
@@ -76,7 +82,7 @@ void gru_forward(const CellBlock& block) {
 }
 
 void gru_backward(const CellBlock& block) {
-  for_all_units(block, [](const Units& at) HWY_ATTR {
+  for_all_units<true>(block, [](const Units& at) HWY_ATTR {
     const Vector n = load(at.slots[0]);
     const Vector r = load(at.slots[1]);
     const Vector z = load(at.slots[2]);

@@ -8,10 +8,10 @@ constexpr int panel_width = 2 * lanes;
 constexpr int tile_height = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 6 : 8;
 constexpr int deepest_pass = 320;
 
-struct Tile {
+/// Tiles of one height below each other, and the panel that they meet.
+struct Strip {
   int depth;
-  const float* a;
-  std::int64_t a_stride;
+  Matrix<const float> a;  ///< If tiled, the stride is the whole depth.
   const float* b;
   Matrix<float> c;
   Matrix<const float> addend;
@@ -19,110 +19,142 @@ struct Tile {
   std::int64_t upcoming_step;
 };
 
+/// The sums of a tile and its place in the operands. GCC keeps these arrays in registers only if it is told
+/// to unroll each loop over them.
 template <int height, bool tiled>
-void multiply_tile(const Tile& tile) {
-  Vector left[height];
-  Vector right[height];
-#pragma GCC unroll 8
-  for (int row = 0; row < height; ++row) {
-    left[row] = right[row] = hn::Zero(floats);
-    __builtin_prefetch(tile.c[row], 1);
-    __builtin_prefetch(tile.c[row] + panel_width - 1, 1);
-  }
-
-  const std::int64_t row_stride = tiled ? 1 : tile.a_stride;
-  constexpr int depth_stride = tiled ? tile_height : 1;
-  const float* a = tile.a;
-  const float* b = tile.b;
-  const auto accumulate = [&](int k) HWY_ATTR {
-    const Vector b_left = load(b + k * panel_width);
-    const Vector b_right = load(b + k * panel_width + lanes);
+class TileSums {
+ public:
+  HWY_INLINE TileSums(Matrix<const float> a, const float* b) : b_(b) {
 #pragma GCC unroll 8
     for (int row = 0; row < height; ++row) {
-      const Vector factor = splat(a[row * row_stride + k * depth_stride]);
-      left[row] = hn::MulAdd(factor, b_left, left[row]);
-      right[row] = hn::MulAdd(factor, b_right, right[row]);
+      left_[row] = right_[row] = hn::Zero(floats);
+      if (row < pointers) a_[row] = a[row];
     }
-  };
-  const float* upcoming = tile.upcoming;
-  for (int count = tile.depth / 4; count > 0; --count, a += 4 * depth_stride, b += 4 * panel_width) {
-    __builtin_prefetch(upcoming, 0, 2);
-    upcoming += tile.upcoming_step;
+  }
+
+  template <int depth>
+  HWY_INLINE void advance() {
 #pragma GCC unroll 4
-    for (int k = 0; k < 4; ++k) accumulate(k);
-  }
-  for (int count = tile.depth % 4; count > 0; --count, a += depth_stride, b += panel_width) accumulate(0);
-
-  const Matrix<float> c = tile.c;
-  const Matrix<const float> addend = tile.addend;
+    for (int k = 0; k < depth; ++k, b_ += panel_width) {
+      const Vector b_left = load(b_);
+      const Vector b_right = load(b_ + lanes);
 #pragma GCC unroll 8
-  for (int row = 0; row < height; ++row) {
-    store(left[row] + load(addend[row]), c[row]);
-    store(right[row] + load(addend[row] + lanes), c[row] + lanes);
+      for (int row = 0; row < height; ++row) {
+        const Vector factor = splat(tiled ? a_[0][k * tile_height + row] : a_[row][k]);
+        left_[row] = hn::MulAdd(factor, b_left, left_[row]);
+        right_[row] = hn::MulAdd(factor, b_right, right_[row]);
+      }
+    }
+#pragma GCC unroll 8
+    for (int row = 0; row < pointers; ++row) {
+      const float* next = a_[row] + depth * (tiled ? tile_height : 1);
+      __asm__("" : "+r"(next));  // or GCC makes them one pointer and a table of offsets on the stack
+      a_[row] = next;
+    }
   }
+
+  HWY_INLINE void write(Matrix<const float> addend, Matrix<float> c) const {
+#pragma GCC unroll 8
+    for (int row = 0; row < height; ++row) {
+      store(left_[row] + load(addend[row]), c[row]);
+      store(right_[row] + load(addend[row] + lanes), c[row] + lanes);
+    }
+  }
+
+ private:
+  static constexpr int pointers = tiled ? 1 : height;
+
+  Vector left_[height];
+  Vector right_[height];
+  const float* a_[pointers];
+  const float* b_;
+};
+
+/// Takes `tiles` tiles off the top of the strip.
+template <int height, bool tiled>
+void multiply_tiles(Strip& strip, int tiles) {
+  const float* upcoming = strip.upcoming;
+  for (; tiles > 0; --tiles) {
+    for (int row = 0; row < height; ++row) {
+      __builtin_prefetch(strip.c[row], 1);
+      __builtin_prefetch(strip.c[row] + panel_width - 1, 1);
+    }
+    TileSums<height, tiled> sums(strip.a, strip.b);
+    int rest = strip.depth;
+    for (; rest >= 4; rest -= 4, upcoming += strip.upcoming_step) {
+      __builtin_prefetch(upcoming, 0, 2);
+      sums.template advance<4>();
+    }
+#pragma GCC unroll 1
+    for (; rest > 0; --rest) sums.template advance<1>();
+    sums.write(strip.addend, strip.c);
+    strip.a.data = strip.a[height];
+    strip.c.data = strip.c[height];
+    strip.addend.data = strip.addend[height];
+  }
+  strip.upcoming = upcoming;
 }
 
-using TileFunction = void (*)(const Tile&);
-
-template <bool tiled, int... index>
-constexpr std::array<TileFunction, tile_height> tiles_by_height(
-    std::integer_sequence<int, index...> /*all*/) {
-  return {multiply_tile<index + 1, tiled>...};
+template <int... index>
+constexpr auto make_tile_functions(std::integer_sequence<int, index...> /*heights less one*/) {
+  return std::array{std::array{multiply_tiles<index + 1, false>...},
+                    std::array{multiply_tiles<index + 1, true>...}};
 }
 
-constexpr std::array tile_functions{tiles_by_height<false>(std::make_integer_sequence<int, tile_height>()),
-                                    tiles_by_height<true>(std::make_integer_sequence<int, tile_height>())};
+constexpr auto tile_functions = make_tile_functions(std::make_integer_sequence<int, tile_height>());
 
-/// The last columns of c, which don't fill a panel, go through a copy that does.
-void multiply_narrow_tile(TileFunction function, Tile tile, int height, int columns) {
-  std::array<float, tile_height * panel_width> storage{};
+HWY_INLINE void multiply_strip(Strip& strip, int tiles, int height, int columns, bool tiled) {
+  if (tiles == 0) return;
+  const auto function = tile_functions[tiled ? 1 : 0][height - 1];
+  if (columns >= panel_width) return function(strip, tiles);
+
+  // The last columns of c, which don't fill a panel, go through a copy that does.
+  constexpr int most_tiles = 8;
+  std::array<float, most_tiles * tile_height * panel_width> storage;
   const Matrix<float> whole{storage.data(), panel_width};
-  const Matrix<float> c = tile.c;
-  copy_rows({tile.addend}, height, columns, {whole});
-  tile.addend = tile.c = whole;
-  function(tile);
-  copy_rows({whole}, height, columns, {c});
+  for (; tiles > 0; tiles -= most_tiles) {
+    const int rows = std::min(tiles, most_tiles) * height;
+    const Strip narrow = strip;
+    std::fill(whole[0], whole[rows], 0.0F);
+    copy_rows({narrow.addend}, rows, columns, {whole});
+    strip.addend = strip.c = whole;
+    function(strip, std::min(tiles, most_tiles));
+    copy_rows({whole}, rows, columns, {narrow.c});
+    strip.addend = narrow.addend.from(rows, 0);
+    strip.c = narrow.c.from(rows, 0);
+  }
 }
 
 void multiply(const Multiplication& job) {
   static constexpr std::array<float, panel_width> zeros{};
   if (job.rows == 0) return;
+  // Tiles are of nearly equal height where a allows it, because a low one can't hide the latency of its sums.
   const int tiles = divide_up(job.rows, tile_height);
-  // Tiles of nearly equal height, because a low one can't hide the latency of its sums.
-  const int low_height = job.a_is_tiled ? tile_height : job.rows / tiles;
-  const int high_tiles = job.a_is_tiled ? 0 : job.rows % tiles;
+  const int upper_height = job.a_is_tiled ? tile_height : divide_up(job.rows, tiles);
+  const int upper_tiles = job.a_is_tiled ? tiles - 1 : job.rows - tiles * (upper_height - 1);
+  const int lower_height = job.a_is_tiled ? job.rows - upper_tiles * tile_height : upper_height - 1;
   const int pass_depth = round_up(divide_up(job.depth, divide_up(job.depth, deepest_pass)), 4);
   const int upcoming_step = 4 * panel_width / tiles;
+  const auto panel = [&](int column, std::int64_t k) {
+    return job.b.from(column).data + (job.first_depth + k) * panel_width;
+  };
 
   for (int k = 0; k < job.depth; k += pass_depth) {
     const int depth = std::min(pass_depth, job.depth - k);
+    const Matrix<const float> a =
+        job.a_is_tiled ? Matrix<const float>{job.a.data + k * tile_height, job.depth} : job.a.from(0, k);
     const Matrix<const float> addend = k == 0 ? job.addend : Matrix<const float>(job.c);
-    const auto panel = [&](int column, int at) {
-      return job.b.from(column).data + std::int64_t{job.first_depth + at} * panel_width;
-    };
     for (int column = 0; column < job.columns; column += panel_width) {
-      const float* upcoming = column + panel_width < job.columns ? panel(column + panel_width, k)
-                              : k + 2 * depth <= job.depth       ? panel(0, k + depth)
-                                                                 : panel(column, k);
-      for (int index = 0, row = 0; index < tiles; ++index) {
-        const int height = std::min(low_height + (index < high_tiles ? 1 : 0), job.rows - row);
-        const Tile tile{
-            depth,
-            job.a_is_tiled ? job.a.data + std::int64_t{row} * job.depth + k * tile_height : job.a[row] + k,
-            job.a.stride,
-            panel(column, k),
-            job.c.from(row, column),
-            addend.data == nullptr ? Matrix<const float>{zeros.data(), 0} : addend.from(row, column),
-            upcoming + index * upcoming_step * (depth / 4),
-            upcoming_step};
-        const TileFunction function = tile_functions[job.a_is_tiled ? 1 : 0][height - 1];
-        if (column + panel_width <= job.columns) {
-          function(tile);
-        } else {
-          multiply_narrow_tile(function, tile, height, job.columns - column);
-        }
-        row += height;
-      }
+      const bool wraps = column + panel_width >= job.columns && k + depth < job.depth;
+      Strip strip{depth,
+                  a,
+                  panel(column, k),
+                  job.c.from(0, column),
+                  addend.data == nullptr ? Matrix<const float>{zeros.data(), 0} : addend.from(0, column),
+                  wraps ? panel(0, k + depth) : panel(column + panel_width, k),
+                  upcoming_step};
+      multiply_strip(strip, upper_tiles, upper_height, job.columns - column, job.a_is_tiled);
+      multiply_strip(strip, tiles - upper_tiles, lower_height, job.columns - column, job.a_is_tiled);
     }
   }
 }

@@ -3,6 +3,7 @@
 void pack_panels(Selection<const float> from, Interval rows, int columns, Panels to) {
   const int whole = columns / panel_width * panel_width;
   for (int row = 0; row < rows.count; ++row) {
+    fetch_ahead(from, row, rows.count, columns);
     const float* source = from[row];
     const std::int64_t offset = std::int64_t{rows.first + row} * panel_width;
     for (int column = 0; column < whole; column += panel_width) {
@@ -14,7 +15,7 @@ void pack_panels(Selection<const float> from, Interval rows, int columns, Panels
       float* target = to.from(whole).data + offset;
       store(hn::Zero(floats), target);
       store(hn::Zero(floats), target + lanes);
-      std::copy(source + whole, source + columns, target);
+      move_row<false>(source + whole, columns - whole, target);
     }
   }
 }
@@ -37,12 +38,15 @@ void pack_transposed_panels(Matrix<const float> from, int columns, Panels to) {
 
 void pack_tiles(Selection<const float> from, int depth, int columns, float* to, float* sums) {
   const int whole = columns / tile_height * tile_height;
+  const std::int64_t tile_size = std::int64_t{depth} * tile_height;
   for (int k = 0; k < depth; ++k, to += tile_height) {
+    fetch_ahead(from, k, depth, columns);
     const float* source = from[k];
-    if (sums != nullptr) add_row(source, columns, sums);
-    for (int column = 0; column < whole; column += tile_height) {
-      std::memcpy(to + column * depth, source + column, tile_height * sizeof(float));
+    if (sums != nullptr) move_row<true>(source, columns, sums);
+    float* target = to;
+    for (int column = 0; column < whole; column += tile_height, target += tile_size) {
+      std::memcpy(target, source + column, tile_height * sizeof(float));
     }
-    for (int column = whole; column < columns; ++column) to[whole * depth + column - whole] = source[column];
+    move_row<false>(source + whole, columns - whole, target);
   }
 }

@@ -1,19 +1,37 @@
 // Loops along rows: copies, dropout, softmax and the optimizer. Part of vector_kernels.cpp.
 
-HWY_INLINE void add_row(const float* from, int columns, float* to) {
+/// Fetches a row that a loop will soon reach. The processor foresees neither short rows nor chosen ones.
+template <class T>
+HWY_INLINE void fetch_ahead(Selection<T> matrix, int row, int rows, int columns) {
+  constexpr int distance = 8;
+  if (row + distance >= rows) return;
+  const float* ahead = matrix[row + distance];
+  for (int column = 0; column < std::min(columns, 256); column += 16) __builtin_prefetch(ahead + column);
+}
+
+template <bool add>
+HWY_INLINE void move_row(const float* from, int columns, float* to) {
   int column = 0;
-  for (; column + lanes <= columns; column += lanes)
-    store(load(to + column) + load(from + column), to + column);
-  for (; column < columns; ++column) to[column] += from[column];
+  for (; column + lanes <= columns; column += lanes) {
+    store(add ? load(to + column) + load(from + column) : load(from + column), to + column);
+    __asm__("" : "+r"(column));  // or compilers call memcpy, which costs a short row more than its copy
+  }
+  for (; column < columns; ++column) {
+    to[column] = add ? to[column] + from[column] : from[column];
+    __asm__("" : "+r"(column));
+  }
 }
 
-void add_rows(Selection<const float> from, int rows, int columns, Selection<float> to) {
-  for (int row = 0; row < rows; ++row) add_row(from[row], columns, to[row]);
+template <bool add>
+void move_rows(Selection<const float> from, int rows, int columns, Selection<float> to) {
+  for (int row = 0; row < rows; ++row) {
+    fetch_ahead(from, row, rows, columns);
+    move_row<add>(from[row], columns, to[row]);
+  }
 }
 
-void copy_rows(Selection<const float> from, int rows, int columns, Selection<float> to) {
-  for (int row = 0; row < rows; ++row) std::memcpy(to[row], from[row], columns * sizeof(float));
-}
+constexpr auto copy_rows = move_rows<false>;
+constexpr auto add_rows = move_rows<true>;
 
 void dropout_row(const DropoutMask& mask, std::uint64_t key, const float* x, int width, float* y) {
   const DropoutMask unaliased = mask;
