@@ -7,8 +7,8 @@ include(cmake/Components.cmake)
 
 # Each folder may use only those before it.
 foreach(folder allocator libtrainer/core libtrainer/backend/cpu libtrainer/backend/cuda libtrainer/linalg
-               libtrainer/nn libtrainer/optim libtrainer/data libtrainer/io libtrainer/train models
-               libtrainer/interop libtrainer)
+               libtrainer/nn libtrainer/streaming libtrainer/optim libtrainer/data libtrainer/io
+               libtrainer/train models libtrainer/interop libtrainer)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -125,8 +125,28 @@ HWY_INLINE void multiply_strip(Strip& strip, int tiles, int height, int columns,
   }
 }
 
+/// A single row has too few sums in one panel to hide their latency, so it meets several at once.
+constexpr int panels_of_a_row = 4;
+
+HWY_INLINE void multiply_row(const Strip& strip, std::int64_t panel_stride) {
+  constexpr int count = 2 * panels_of_a_row;
+  Vector sums[count];
+#pragma GCC unroll 8
+  for (Vector& sum : sums) sum = hn::Zero(floats);
+  const float* b = strip.b;
+  for (int k = 0; k < strip.depth; ++k, b += panel_width) {
+    const Vector factor = splat(strip.a.data[k]);
+#pragma GCC unroll 8
+    for (int i = 0; i < count; ++i)
+      sums[i] = hn::MulAdd(factor, load(b + i / 2 * panel_stride + i % 2 * lanes), sums[i]);
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < count; ++i)
+    store(sums[i] + load(strip.addend.data + i * lanes), strip.c.data + i * lanes);
+}
+
 void multiply(const Multiplication& job) {
-  static constexpr std::array<float, panel_width> zeros{};
+  static constexpr std::array<float, panels_of_a_row * panel_width> zeros{};
   if (job.rows == 0) return;
   // Tiles are of nearly equal height where a allows it, because a low one can't hide the latency of its sums.
   const int tiles = divide_up(job.rows, tile_height);
@@ -153,6 +173,11 @@ void multiply(const Multiplication& job) {
                   addend.data == nullptr ? Matrix<const float>{zeros.data(), 0} : addend.from(0, column),
                   wraps ? panel(0, k + depth) : panel(column + panel_width, k),
                   upcoming_step};
+      if (job.rows == 1 && !job.a_is_tiled && column + panels_of_a_row * panel_width <= job.columns) {
+        multiply_row(strip, std::int64_t{job.b.depth} * panel_width);
+        column += (panels_of_a_row - 1) * panel_width;
+        continue;
+      }
       multiply_strip(strip, upper_tiles, upper_height, job.columns - column, job.a_is_tiled);
       multiply_strip(strip, tiles - upper_tiles, lower_height, job.columns - column, job.a_is_tiled);
     }

@@ -1,0 +1,1 @@
+trainer_component(streaming USES cpu nn)

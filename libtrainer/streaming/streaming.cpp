@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <new>
+#include <utility>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/streaming.hpp>
+
+#include "internal/processors.hpp"
+#include "stages.hpp"
+#include "weight_exchange.hpp"
+
+namespace trainer {
+
+using detail::concat;
+
+class internal::StreamingState {
+ public:
+  explicit StreamingState(const Model& model) : stages(model) {}
+
+  /// A row for each stream.
+  cpu::Matrix<float> values(std::vector<float>& memory) const {
+    return {memory.data(), stages.value_count()};
+  }
+
+  /// `count` numbers come from `ids` or else from `x`.
+  void run(std::vector<float>& memory, std::size_t streams, const std::int32_t* ids, const float* x,
+           std::size_t count, std::span<float> output) {
+    const bool takes_ids = stages.first().kind == Stage::Kind::embedding;
+    const std::size_t step_in = streams * (takes_ids ? 1 : stages.first().input);
+    const std::size_t step_out = streams * stages.last().output;
+    const std::size_t steps = count / step_in;
+    if (count != steps * step_in) {
+      throw InvalidArgument(concat("the input must be whole steps of ", step_in, " values, not ", count));
+    }
+    if (output.size() != steps * step_out) {
+      throw InvalidArgument(
+          concat("the output must hold ", steps * step_out, " values for this input, not ", output.size()));
+    }
+    const FastFloatMode mode;
+    const WeightExchange::Lease lease(exchange);
+    for (std::size_t step = 0; step < steps; ++step) {
+      stages.step(lease.weights(), values(memory), static_cast<int>(streams),
+                  takes_ids ? ids + step * step_in : nullptr, takes_ids ? nullptr : x + step * step_in,
+                  &output[step * step_out]);
+    }
+  }
+
+  const Stages stages;
+  WeightExchange exchange;
+};
+
+StreamingModel::StreamingModel(const Model& model)
+    : state_(std::make_shared<internal::StreamingState>(model)) {
+  update(model);
+}
+
+int StreamingModel::input() const {
+  const internal::Stage& first = state_->stages.first();
+  return first.kind == internal::Stage::Kind::embedding ? 0 : first.input;
+}
+
+int StreamingModel::output() const { return state_->stages.last().output; }
+
+void StreamingModel::update(const Model& model) const {
+  const internal::Stages& stages = state_->stages;
+  try {
+    state_->exchange.publish(stages.weight_count(), [&](float* weights) { stages.pack(model, weights); });
+  } catch (const std::bad_alloc&) {
+    throw OutOfMemory(
+        concat("the host has no room for a copy of the model's ", stages.weight_count(), " weights"));
+  }
+}
+
+StreamingPredictor::StreamingPredictor(StreamingModel model, int streams)
+    : model_(std::move(model)), streams_(streams) {
+  if (streams < 1) throw InvalidArgument(concat("streams must be at least 1, not ", streams));
+  try {
+    memory_.resize(streams * model_.state_->stages.value_count());
+  } catch (const std::bad_alloc&) {
+    throw OutOfMemory(concat("the host has no room for the state of ", streams, " streams; use fewer"));
+  }
+}
+
+void StreamingPredictor::run(std::span<const float> input, std::span<float> output) {
+  if (model_.input() == 0)
+    throw InvalidArgument("the model starts with an Embedding, so it takes int32 ids, not floats");
+  model_.state_->run(memory_, streams_, nullptr, input.data(), input.size(), output);
+}
+
+void StreamingPredictor::run(std::span<const std::int32_t> ids, std::span<float> output) {
+  if (model_.input() != 0) throw InvalidArgument("the model has no Embedding, so it takes floats, not ids");
+  const int symbols = model_.state_->stages.first().input;
+  for (const std::int32_t id : ids) {
+    if (id < 0 || id >= symbols)
+      throw InvalidArgument(concat("an id must be from 0 to ", symbols - 1, ", not ", id));
+  }
+  model_.state_->run(memory_, streams_, ids.data(), nullptr, ids.size(), output);
+}
+
+void StreamingPredictor::reset() { std::fill(memory_.begin(), memory_.end(), 0.0F); }
+
+void StreamingPredictor::reset(int stream) {
+  if (stream < 0 || stream >= streams_) {
+    throw InvalidArgument(concat("the stream must be from 0 to ", streams_ - 1, ", not ", stream));
+  }
+  const auto values = model_.state_->values(memory_);
+  std::fill(values[stream], values[stream + 1], 0.0F);
+}
+
+}  // namespace trainer

@@ -1,0 +1,1 @@
+trainer_test(streaming USES streaming train GPU)
