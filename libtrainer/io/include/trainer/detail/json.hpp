@@ -44,6 +44,12 @@ class TRAINER_API Json {
   }
   static Json array() { return Json(Kind::array); }
   static Json object() { return Json(Kind::object); }
+  /// From pairs of key and value.
+  static Json object(const auto& entries) {
+    Json json = object();
+    for (const auto& [key, value] : entries) json.set(key, value);
+    return json;
+  }
 
   static Json parse(std::string_view text);
   /// On one line, or indented for people.

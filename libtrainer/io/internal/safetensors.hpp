@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <trainer/model_file.hpp>
+
+namespace trainer::internal {
+
+/// Writes tensors from either side of `context`, a piece at a time, and adds the format's version and a
+/// checksum to the metadata. `kind` is "model" or "checkpoint".
+void write_tensors(const std::filesystem::path& path, std::string_view kind, const Context& context,
+                   const std::vector<NamedTensor>& tensors, const Metadata& metadata);
+
+/// A safetensors file whose header, and checksum if it is one of ours, were found sound.
+class TensorFile {
+ public:
+  struct Entry {
+    std::string dtype;
+    std::vector<std::int64_t> shape;
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+  };
+
+  explicit TensorFile(std::filesystem::path path);
+
+  const Metadata& metadata() const { return metadata_; }
+  /// Empty if there is no such key.
+  std::string_view text(std::string_view key) const;
+  /// "model", "checkpoint", or empty for a foreign file.
+  std::string_view kind() const { return text("trainer.kind"); }
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+
+  /// Throws unless read() can fill a tensor of that shape and type.
+  void require(const std::string& name, const Shape& shape, DType dtype = DType::float32) const;
+  /// Into a tensor on either side of `context`, which may be null for the host.
+  void read(const std::string& name, const Tensor& to, const Context* context);
+  Tensor read(const std::string& name);
+
+  /// Throws DataError with the file's name before `why`.
+  [[noreturn]] void refuse(const std::string& why) const;
+  [[noreturn]] void refuse_damaged(const std::string& why) const;
+
+ private:
+  void read_bytes(std::uint64_t offset, char* to, std::size_t count);
+  void parse(const std::string& header);
+  void verify(std::string header, std::uint64_t data_bytes);
+
+  std::filesystem::path path_;
+  std::ifstream file_;
+  std::uint64_t data_start_ = 0;
+  Metadata metadata_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace trainer::internal

@@ -1,0 +1,300 @@
+#include <zlib.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/detail/files.hpp>
+#include <trainer/detail/json.hpp>
+
+#include "internal/safetensors.hpp"
+
+namespace trainer::internal {
+
+using detail::concat;
+using detail::Json;
+
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+constexpr std::string_view format_version = "1";
+constexpr std::uint64_t largest_header = 100'000'000;  // the format's own limit
+constexpr std::int64_t piece_elements = 1 << 16;
+/// The checksum is the CRC-32 of all after the header's length, taken while its own digits are zeros.
+constexpr std::string_view checksum_key = R"("trainer.checksum":")";
+constexpr std::string_view zero_checksum = "00000000";
+
+class Checksum {
+ public:
+  void add(std::string_view bytes) {
+    sum_ = crc32_z(sum_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  }
+  std::string digits() const {
+    std::string digits;
+    for (int shift = 28; shift >= 0; shift -= 4) digits += "0123456789abcdef"[sum_ >> shift & 15U];
+    return digits;
+  }
+
+ private:
+  uLong sum_ = 0;
+};
+
+/// 0 for a type that can't become `dtype`.
+std::size_t element_bytes(std::string_view stored, DType dtype) {
+  if (dtype == DType::int32) return stored == "I32" ? 4 : 0;
+  if (stored == "F16" || stored == "BF16") return 2;
+  if (stored == "F64") return 8;
+  return stored == "F32" ? 4 : 0;
+}
+
+float from_half(std::uint16_t bits) {
+  const int exponent = bits >> 10U & 31U;
+  const auto fraction = static_cast<float>(bits & 1023U);
+  float size = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
+  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
+  return bits >> 15U != 0 ? -size : size;
+}
+
+void convert(std::string_view stored, const char* from, const Tensor& to) {
+  if (stored.ends_with("32")) {
+    std::memcpy(to.address(), from, to.bytes());
+    return;
+  }
+  const bool wide = stored == "F64";
+  const bool half = stored == "F16";
+  for (float& value : to.values()) {
+    if (wide) {
+      double number = 0;
+      std::memcpy(&number, std::exchange(from, from + 8), 8);
+      value = static_cast<float>(number);
+    } else {
+      std::uint16_t bits = 0;
+      std::memcpy(&bits, std::exchange(from, from + 2), 2);
+      value = half ? from_half(bits) : std::bit_cast<float>(std::uint32_t{bits} << 16U);
+    }
+  }
+}
+
+/// Calls visit(first element, piece of the tensor, host tensor for it). On the host the two are one.
+template <class Visit>
+void for_each_piece(const Tensor& tensor, const Visit& visit) {
+  const auto size = static_cast<std::int64_t>(tensor.size());
+  const bool on_host = tensor.location() == Location::host;
+  const Tensor flat = tensor.reshaped({size});
+  const Tensor staging = on_host ? Tensor() : Tensor({std::min(size, piece_elements)}, tensor.dtype());
+  for (std::int64_t first = 0; first < size; first += piece_elements) {
+    const std::int64_t count = std::min(piece_elements, size - first);
+    const Tensor piece = flat.slice(first, count);
+    visit(first, piece, on_host ? piece : staging.slice(0, count));
+  }
+}
+
+std::vector<std::int64_t> extents(const Shape& shape) {
+  std::vector<std::int64_t> extents(shape.rank());
+  for (int axis = 0; axis < shape.rank(); ++axis) extents[axis] = shape[axis];
+  return extents;
+}
+
+std::string make_header(std::string_view kind, const std::vector<NamedTensor>& tensors,
+                        const Metadata& metadata) {
+  Json text;
+  text.set("trainer.checksum", zero_checksum)
+      .set("trainer.kind", kind)
+      .set("trainer.version", format_version);
+  for (const auto& [key, value] : metadata) text.set(key, value);
+  Json header;
+  header.set("__metadata__", std::move(text));
+  std::uint64_t offset = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (header.find(name) != nullptr) throw InvalidArgument(concat("two tensors are named \"", name, '"'));
+    header.set(name, Json()
+                         .set("dtype", tensor.dtype() == DType::int32 ? "I32" : "F32")
+                         .set("shape", extents(tensor.shape()))
+                         .set("data_offsets", Json().push(offset).push(offset + tensor.bytes())));
+    offset += tensor.bytes();
+  }
+  std::string bytes = header.dump();
+  bytes.append(-bytes.size() % 8, ' ');  // aligns the tensors
+  if (bytes.size() > largest_header) {
+    throw InvalidArgument("the metadata takes more than the 100 MB that a safetensors header may have");
+  }
+  return bytes;
+}
+
+}  // namespace
+
+void write_tensors(const std::filesystem::path& path, std::string_view kind, const Context& context,
+                   const std::vector<NamedTensor>& tensors, const Metadata& metadata) {
+  const std::string header = make_header(kind, tensors, metadata);
+  const std::uint64_t length = header.size();
+  detail::AtomicFile file(path);
+  Checksum checksum;
+  const auto append = [&](std::string_view bytes) {
+    checksum.add(bytes);
+    file.append(bytes);
+  };
+  file.append({reinterpret_cast<const char*>(&length), sizeof length});
+  append(header);
+  for (const NamedTensor& named : tensors) {
+    for_each_piece(named.tensor, [&](std::int64_t /*first*/, const Tensor& piece, const Tensor& host) {
+      if (piece.location() != Location::host) context.copy(piece, host);
+      append({static_cast<const char*>(host.address()), host.bytes()});
+    });
+  }
+  file.overwrite(sizeof length + header.find(checksum_key) + checksum_key.size(), checksum.digits());
+  file.commit();
+}
+
+TensorFile::TensorFile(std::filesystem::path path) : path_(std::move(path)) {
+  std::error_code failure;
+  const std::uint64_t size = std::filesystem::file_size(path_, failure);
+  if (failure) refuse("can't be read: " + failure.message());
+  file_.open(path_, std::ios::binary);
+  if (!file_) refuse("can't be opened; check its permissions");
+
+  char start[9] = {};
+  std::uint64_t length = 0;
+  if (size < sizeof start) refuse_damaged(concat("it has only ", size, " bytes"));
+  read_bytes(0, start, sizeof start);
+  std::memcpy(&length, start, sizeof length);
+  if (start[8] != '{' || length > largest_header) {
+    refuse("is not a safetensors file, or its start is damaged; a model is named like model.safetensors");
+  }
+  if (length > size - sizeof length) refuse_damaged("it ends within its header");
+  data_start_ = sizeof length + length;
+
+  std::string header(length, ' ');
+  read_bytes(sizeof length, header.data(), length);
+  parse(header);
+  verify(std::move(header), size - data_start_);
+}
+
+void TensorFile::parse(const std::string& header) {
+  try {
+    const Json root = Json::parse(header);
+    for (std::size_t i = 0; i < root.keys().size(); ++i) {
+      const Json& item = root.items()[i];
+      if (root.keys()[i] == "__metadata__") {
+        for (std::size_t k = 0; !item.is_null() && k < item.keys().size(); ++k) {
+          metadata_[item.keys()[k]] = item.items()[k].as<std::string>();
+        }
+        continue;
+      }
+      const auto range = item["data_offsets"].as<std::vector<std::uint64_t>>();
+      if (range.size() != 2 || range[0] > range[1]) throw DataError("a tensor's offsets are wrong");
+      entries_[root.keys()[i]] = {item["dtype"].as<std::string>(),
+                                  item["shape"].as<std::vector<std::int64_t>>(), range[0], range[1]};
+    }
+  } catch (const DataError& error) {
+    refuse_damaged(concat("in its header, ", error.what()));
+  }
+}
+
+void TensorFile::verify(std::string header, std::uint64_t data_bytes) {
+  // Tensors must tile the data, so that together they can't claim more memory than the file has.
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
+  ranges.reserve(entries_.size());
+  for (const auto& [name, entry] : entries_) ranges.emplace_back(entry.begin, entry.end);
+  std::sort(ranges.begin(), ranges.end());
+  std::uint64_t end = 0;
+  for (const auto& range : ranges) {
+    if (range.first != std::exchange(end, range.second)) refuse_damaged("its tensors overlap or leave gaps");
+  }
+  if (end != data_bytes) {
+    refuse_damaged(concat("its tensors take ", end, " bytes, but it has ", data_bytes, " for them"));
+  }
+
+  const std::string_view version = text("trainer.version");
+  const std::string_view stated = text("trainer.checksum");
+  if (version.empty() && stated.empty()) return;
+  const std::size_t key = header.find(checksum_key);
+  if (key == std::string::npos || stated.size() != zero_checksum.size()) refuse_damaged("it has no checksum");
+  header.replace(key + checksum_key.size(), zero_checksum.size(), zero_checksum);
+  Checksum checksum;
+  checksum.add(header);
+  std::string piece;
+  for (std::uint64_t first = 0; first < data_bytes; first += piece.size()) {
+    piece.resize(std::min<std::uint64_t>(4 * piece_elements, data_bytes - first));
+    read_bytes(data_start_ + first, piece.data(), piece.size());
+    checksum.add(piece);
+  }
+  if (checksum.digits() != stated) refuse_damaged("its checksum doesn't match");
+  if (version != format_version) {
+    refuse(concat("has format version ", version, ", and this release reads only ", format_version,
+                  "; use a newer release"));
+  }
+}
+
+std::string_view TensorFile::text(std::string_view key) const {
+  const auto found = metadata_.find(key);
+  return found == metadata_.end() ? std::string_view() : found->second;
+}
+
+void TensorFile::require(const std::string& name, const Shape& shape, DType dtype) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) {
+    std::string some;
+    for (auto entry = entries_.begin(); entry != entries_.end() && some.size() < 200; ++entry) {
+      some += concat(some.empty() ? "; its names include " : ", ", entry->first);
+    }
+    refuse(concat("has no tensor \"", name, '"', some));
+  }
+  const Entry& entry = found->second;
+  if (entry.shape != extents(shape)) {
+    refuse(concat("has \"", name, "\" of shape ", Json(entry.shape).dump(), ", but the model needs ",
+                  Json(extents(shape)).dump()));
+  }
+  const std::size_t bytes = element_bytes(entry.dtype, dtype);
+  if (bytes == 0) refuse(concat("has \"", name, "\" of type ", entry.dtype, "; convert it to float32"));
+  if (entry.end - entry.begin != bytes * shape.elements()) {
+    refuse_damaged(concat("the size of \"", name, "\" doesn't suit its shape"));
+  }
+}
+
+void TensorFile::read(const std::string& name, const Tensor& to, const Context* context) {
+  require(name, to.shape(), to.dtype());
+  const Entry& entry = entries_.at(name);
+  const std::size_t bytes = element_bytes(entry.dtype, to.dtype());
+  std::string stored;
+  for_each_piece(to, [&](std::int64_t first, const Tensor& piece, const Tensor& host) {
+    stored.resize(piece.size() * bytes);
+    read_bytes(data_start_ + entry.begin + first * bytes, stored.data(), stored.size());
+    convert(entry.dtype, stored.data(), host);
+    if (piece.location() != Location::host) context->copy(host, piece);
+  });
+}
+
+Tensor TensorFile::read(const std::string& name) {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) refuse(concat("has no tensor \"", name, '"'));
+  const Entry& entry = found->second;
+  Shape shape;
+  try {
+    shape = Shape(entry.shape);
+  } catch (const InvalidArgument& error) {
+    refuse(concat("has a tensor \"", name, "\" that can't be read: ", error.what()));
+  }
+  if (shape.rank() == 0) refuse(concat("has a tensor \"", name, "\" with no axes; give it the shape [1]"));
+  const DType dtype = entry.dtype == "I32" ? DType::int32 : DType::float32;
+  require(name, shape, dtype);
+  Tensor tensor(shape, dtype);
+  read(name, tensor, nullptr);
+  return tensor;
+}
+
+void TensorFile::read_bytes(std::uint64_t offset, char* to, std::size_t count) {
+  file_.seekg(static_cast<std::streamoff>(offset));
+  if (!file_.read(to, static_cast<std::streamsize>(count))) refuse(concat("can't be read at byte ", offset));
+}
+
+void TensorFile::refuse(const std::string& why) const { throw DataError(path_.string() + ' ' + why); }
+
+void TensorFile::refuse_damaged(const std::string& why) const {
+  refuse("is truncated or damaged: " + why + ". Get a good copy, or train again");
+}
+
+}  // namespace trainer::internal

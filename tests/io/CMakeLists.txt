@@ -1,0 +1,1 @@
+trainer_test(io USES io)
