@@ -1,1 +1,1 @@
-trainer_component(train USES optim)
+trainer_component(train USES optim data io)

@@ -26,6 +26,13 @@ Tensor view_of(const TrainingState& state) {
 
 namespace internal {
 
+void refuse_divergence(const TrainingState& running) {
+  if (running.skipped_in_a_row >= skipped_steps_to_diverge) {
+    throw Diverged(concat("the loss or its gradient was not finite in the last ", running.skipped_in_a_row,
+                          " steps; lower the learning rate, clip gradients, or look for NaN in the data"));
+  }
+}
+
 TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const Optimizer& chosen,
                            const TrainerOptions& given)
     : model(std::move(trained)),
@@ -152,10 +159,7 @@ Progress Trainer::take_progress() {
                           running.loss_scale};
   running.totals = {};
   state_->write_running(running);
-  if (running.skipped_in_a_row >= skipped_steps_to_diverge) {
-    throw Diverged(concat("the loss or its gradient was not finite in the last ", running.skipped_in_a_row,
-                          " steps; lower the learning rate, clip gradients, or look for NaN in the data"));
-  }
+  internal::refuse_divergence(running);
   return progress;
 }
 

@@ -12,6 +12,9 @@
 
 namespace trainer::internal {
 
+/// Throws Diverged if too many steps in a row were skipped.
+void refuse_divergence(const TrainingState& running);
+
 struct TrainerState {
   TrainerState(Model trained, std::shared_ptr<Loss> lowered, const Optimizer& chosen,
                const TrainerOptions& given);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <trainer/fit.hpp>
 #include <trainer/loss.hpp>
 #include <trainer/model.hpp>
 #include <trainer/optimizer.hpp>
@@ -56,6 +57,10 @@ class TRAINER_API Trainer {
   Trainer(Trainer&&) noexcept;
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
+
+  /// Runs epochs of steps, with validation, checkpoints and callbacks as the options say. On lasting
+  /// divergence it puts the last good weights back and throws Diverged.
+  FitResult fit(Dataset& data, const FitOptions& options = {});
 
   /// Queues forward, backward and one update, and doesn't wait for them. A batch that doesn't fit runs in
   /// parts whose gradients add up. A non-finite gradient skips the update.

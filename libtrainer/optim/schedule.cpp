@@ -1,0 +1,31 @@
+#include <cmath>
+#include <numbers>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/schedule.hpp>
+
+namespace trainer {
+
+using detail::concat;
+
+void Schedule::check() const {
+  if (!std::isfinite(warmup) || warmup < 0) {
+    throw InvalidArgument(concat("the warm-up must be 0 or more epochs, not ", warmup));
+  }
+  if (plateau_epochs < 1) {
+    throw InvalidArgument(concat("plateau_epochs must be at least 1, not ", plateau_epochs));
+  }
+  if (!(plateau_factor > 0 && plateau_factor < 1)) {
+    throw InvalidArgument(concat("plateau_factor must lie between 0 and 1, not ", plateau_factor));
+  }
+}
+
+double Schedule::factor(double position, int epochs, int plateaus) const {
+  if (position < warmup) return position / warmup;
+  if (kind == Kind::plateau) return std::pow(plateau_factor, plateaus);
+  if (kind == Kind::constant) return 1;
+  return position >= epochs ? 0
+                            : (1 + std::cos(std::numbers::pi * (position - warmup) / (epochs - warmup))) / 2;
+}
+
+}  // namespace trainer

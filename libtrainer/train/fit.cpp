@@ -1,0 +1,268 @@
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <optional>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/training.hpp>
+
+#include "internal/checkpoint.hpp"
+#include "internal/trainer_state.hpp"
+
+namespace trainer {
+namespace {
+
+using detail::concat;
+using internal::TrainingState;
+
+constexpr double seconds_between_looks = 0.2;
+/// An epoch is wild if most of its steps were skipped, or if its loss is this many times the first step's.
+constexpr double wild_loss_ratio = 1000;
+constexpr int wild_epochs_to_diverge = 3;
+
+void check(const FitOptions& options) {
+  const auto require = [](bool holds, const auto&... message) {
+    if (!holds) throw InvalidArgument(concat(message...));
+  };
+  require(options.epochs >= 1, "epochs must be at least 1, not ", options.epochs);
+  require(options.batch_size >= 1, "the batch size must be at least 1, not ", options.batch_size);
+  require(options.patience >= 0, "patience must be 0 or more, not ", options.patience);
+  require(options.checkpoint_seconds >= 0, "checkpoint_seconds must be 0 or more, not ",
+          options.checkpoint_seconds);
+  require(!options.resume || !options.folder.empty(), "resuming needs the folder of the earlier run");
+  options.schedule.check();
+}
+
+Metrics metrics_of(const auto& totals) {
+  Metrics metrics{{"loss", totals.loss / totals.count}};
+  if (totals.correct > 0) metrics.set("accuracy", totals.correct / totals.count);
+  return metrics;
+}
+
+class Fit {
+ public:
+  Fit(Trainer& trainer, Dataset& data, const FitOptions& options)
+      : trainer_(trainer), context_(trainer.model().context()), data_(data), options_(options) {
+    start_epoch();
+    trainer.reserve(data.largest());
+    TrainingState running = trainer.state().read_running();
+    running.totals = {};
+    running.skipped_in_a_row = 0;
+    trainer.state().write_running(running);
+    state_.first_step = trainer.steps();
+    state_.skipped_before_epoch = running.skipped;
+    state_.best_weights = context_.download(weights());
+    if (!options.folder.empty()) folder_.emplace(trainer.state(), data, options, state_);
+    seconds_before_ = state_.seconds;
+    last_save_ = last_look_ = seconds();
+    warm_epoch_ = state_.epochs_done + (options.epochs - state_.epochs_done - 1) / 10 + 1;
+    warm_ = memory_usage(context_);
+  }
+
+  FitResult run() {
+    bool cancelled = false;
+    try {
+      while (!cancelled && state_.epochs_done < options_.epochs && !out_of_patience()) cancelled = !epoch();
+      if (!cancelled && state_.wild_epochs > 0) diverge();
+    } catch (const Diverged&) {
+      context_.copy(state_.best_weights, weights());
+      if (folder_) folder_->save_model();
+      throw;
+    }
+    save();
+    if (!cancelled) context_.copy(state_.best_weights, weights());
+    return {state_.epochs_done,
+            state_.best_epoch,
+            state_.train_metrics,
+            validates() ? state_.best_metrics : Metrics(),
+            trainer_.state().read_running().skipped,
+            cancelled,
+            memory_figures(memory_usage(context_), warm_)};
+  }
+
+ private:
+  const Tensor& weights() const { return trainer_.model().state().values; }
+  bool validates() const { return options_.validate || options_.validation != nullptr; }
+  bool out_of_patience() const {
+    return options_.patience > 0 && state_.epochs_done - state_.improved_epoch >= options_.patience;
+  }
+  double seconds() const {
+    return seconds_before_ + std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+  /// In epochs.
+  double position(double batches) const { return state_.epochs_done + batches / status_.batches; }
+
+  void start_epoch() {
+    const std::uint64_t run = internal::mix(trainer_.model().options().seed, state_.first_step);
+    status_.batches = data_.start({options_.batch_size, true, internal::mix(run, state_.epochs_done)});
+    if (status_.batches == 0) throw InvalidArgument("the training data is empty");
+    status_.epoch = state_.epochs_done + 1;
+    status_.epochs = options_.epochs;
+    epoch_start_ = seconds();
+    epoch_sequences_ = 0;
+  }
+
+  /// False if it was cancelled.
+  bool epoch() {
+    start_epoch();
+    if (first_position_ < 0) first_position_ = position(state_.batches_done);
+    while (state_.batches_done < status_.batches) {
+      if (options_.cancel != nullptr && options_.cancel->load()) return false;
+      step();
+      if (seconds() - last_look_ >= seconds_between_looks) look();
+      if (seconds() - last_save_ >= options_.checkpoint_seconds && state_.wild_epochs == 0) save();
+    }
+    end_epoch();
+    return true;
+  }
+
+  void step() {
+    const Batch batch = data_.batch(state_.batches_done);
+    const double rate = trainer_.rate();
+    const double middle = position(state_.batches_done + 0.5);
+    status_.rate = rate * options_.schedule.factor(middle, options_.epochs, state_.plateaus);
+    trainer_.set_rate(status_.rate);
+    try {
+      trainer_.step(batch);
+    } catch (...) {
+      trainer_.set_rate(rate);
+      throw;
+    }
+    trainer_.set_rate(rate);
+    ++state_.batches_done;
+    epoch_sequences_ += batch.size();
+    if (trainer_.steps() == state_.first_step + 1) {
+      state_.first_loss = metrics_of(trainer_.state().read_running().totals)["loss"];
+    }
+  }
+
+  /// Waits for the device. It leaves the totals there, so that they don't depend on when it looked.
+  void look() {
+    const TrainingState running = trainer_.state().read_running();
+    internal::refuse_divergence(running);
+    update_status(metrics_of(running.totals), running.skipped);
+    last_look_ = status_.seconds;
+    if (options_.on_progress) options_.on_progress(status_);
+  }
+
+  void update_status(Metrics train, std::int64_t skipped) {
+    const double now = position(state_.batches_done);
+    status_.batch = state_.batches_done;
+    status_.train = std::move(train);
+    status_.skipped = skipped;
+    status_.best_epoch = state_.best_epoch;
+    status_.memory = memory_usage(context_);
+    status_.seconds = seconds();
+    status_.sequences_per_second = epoch_sequences_ / (status_.seconds - epoch_start_);
+    status_.seconds_left = now > first_position_ ? (status_.seconds - seconds_before_) *
+                                                       (options_.epochs - now) / (now - first_position_)
+                                                 : 0;
+  }
+
+  Metrics validate() {
+    if (options_.validate) return options_.validate();
+    Totals sum;
+    const std::size_t batches = options_.validation->start({.batch_size = options_.batch_size});
+    for (std::size_t index = 0; index < batches; ++index) {
+      const Totals totals = trainer_.evaluate(options_.validation->batch(index)).totals;
+      sum = {sum.loss + totals.loss, sum.count + totals.count, sum.correct + totals.correct};
+    }
+    if (sum.count == 0) throw InvalidArgument("the validation data has no targets");
+    Metrics metrics = metrics_of(sum);
+    if (options_.monitor == "accuracy") metrics.set("accuracy", sum.accuracy());
+    return metrics;
+  }
+
+  bool improves(const Metrics& metrics, const std::string& monitor, bool higher_is_better) const {
+    if (metrics.find(monitor) == nullptr) {
+      throw InvalidArgument(concat("validation gives no metric \"", monitor, "\" to monitor"));
+    }
+    const double now = metrics[monitor];
+    const double best = state_.best_metrics[monitor];
+    if (now == best) return metrics["loss"] < state_.best_metrics["loss"];
+    return std::isnan(best) || (higher_is_better ? now > best : now < best);
+  }
+
+  void end_epoch() {
+    const Progress progress = trainer_.take_progress();
+    const std::int64_t skipped =
+        progress.skipped - std::exchange(state_.skipped_before_epoch, progress.skipped);
+    if (progress.totals.count == 0 && skipped == 0) throw InvalidArgument("the training data has no targets");
+    state_.train_metrics = metrics_of(progress.totals);
+    update_status(state_.train_metrics, progress.skipped);
+    if (validates()) status_.valid = validate();
+
+    const double wild_loss = wild_loss_ratio * std::fmax(std::abs(state_.first_loss), 1);
+    const double* valid_loss = status_.valid.find("loss");
+    const bool wild = 2 * skipped > static_cast<std::int64_t>(status_.batches) ||
+                      !(status_.train["loss"] < wild_loss) ||
+                      (valid_loss != nullptr && !std::isfinite(*valid_loss));
+    const bool improved =
+        !wild && (validates() ? improves(status_.valid, options_.monitor, options_.higher_is_better)
+                              : improves(status_.train, "loss", false));
+    state_.batches_done = 0;
+    ++state_.epochs_done;
+    state_.wild_epochs = wild ? state_.wild_epochs + 1 : 0;
+    if (improved) {
+      state_.improved_epoch = state_.epochs_done;
+      state_.best_metrics = validates() ? status_.valid : status_.train;
+    } else if ((state_.epochs_done - state_.improved_epoch) % options_.schedule.plateau_epochs == 0) {
+      ++state_.plateaus;
+    }
+    if (improved || (!wild && !validates())) {
+      status_.best_epoch = state_.best_epoch = state_.epochs_done;
+      context_.copy(weights(), state_.best_weights);
+    }
+
+    status_.seconds = seconds();
+    if (folder_) folder_->record(status_);
+    if (options_.on_epoch) options_.on_epoch(status_);
+    if (state_.wild_epochs >= wild_epochs_to_diverge) diverge();
+    // An early first save shows that saving works, and puts what it costs in memory into the warm-up.
+    if (!saved_ && !wild && state_.epochs_done < options_.epochs) save();
+    if (state_.epochs_done <= warm_epoch_) warm_ = memory_usage(context_);
+  }
+
+  [[noreturn]] void diverge() const {
+    throw Diverged(concat("the loss was not finite, or a thousand times its first value, in epoch ",
+                          state_.epochs_done,
+                          "; lower the learning rate, clip gradients, or look for NaN in the data"));
+  }
+
+  void save() {
+    if (!folder_) return;
+    state_.seconds = seconds();
+    folder_->save_checkpoint();
+    folder_->save_model();
+    last_save_ = seconds();
+    saved_ = true;
+  }
+
+  Trainer& trainer_;
+  const Context& context_;
+  Dataset& data_;
+  const FitOptions& options_;
+  internal::FitState state_;
+  FitStatus status_;
+  std::optional<internal::RunFolder> folder_;
+
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double seconds_before_ = 0;
+  double first_position_ = -1;
+  double epoch_start_ = 0;
+  double epoch_sequences_ = 0;
+  double last_look_ = 0;
+  double last_save_ = 0;
+  bool saved_ = false;
+  int warm_epoch_ = 0;
+  MemoryUsage warm_;
+};
+
+}  // namespace
+
+FitResult Trainer::fit(Dataset& data, const FitOptions& options) {
+  check(options);
+  return Fit(*this, data, options).run();
+}
+
+}  // namespace trainer

@@ -1,0 +1,1 @@
+trainer_test(fit USES train GPU)
