@@ -72,6 +72,10 @@ class Task {
   virtual Metrics score(Trainer& trainer, Dataset& data, Figures* figures) = 0;
   virtual void predict(const Model& model, const std::string& file, const DataOptions& options,
                        Predictions& out) = 0;
+  virtual void generate(const Model& /*model*/, const GenerateOptions& /*options*/,
+                        const std::function<void(std::string_view)>& /*write*/) {
+    throw InvalidArgument("only a language model can generate text; train one with --task lm");
+  }
 
   const Settings& settings() const { return settings_; }
   /// Calls restore() and makes restored() true.

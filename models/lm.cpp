@@ -1,0 +1,272 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/layers.hpp>
+#include <trainer/text_data.hpp>
+
+#include "internal/split_sizes.hpp"
+#include "internal/task.hpp"
+
+namespace trainer::internal {
+namespace {
+
+using detail::concat;
+using Ids = std::vector<std::int32_t>;
+
+/// A text as one stretch for each place in the batch, in windows. Each character's target is the next one.
+class TextStreams final : public Dataset {
+ public:
+  TextStreams(Ids ids, int window) : ids_(std::move(ids)), window_(window) {}
+
+  std::size_t start(const Epoch& epoch) override {
+    const std::int64_t all = std::ssize(ids_) - 1;
+    streams_ = std::clamp<std::int64_t>(all / window_, 1, epoch.batch_size);
+    // Training takes stretches of equal length from a new place each epoch, going round the text's end.
+    targets_ = epoch.training ? all - all % streams_ : all;
+    shift_ = epoch.training ? static_cast<std::int64_t>(Random(epoch.seed).below(all)) : 0;
+    return ((targets_ + streams_ - 1) / streams_ + window_ - 1) / window_;
+  }
+
+  Batch batch(std::size_t index) override {
+    const std::int64_t done = static_cast<std::int64_t>(index) * window_;
+    const std::int64_t steps = std::min(window_, (targets_ + streams_ - 1) / streams_ - done);
+    const Tensor input({steps, streams_}, DType::int32);
+    const Tensor target({steps, streams_}, DType::int32);
+    const Tensor restart({streams_}, DType::int32);
+    for (std::int64_t b = 0; b < streams_; ++b) {
+      const std::int64_t first = b * targets_ / streams_ + done;
+      const std::int64_t end = (b + 1) * targets_ / streams_;
+      restart.data<std::int32_t>()[b] = index == 0 ? 1 : 0;
+      for (std::int64_t t = 0; t < steps; ++t) {
+        const std::int64_t place = (shift_ + first + t) % (std::ssize(ids_) - 1);
+        input.data<std::int32_t>()[t * streams_ + b] = ids_[place];
+        target.data<std::int32_t>()[t * streams_ + b] = first + t < end ? ids_[place + 1] : -1;
+      }
+    }
+    return Batch({input}, {target}).set("restart", {restart});
+  }
+
+  const Ids& ids() const { return ids_; }
+
+ private:
+  Ids ids_;
+  std::int64_t window_;
+  std::int64_t streams_ = 1;
+  std::int64_t targets_ = 0;
+  std::int64_t shift_ = 0;
+};
+
+/// Predicts each character from those before it. Id 0 stands for characters that training never saw.
+class LanguageTask final : public Task {
+ public:
+  using Task::Task;
+
+  Parts prepare(const TrainJob& job) override {
+    if (bidirectional()) {
+      throw InvalidArgument(
+          concat("a language model can't be ", settings().model, ": its reverse direction would ",
+                 "read the very characters that it is to predict; use --model lstm or gru"));
+    }
+    if (job.reading.window != 0) window_ = job.reading.window;
+    if (window_ < 1 || window_ > longest_window) {
+      throw InvalidArgument(concat("--window must be from 1 to ", longest_window, ", not ", window_));
+    }
+    const std::u32string text = read_file(job.data, job.reading);
+    const auto sizes = split_sizes(job, text.size(), {0.1, 0}, "characters");
+    const bool small = sizes[0] < 300'000;
+    use_defaults({.model = "lstm",
+                  .layers = 2,
+                  .hidden = small ? 256 : 512,
+                  .embedding = small ? 64 : 128,
+                  .dropout = 0.3,
+                  .epochs = 15,
+                  .batch = static_cast<int>(std::clamp<std::size_t>(sizes[0] / 5000, 4, 64))});
+
+    const auto part = [&](std::size_t first, std::size_t size) {
+      return std::u32string_view(text).substr(first, size);
+    };
+    if (!restored()) learn_alphabet(part(0, sizes[0]));
+    const auto train = streams(part(0, sizes[0]), "the training part");
+    counts_.assign(alphabet_.size() + 1, 0);
+    for (const int id : train->ids()) ++counts_[id];
+
+    Parts parts{train};
+    if (sizes[1] > 0) parts.valid = streams(part(sizes[0], sizes[1]), "the validation part");
+    if (sizes[2] > 0) parts.test = streams(part(sizes[0] + sizes[1], sizes[2]), "the test part");
+    if (!job.valid.empty()) parts.valid = read(job.valid, job.reading);
+    if (!job.test.empty()) parts.test = read(job.test, job.reading);
+    return parts;
+  }
+
+  Json state() const override {
+    std::string alphabet;
+    for (const char32_t character : alphabet_) append_utf8(alphabet, character);
+    return Json().set("alphabet", alphabet).set("counts", counts_).set("window", window_);
+  }
+
+  void restore(const Json& state) override {
+    alphabet_ = decode_utf8(state["alphabet"].as<std::string>());
+    counts_ = state["counts"].as<std::vector<double>>();
+    window_ = state["window"].as<int>();
+    if (alphabet_.empty() || counts_.size() != alphabet_.size() + 1 || window_ < 1 ||
+        window_ > longest_window || !std::is_sorted(alphabet_.begin(), alphabet_.end())) {
+      throw DataError("its alphabet, counts and window don't agree");
+    }
+  }
+
+  void build(Model& model) override {
+    model.add<Embedding>({.symbols = symbols(), .width = settings().embedding, .deviation = 1})
+        .set_name("embedding");
+    const int width = add_recurrent(model, settings().embedding, settings().batch).output();
+    model.add<Linear>({width, symbols()}).set_name("head");
+  }
+
+  std::shared_ptr<Loss> loss() override { return std::make_shared<CrossEntropy>(); }
+
+  Goal goal() const override {
+    return {"loss", false, "naive_loss", "guessing by each character's frequency"};
+  }
+
+  std::shared_ptr<Dataset> read(const std::string& file, const DataOptions& options) override {
+    return streams(read_file(file, options), file);
+  }
+
+  Metrics score(Trainer& trainer, Dataset& data, Figures* /*figures*/) override {
+    const Totals totals = evaluate(trainer, data);
+    const Ids& ids = dynamic_cast<const TextStreams&>(data).ids();
+    std::vector<double> seen(counts_.size());
+    for (std::size_t i = 1; i < ids.size(); ++i) ++seen[ids[i]];
+    const double all = std::accumulate(counts_.begin(), counts_.end(), 0.0) + symbols();
+    double naive = 0;
+    for (int id = 0; id < symbols(); ++id) naive -= seen[id] * std::log((counts_[id] + 1) / all);
+    return {{"loss", totals.mean_loss()},
+            {"accuracy", totals.accuracy()},
+            {"bits_per_character", totals.mean_loss() / std::numbers::ln2},
+            {"naive_loss", naive / totals.count}};
+  }
+
+  /// For each line on its own: how surprising it is, and the character most likely to follow.
+  void predict(const Model& model, const std::string& file, const DataOptions& options,
+               Predictions& out) override {
+    const std::u32string text = read_file(file, options);
+    out.start({"text", "loss", "next"});
+    for (std::size_t first = 0, end = 0; first < text.size(); first = end + 1) {
+      end = std::min(text.find(U'\n', first), text.size());
+      std::string line;
+      for (std::size_t i = first; i < end; ++i) append_utf8(line, text[i]);
+      const Ids ids = from_line_start(std::u32string_view(text).substr(first, end - first));
+      double loss = 0;
+      const std::vector<float> next = feed(model, ids, true, &loss);
+      out.row({line, static_cast<float>(loss / (ids.size() - 1)), spelled(likeliest(next))});
+    }
+  }
+
+  void generate(const Model& model, const GenerateOptions& options,
+                const std::function<void(std::string_view)>& write) override {
+    if (options.length < 0) throw InvalidArgument(concat("--length must be 0 or more, not ", options.length));
+    if (!std::isfinite(options.temperature) || options.temperature < 0) {
+      throw InvalidArgument(concat("--temperature must be 0 or more, not ", options.temperature));
+    }
+    Ids ids = from_line_start(decode_utf8(options.prompt));
+    if (std::count(ids.begin(), ids.end(), 0) > 0)
+      warn({"the prompt has characters that training never saw"});
+    Random random(options.seed);
+    for (int written = 0; written < options.length; ++written) {
+      std::vector<float> scores = feed(model, ids, written == 0, nullptr);
+      // The largest of the scores plus Gumbel noise is a draw from their softmax.
+      for (float& score : scores) {
+        score -=
+            static_cast<float>(options.temperature * std::log(-std::log(std::max(random.uniform(), 1e-300))));
+      }
+      ids = {likeliest(scores)};
+      write(spelled(ids[0]));
+    }
+  }
+
+ private:
+  static constexpr int longest_window = 65'536;
+
+  int symbols() const { return static_cast<int>(alphabet_.size()) + 1; }
+  static int likeliest(const std::vector<float>& scores) {
+    return static_cast<int>(std::max_element(scores.begin() + 1, scores.end()) - scores.begin());
+  }
+  std::string spelled(int id) const {
+    std::string text;
+    append_utf8(text, alphabet_[id - 1]);
+    return text;
+  }
+
+  std::u32string read_file(const std::string& file, const DataOptions& options) const {
+    const PlainText plain = read_text(file, options);
+    warn(plain.warnings);
+    return decode_utf8(plain.text);
+  }
+
+  void learn_alphabet(std::u32string_view text) {
+    std::vector<bool> seen(0x110000);
+    for (const char32_t character : text) seen.at(character) = true;
+    for (char32_t character = 0; character < seen.size(); ++character) {
+      if (seen[character]) alphabet_ += character;
+    }
+  }
+
+  Ids encode(std::u32string_view text) const {
+    Ids ids(text.size());
+    std::transform(text.begin(), text.end(), ids.begin(), [&](char32_t character) {
+      const auto found = std::lower_bound(alphabet_.begin(), alphabet_.end(), character);
+      return found != alphabet_.end() && *found == character ? found - alphabet_.begin() + 1 : 0;
+    });
+    return ids;
+  }
+
+  /// After a line break, or in a text without any, after its most frequent character.
+  Ids from_line_start(std::u32string_view text) const {
+    Ids ids = encode(U"\n" + std::u32string(text));
+    if (ids[0] == 0) ids[0] = std::max_element(counts_.begin() + 1, counts_.end()) - counts_.begin();
+    return ids;
+  }
+
+  std::shared_ptr<TextStreams> streams(std::u32string_view text, const std::string& name) const {
+    if (text.size() < 2) throw DataError(name + " has fewer than 2 characters; give a longer text");
+    Ids ids = encode(text);
+    if (const auto unknown = std::count(ids.begin(), ids.end(), 0); unknown > 0) {
+      warn({concat(name, " has ", unknown,
+                   " characters outside the model's alphabet, which all count as one")});
+    }
+    return std::make_shared<TextStreams>(std::move(ids), window_);
+  }
+
+  /// Reads on through `ids` and returns the scores of what comes next. Adds the loss of all but the first.
+  std::vector<float> feed(const Model& model, const Ids& ids, bool restart, double* loss) const {
+    Tensor output;
+    for (std::int64_t first = 0; first < std::ssize(ids); first += window_) {
+      const std::int64_t steps = std::min<std::int64_t>(window_, std::ssize(ids) - first);
+      const std::int32_t restarts = restart && first == 0 ? 1 : 0;
+      output = model.predict(
+          Batch({Tensor::view(&ids[first], {steps, 1})}).set("restart", {Tensor::view(&restarts, {1})}));
+      for (std::int64_t t = 0; loss != nullptr && t < steps && first + t + 1 < std::ssize(ids); ++t) {
+        const auto scores = output.values().subspan(t * symbols(), symbols());
+        const float top = *std::max_element(scores.begin(), scores.end());
+        double sum = 0;
+        for (const float score : scores) sum += std::exp(score - top);
+        *loss += std::log(sum) + top - scores[ids[first + t + 1]];
+      }
+    }
+    return {output.values().end() - symbols(), output.values().end()};
+  }
+
+  std::u32string alphabet_;  // sorted; character i has id i + 1
+  std::vector<double> counts_;
+  int window_ = 100;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_lm_task(Context context, Settings settings) {
+  return std::make_unique<LanguageTask>(std::move(context), std::move(settings));
+}
+
+}  // namespace trainer::internal

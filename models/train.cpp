@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <optional>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/inspect.hpp>
+#include <trainer/tasks.hpp>
+
+#include "internal/catalogue.hpp"
+#include "internal/report.hpp"
+#include "internal/settings.hpp"
+
+namespace trainer {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::concat;
+using internal::StoredTask;
+using internal::Task;
+
+std::string task_name(const TrainJob& job, const std::optional<StoredTask>& source) {
+  const std::string& asked = job.reading.task;
+  if (source && !asked.empty() && asked != source->name) {
+    throw InvalidArgument(concat("--from names a model for --task ", source->name, ", not ", asked));
+  }
+  const std::string& name = source ? source->name : asked;
+  if (!job.data.empty()) return name.empty() ? infer_task(job.data, job.reading) : name;
+  if ((!name.empty() && name != "tag") || !job.valid.empty() || !job.test.empty()) {
+    throw InvalidArgument("give the training file with --data; only the built-in tagging task needs none");
+  }
+  return "tag";
+}
+
+/// A new folder such as runs/007-tag, or for a resume, the task's latest.
+std::string default_folder(const std::string& task, bool resume) {
+  const fs::path runs = "runs";
+  std::error_code failure;
+  fs::create_directories(runs, failure);
+  long highest = 0;
+  std::pair<long, fs::path> latest;
+  for (const fs::directory_entry& entry : fs::directory_iterator(runs, failure)) {
+    const std::string name = entry.path().filename().string();
+    int number = 0;
+    const char* rest = std::from_chars(name.data(), name.data() + name.size(), number).ptr;
+    highest = std::max<long>(highest, number);
+    if (rest == "-" + task && number > latest.first) latest = {number, entry.path()};
+  }
+  if (resume && latest.first > 0) return latest.second.string();
+  while (!failure) {
+    ++highest;
+    const fs::path folder = runs / concat(highest < 10 ? "00" : highest < 100 ? "0" : "", highest, '-', task);
+    if (fs::create_directory(folder, failure)) return folder.string();
+  }
+  throw IoError("can't make a folder under runs/: " + failure.message() + "; name another with --out");
+}
+
+/// A new head is needed where the labels are new; any other layer must keep its shape.
+void start_from(const Model& model, const fs::path& file) {
+  const std::vector<NamedTensor> stored = load_tensors(file);
+  for (const NamedTensor& parameter : model.parameters()) {
+    const auto found = std::find_if(stored.begin(), stored.end(), [&](const NamedTensor& other) {
+      return other.name == parameter.name && other.tensor.shape() == parameter.tensor.shape();
+    });
+    if (found != stored.end()) {
+      model.context().copy(found->tensor, parameter.tensor);
+    } else if (parameter.name.starts_with("head")) {
+      model.context().log(LogLevel::info, concat(parameter.name, " starts anew, since the targets differ"));
+    } else {
+      throw InvalidArgument(concat(
+          file.string(), " has no ", parameter.name, " of shape ", parameter.tensor.shape().to_string(),
+          "; with --from, leave out the options that change the model's size or kind"));
+    }
+  }
+}
+
+/// With the memory for its largest step taken.
+Trainer make_trainer(Task& task, Dataset& data, const Context& context) {
+  const Model model = internal::build_model(task, context);
+  Trainer trainer(model, task.loss(), internal::optimizer_of(task.settings()),
+                  {.clip = task.settings().clip});
+  if (data.start({.batch_size = task.settings().batch, .training = true}) > 0)
+    trainer.reserve(data.largest());
+  return trainer;
+}
+
+Trainer make_trainer_where_it_fits(Task& task, Dataset& data, const Context& context) {
+  ContextOptions options = context.options();
+  try {
+    return make_trainer(task, data, context);
+  } catch (const OutOfMemory& shortage) {
+    const bool needs_gpu =
+        options.engine != Engine::automatic ||
+        (options.precision != Precision::automatic && options.precision != Precision::fp32);
+    if (options.device != "auto" || context.location() == Location::host || needs_gpu) throw;
+    context.log(LogLevel::warning,
+                concat("training on the CPU, because the GPU has no room: ", shortage.what()));
+  }
+  context.trim();
+  options.device = "cpu";
+  options.stream.reset();
+  options.upstream.reset();
+  return make_trainer(task, data, Context(options));
+}
+
+FitOptions fit_options(const TrainJob& job, const Task& task, const RunInfo& run, const TrainHooks& hooks) {
+  const internal::Goal goal = task.goal();
+  return {.epochs = run.settings.epochs,
+          .batch_size = run.settings.batch,
+          .schedule = internal::schedule_of(run.settings),
+          .monitor = goal.by_loss ? "loss" : goal.metric,
+          .higher_is_better = !goal.by_loss && goal.higher_is_better,
+          .patience = run.settings.patience,
+          .on_progress = hooks.on_progress,
+          .on_epoch = hooks.on_epoch,
+          .cancel = hooks.cancel,
+          .folder = run.folder,
+          .resume = job.resume,
+          .checkpoint_seconds = job.checkpoint_seconds,
+          .metadata = StoredTask::metadata(run.task, task)};
+}
+
+}  // namespace
+
+TrainResult train(const ContextOptions& machine, const TrainJob& job, const TrainHooks& hooks) {
+  internal::check(job.settings);
+  const Context first_choice(machine);
+  std::optional<StoredTask> source;
+  Settings settings = job.settings;
+  if (!job.from.empty()) {
+    internal::fill_unset(settings, internal::architecture_of(source.emplace(job.from).settings));
+    if (!settings.vectors.empty())
+      throw InvalidArgument("--vectors would undo --from; give only one of them");
+  }
+  const std::string name = task_name(job, source);
+  const std::unique_ptr<Task> task =
+      source ? source->restore(first_choice, settings) : internal::make_task(name, first_choice, settings);
+  const internal::Parts parts = task->prepare(job);
+
+  const auto start = std::chrono::steady_clock::now();
+  Trainer trainer = make_trainer_where_it_fits(*task, *parts.train, first_choice);
+  const Model& model = trainer.model();
+  task->initialise(model);
+  if (source) start_from(model, source->file);
+  TrainResult result{.run = internal::describe_run(name, *task, model)};
+  result.run.folder = job.out.empty() ? default_folder(name, job.resume) : job.out;
+  if (hooks.on_start) hooks.on_start(result.run);
+
+  FitOptions options = fit_options(job, *task, result.run, hooks);
+  options.validation = parts.valid.get();
+  if (parts.valid) options.validate = [&] { return task->score(trainer, *parts.valid, nullptr); };
+  try {
+    result.fit = trainer.fit(*parts.train, options);
+  } catch (const Diverged& divergence) {
+    internal::write_report(result, job, internal::Figures(),
+                           concat("Training diverged: ", divergence.what()));
+    throw Diverged(
+        concat("training diverged: ", divergence.what(), ". The last good model is in ", result.run.folder));
+  }
+
+  internal::Figures figures;
+  if (!result.fit.cancelled) {
+    // The figures, and any warning, are of the part that training saw least of.
+    const Dataset* shown = (parts.test ? parts.test : parts.valid ? parts.valid : parts.train).get();
+    const auto score = [&](Dataset* data, std::string_view part) {
+      if (data == nullptr) return Metrics();
+      Metrics metrics = task->score(trainer, *data, data == shown ? &figures : nullptr);
+      if (data == shown) internal::warn_if_beaten(model.context(), task->goal(), metrics, part);
+      return metrics;
+    };
+    result.train = score(parts.train.get(), "training");
+    result.valid = score(parts.valid.get(), "validation");
+    result.test = score(parts.test.get(), "test");
+  }
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  internal::write_report(result, job, figures,
+                         result.fit.cancelled ? "Stopped before the end; --resume goes on." : "");
+  if (hooks.on_end) hooks.on_end(model.context());
+  return result;
+}
+
+}  // namespace trainer

@@ -1,0 +1,53 @@
+#include <trainer/detail/concat.hpp>
+#include <trainer/tasks.hpp>
+
+#include "internal/catalogue.hpp"
+#include "internal/settings.hpp"
+
+namespace trainer {
+
+namespace {
+
+DataOptions for_task(DataOptions options, const std::string& task) {
+  if (!options.task.empty() && options.task != task) {
+    throw InvalidArgument(detail::concat("the model was trained with --task ", task, ", not ", options.task));
+  }
+  options.task = task;
+  return options;
+}
+
+}  // namespace
+
+TrainedModel::TrainedModel(const Context& context, const std::string& path) : model_(context) {
+  internal::StoredTask stored(path);
+  internal::fill_unset(stored.settings, internal::common_defaults());
+  task_ = stored.restore(context, stored.settings);
+  try {
+    model_ = internal::build_model(*task_, context);
+  } catch (const InvalidArgument& error) {
+    throw DataError(detail::concat(stored.file.string(), " is damaged: ", error.what()));
+  }
+  load_weights(model_, stored.file);
+  info_ = internal::describe_run(stored.name, *task_, model_);
+}
+
+Metrics TrainedModel::evaluate(const std::string& file, const DataOptions& options) const {
+  const std::shared_ptr<Dataset> data = task_->read(file, for_task(options, info_.task));
+  Trainer trainer(model_, task_->loss(), Sgd());
+  Metrics metrics = task_->score(trainer, *data, nullptr);
+  internal::warn_if_beaten(model_.context(), task_->goal(), metrics, "given");
+  return metrics;
+}
+
+void TrainedModel::predict(const std::string& file, const Write& write, const DataOptions& options,
+                           bool json) const {
+  internal::Predictions predictions(write, json);
+  task_->predict(model_, file, for_task(options, info_.task), predictions);
+  predictions.finish();
+}
+
+void TrainedModel::generate(const GenerateOptions& options, const Write& write) const {
+  task_->generate(model_, options, write);
+}
+
+}  // namespace trainer
