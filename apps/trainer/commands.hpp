@@ -1,0 +1,14 @@
+#pragma once
+
+#include "options.hpp"
+
+// Each returns the exit status, or throws what main turns into one.
+namespace cli {
+
+int run_train(const Options& options);
+int run_eval(const Options& options);
+int run_predict(const Options& options);
+int run_generate(const Options& options);
+int run_inspect(const Options& options);
+
+}  // namespace cli

@@ -1,0 +1,119 @@
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cctype>
+#include <cerrno>
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+
+#include <trainer/detail/concat.hpp>
+
+#include "console.hpp"
+
+namespace cli {
+
+using trainer::detail::concat;
+
+namespace {
+
+std::string live_line;
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+/// Messages quote users' files, whose control characters must not drive the terminal.
+std::string printable(std::string_view text) {
+  std::string shown(text);
+  for (char& letter : shown) {
+    if (std::iscntrl(static_cast<unsigned char>(letter)) != 0 && letter != '\n' && letter != '\t')
+      letter = '?';
+  }
+  return shown;
+}
+
+void write_error_stream(const std::string& text) {
+  static_cast<void>(
+      std::fwrite(text.data(), 1, text.size(), stderr));  // there is nowhere to report a failure
+}
+
+}  // namespace
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw trainer::IoError("can't write to standard output: " + std::generic_category().message(errno));
+  }
+}
+
+void print_json(const trainer::detail::Json& object) { print(object.dump(true) + '\n'); }
+
+bool has_live_line() {
+  static const bool terminal = isatty(STDERR_FILENO) != 0 && environment("TERM") != "dumb";
+  return terminal;
+}
+
+void tell(std::string_view label, std::string_view message) {
+  std::string start = label.empty() ? "" : concat(label, ": ");
+  if (!label.empty() && has_live_line() && environment("NO_COLOR").empty()) {
+    start = concat(label == "error" ? "\033[1;31m" : "\033[1;33m", start, "\033[0m");
+  }
+  write_error_stream(concat(live_line.empty() ? "" : "\r\033[K", start, printable(message), '\n', live_line));
+}
+
+void show_live_line(std::string line) {
+  if (line.empty() && live_line.empty()) return;
+  winsize size{};
+  const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
+  if (known && line.size() >= size.ws_col) line.resize(size.ws_col - 1);  // a wrapped line can't be redrawn
+  live_line = std::move(line);
+  write_error_stream(concat('\r', live_line, "\033[K"));
+}
+
+std::size_t parse_size(std::string_view option, const std::string& text) {
+  double amount = 0;
+  const char* rest = std::from_chars(text.data(), text.data() + text.size(), amount).ptr;
+  std::string unit;
+  for (; *rest != 0; ++rest) {
+    if (*rest != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(*rest)));
+  }
+  const std::size_t power = unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit[0]);
+  if (power != std::string::npos) {
+    unit.erase(0, 1);
+    amount *= std::pow(unit == "b" ? 1000 : 1024, power + 1);
+    if (unit == "ib") unit.clear();
+  }
+  if ((!unit.empty() && unit != "b") || !(amount >= 1 && amount < 0x1p62)) {
+    throw trainer::InvalidArgument(concat(option, " takes a size such as 512MiB or 2GiB, not \"", text, '"'));
+  }
+  return static_cast<std::size_t>(amount);
+}
+
+trainer::ContextOptions context_options(const Options& options) {
+  using trainer::LogLevel;
+  const MachineOptions& machine = options.machine;
+  return {
+      .device = machine.device,
+      .engine = trainer::parse_engine(machine.engine),
+      .precision = trainer::parse_precision(machine.precision),
+      .memory_limit = machine.memory_limit.empty() ? 0 : parse_size("--memory-limit", machine.memory_limit),
+      .threads = machine.threads,
+      .log = [](LogLevel level,
+                std::string_view message) { tell(level == LogLevel::warning ? "warning" : "", message); },
+      .log_level = options.verbose ? LogLevel::debug
+                   : options.quiet ? LogLevel::warning
+                                   : LogLevel::info};
+}
+
+std::string fixed(double value, int digits) {
+  if (!(std::abs(value) < 1e9) || (value != 0 && digits > 1 && std::abs(value) < std::pow(10, 1 - digits)))
+    return concat(value);
+  char text[32];
+  return {text, std::to_chars(text, text + sizeof text, value, std::chars_format::fixed, digits).ptr};
+}
+
+}  // namespace cli

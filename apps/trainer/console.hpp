@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <trainer/context.hpp>
+#include <trainer/detail/json.hpp>
+
+#include "options.hpp"
+
+namespace cli {
+
+/// Results go to standard output. Throws IoError if it takes no more.
+void print(std::string_view text);
+void print_json(const trainer::detail::Json& object);
+/// A line on standard error, above the live line if there is one. `label` is "error", "warning" or empty.
+void tell(std::string_view label, std::string_view message);
+
+/// Whether standard error is a terminal that can redraw a line.
+bool has_live_line();
+/// Replaces the live line; an empty one removes it.
+void show_live_line(std::string line);
+
+/// The machine options, with a log to standard error as --quiet and --verbose say.
+trainer::ContextOptions context_options(const Options& options);
+/// "2GiB", "512 MB" or "1000000". Throws InvalidArgument, naming `option`.
+std::size_t parse_size(std::string_view option, const std::string& text);
+/// With that many digits after the point.
+std::string fixed(double value, int digits);
+
+}  // namespace cli

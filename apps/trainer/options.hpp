@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <trainer/task_options.hpp>
+
+// What the command line says, as plain data. The parser is slow to compile and includes only this.
+namespace cli {
+
+struct MachineOptions {
+  std::string device = "auto";
+  std::string engine = "auto";
+  std::string precision = "auto";
+  std::string memory_limit;
+  int threads = 0;
+};
+
+struct Options {
+  std::string command;
+  MachineOptions machine;
+  bool json = false;
+  bool quiet = false;
+  bool verbose = false;
+  bool memory_report = false;
+
+  trainer::TrainJob job;  ///< Other commands use its `data` and `reading`.
+  std::string model;      ///< A run folder or a model file.
+  std::string output;     ///< Empty for standard output.
+  trainer::GenerateOptions generation;
+};
+
+/// Nothing if it has printed the help or the version. Throws std::invalid_argument for bad usage.
+std::optional<Options> parse_command_line(int argc, const char* const* argv, const std::string& version);
+
+}  // namespace cli

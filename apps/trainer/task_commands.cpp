@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <optional>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/detail/files.hpp>
+#include <trainer/inspect.hpp>
+#include <trainer/tasks.hpp>
+
+#include "commands.hpp"
+#include "console.hpp"
+#include "progress.hpp"
+
+namespace cli {
+namespace {
+
+using trainer::Metrics;
+using trainer::RunInfo;
+using trainer::detail::concat;
+using trainer::detail::Json;
+using Parts = std::vector<std::pair<std::string, Metrics>>;
+
+std::atomic<bool> stop_asked;
+std::atomic<int> stop_signal;
+
+extern "C" void ask_to_stop(int signal) {
+  stop_signal = signal;
+  stop_asked = true;
+}
+
+Json describe(const RunInfo& run, const Parts& parts) {
+  Json metrics = Json::object();
+  for (const auto& [name, part] : parts) {
+    if (!part.empty()) metrics.set(name, Json::object(part.entries()));
+  }
+  return Json()
+      .set("task", run.task)
+      .set("model", run.settings.model)
+      .set("parameters", run.parameters)
+      .set("device", run.device)
+      .set("device_description", run.device_description)
+      .set("engine", run.engine)
+      .set("precision", run.precision)
+      .set("metrics", std::move(metrics));
+}
+
+std::string table(const RunInfo& run, const Parts& parts) {
+  const Metrics& first = parts.front().second;
+  const auto row = [&](const std::string& title, const Metrics* part) {
+    std::string line = title + std::string(5 - title.size(), ' ');
+    for (const auto& [name, value] : first.entries()) {
+      const std::string cell = part != nullptr ? fixed((*part)[name], 4) : name;
+      const std::size_t width = std::max({name.size(), cell.size(), std::size_t{10}});
+      line += std::string(2 + width - cell.size(), ' ') + cell;
+    }
+    return line + '\n';
+  };
+  std::string text = row("", nullptr);
+  for (const auto& [name, part] : parts) text += part.empty() ? "" : row(name, &part);
+  return concat(text, "baseline (", run.baseline, "): ", run.baseline_method, '\n');
+}
+
+}  // namespace
+
+int run_train(const Options& options) {
+  std::optional<ProgressDisplay> progress;
+  trainer::TrainHooks hooks{.cancel = &stop_asked};
+  hooks.on_start = [&](const RunInfo& run) {
+    // Until now there was nothing to save, so a signal could just end the process.
+    std::signal(SIGINT, ask_to_stop);
+    std::signal(SIGTERM, ask_to_stop);
+    if (options.quiet) return;
+    tell("", concat(run.task, " with a ", run.settings.model, " of ", run.parameters, " parameters on ",
+                    run.device, " (", run.device_description, "), engine ", run.engine, ", ", run.precision,
+                    ", into ", run.folder));
+    progress.emplace(run.metric);
+  };
+  hooks.on_progress = [&](const trainer::FitStatus& status) {
+    if (progress) progress->show(status, false);
+  };
+  hooks.on_epoch = [&](const trainer::FitStatus& status) {
+    if (progress) progress->show(status, true);
+  };
+  if (options.memory_report) {
+    hooks.on_end = [](const trainer::Context& context) { tell("", to_string(memory_report(context))); };
+  }
+  const trainer::TrainResult result = trainer::train(context_options(options), options.job, hooks);
+  progress.reset();
+
+  const trainer::FitResult& fit = result.fit;
+  const Parts parts{{"train", result.train}, {"valid", result.valid}, {"test", result.test}};
+  if (fit.skipped > 0) tell("warning", concat(fit.skipped, " steps were skipped for a non-finite gradient"));
+  if (fit.cancelled) tell("", concat("stopped and saved in ", result.run.folder, "; add --resume to go on"));
+  if (options.json) {
+    print_json(describe(result.run, parts)
+                   .set("epochs", fit.epochs)
+                   .set("best_epoch", fit.best_epoch)
+                   .set("skipped_steps", fit.skipped)
+                   .set("stopped", fit.cancelled)
+                   .set("seconds", result.seconds)
+                   .set("memory", Json::object(fit.memory))
+                   .set("out", result.run.folder));
+  } else if (!fit.cancelled) {
+    print(concat(table(result.run, parts), fit.epochs, " epochs in ", fixed(result.seconds, 1), " s on ",
+                 result.run.device, "; the model of epoch ", fit.best_epoch, " and report.html are in ",
+                 result.run.folder, '\n'));
+  }
+  return fit.cancelled ? 128 + stop_signal : 0;
+}
+
+int run_eval(const Options& options) {
+  const trainer::TrainedModel model(trainer::Context(context_options(options)), options.model);
+  const Parts parts{{"test", model.evaluate(options.job.data, options.job.reading)}};
+  print(options.json ? describe(model.info(), parts).dump(true) + '\n' : table(model.info(), parts));
+  return 0;
+}
+
+int run_predict(const Options& options) {
+  for (const std::filesystem::path input :
+       {options.job.data, options.model, options.model + "/model.safetensors"}) {
+    if (std::error_code absent; std::filesystem::equivalent(input, options.output, absent)) {
+      throw trainer::InvalidArgument(
+          concat("--output would overwrite ", input.string(), "; name another file"));
+    }
+  }
+  const trainer::TrainedModel model(trainer::Context(context_options(options)), options.model);
+  std::optional<trainer::detail::AtomicFile> file;
+  if (!options.output.empty()) file.emplace(options.output);
+
+  std::string pending;
+  const auto flush = [&] {
+    file ? file->append(pending) : print(pending);
+    pending.clear();
+  };
+  const auto write = [&](std::string_view text) {
+    pending += text;
+    if (pending.size() >= 65536) flush();
+  };
+  model.predict(options.job.data, write, options.job.reading, options.json);
+  flush();
+  if (file) file->commit();
+  if (file && options.json) print_json(Json().set("output", options.output));
+  return 0;
+}
+
+int run_generate(const Options& options) {
+  const trainer::TrainedModel model(trainer::Context(context_options(options)), options.model);
+  std::string text = options.generation.prompt;
+  model.generate(options.generation, [&](std::string_view next) {
+    text += next;
+    if (!options.json) print(std::exchange(text, {}));
+  });
+  print(options.json ? Json().set("text", text).dump(true) + '\n' : text + '\n');
+  return 0;
+}
+
+int run_inspect(const Options& options) {
+  const trainer::Inspection inspection = trainer::inspect(options.job.data, options.job.reading);
+  for (const std::string& warning : inspection.warnings) tell("warning", warning);
+  print(options.json ? to_json(inspection) + '\n' : to_text(inspection));
+  return 0;
+}
+
+}  // namespace cli
