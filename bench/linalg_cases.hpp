@@ -8,37 +8,36 @@
 #include <trainer/linalg.hpp>
 
 // The inputs and the clock of the linear algebra benchmarks.
-namespace bench {
+namespace trainer::bench {
 
 /// Uniform entries, with a dominant diagonal for the operations that need a definite matrix.
 template <class T>
-trainer::linalg::Matrix<T> linalg_input(trainer::linalg::Operation operation, std::int64_t rows,
-                                        std::int64_t columns) {
-  using trainer::linalg::Operation;
+linalg::Matrix<T> linalg_input(linalg::Operation operation, std::int64_t rows, std::int64_t columns) {
+  using linalg::Operation;
   const auto values = std::make_shared<std::vector<T>>(rows * columns);
   std::mt19937 random(rows);
   for (T& value : *values) value = static_cast<T>(static_cast<double>(random()) * 0x1p-31 - 1);
   if (rows == columns && (operation == Operation::cholesky || operation == Operation::cholesky_solve)) {
     for (std::int64_t i = 0; i < rows; ++i) (*values)[i * rows + i] = static_cast<T>(rows + 1);
   }
-  return {{values->data(), rows, columns, trainer::linalg::Order::column_major}, values};
+  return {{values->data(), rows, columns, linalg::Order::column_major}, values};
 }
 
 template <class T>
-trainer::linalg::Matrix<T> upload(const trainer::Context& context, trainer::linalg::Matrix<T> matrix) {
-  const trainer::Shape words{matrix.rows * matrix.columns * static_cast<std::int64_t>(sizeof(T) / 4)};
-  const auto tensor = std::make_shared<trainer::Tensor>(
-      context.upload(trainer::Tensor::view(reinterpret_cast<const float*>(matrix.data), words)));
+linalg::Matrix<T> upload(const Context& context, linalg::Matrix<T> matrix) {
+  const Shape words{matrix.rows * matrix.columns * static_cast<std::int64_t>(sizeof(T) / 4)};
+  const auto tensor = std::make_shared<Tensor>(
+      context.upload(Tensor::view(reinterpret_cast<const float*>(matrix.data), words)));
   matrix.data = static_cast<const T*>(tensor->address());
-  matrix.location = trainer::Location::device;
+  matrix.location = Location::device;
   matrix.owner = tensor;
   return matrix;
 }
 
 template <class T>
-trainer::linalg::Plan run(trainer::linalg::Solver& solver, trainer::linalg::Operation operation,
-                          const trainer::linalg::View<T>& a, const trainer::linalg::View<T>& b) {
-  using trainer::linalg::Operation;
+linalg::Plan run(linalg::Solver& solver, linalg::Operation operation, const linalg::View<T>& a,
+                 const linalg::View<T>& b) {
+  using linalg::Operation;
   switch (operation) {
     case Operation::cholesky:
       return solver.cholesky(a).plan;
@@ -76,4 +75,4 @@ double median_ms(const Timed& timed, double budget_ms) {
   return times[times.size() / 2];
 }
 
-}  // namespace bench
+}  // namespace trainer::bench

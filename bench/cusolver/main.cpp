@@ -14,6 +14,7 @@
 namespace {
 
 using namespace trainer::linalg;
+namespace bench = trainer::bench;
 
 void check(int status) {
   if (status != 0) throw std::runtime_error("a CUDA or cuSOLVER call failed with " + std::to_string(status));
