@@ -20,18 +20,36 @@ void pack_panels(Selection<const float> from, Interval rows, int columns, Panels
   }
 }
 
+/// Writes four rows of a panel, four columns wide, from their transpose.
+HWY_INLINE void transpose_square([[maybe_unused]] Matrix<const float> from, [[maybe_unused]] float* to) {
+#if HWY_TARGET != HWY_SCALAR  // whose panels are too narrow to come here
+  constexpr hn::FixedTag<float, 4> four;
+  const auto row = [&](int index) HWY_ATTR { return hn::LoadU(four, from[index]); };
+  const auto low_02 = hn::InterleaveLower(four, row(0), row(2));
+  const auto low_13 = hn::InterleaveLower(four, row(1), row(3));
+  const auto high_02 = hn::InterleaveUpper(four, row(0), row(2));
+  const auto high_13 = hn::InterleaveUpper(four, row(1), row(3));
+  hn::StoreU(hn::InterleaveLower(four, low_02, low_13), four, to);
+  hn::StoreU(hn::InterleaveUpper(four, low_02, low_13), four, to + panel_width);
+  hn::StoreU(hn::InterleaveLower(four, high_02, high_13), four, to + 2 * panel_width);
+  hn::StoreU(hn::InterleaveUpper(four, high_02, high_13), four, to + 3 * panel_width);
+#endif
+}
+
 void pack_transposed_panels(Matrix<const float> from, int columns, Panels to) {
-  constexpr int run = 64;  // of the depth, so that what is being written stays in the first-level cache
+  const int whole_depth = to.depth / 4 * 4;
   for (int first = 0; first < columns; first += panel_width) {
-    float* panel = to.from(first).data;
+    const Matrix<float> panel{to.from(first).data, panel_width};
     const int width = std::min(panel_width, columns - first);
-    if (width < panel_width) std::fill_n(panel, std::int64_t{to.depth} * panel_width, 0.0F);
-    for (std::int64_t start = 0; start < to.depth; start += run) {
-      const std::int64_t end = std::min<std::int64_t>(start + run, to.depth);
-      for (int column = 0; column < width; ++column) {
-        const float* source = from[first + column];
-        for (std::int64_t k = start; k < end; ++k) panel[k * panel_width + column] = source[k];
-      }
+    const int whole_width = width / 4 * 4;
+    if (width < panel_width) std::fill(panel[0], panel[to.depth], 0.0F);
+    for (int column = 0; column < whole_width; column += 4) {
+      for (int k = 0; k < whole_depth; k += 4)
+        transpose_square(from.from(first + column, k), panel[k] + column);
+    }
+    for (int column = 0; column < width; ++column) {
+      for (int k = column < whole_width ? whole_depth : 0; k < to.depth; ++k)
+        panel[k][column] = from[first + column][k];
     }
   }
 }
