@@ -1,0 +1,49 @@
+// Times streaming inference of one 32-unit LSTM on one feature. onnx_runtime.py does the same work.
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <exception>
+#include <vector>
+
+#include <trainer/recurrent.hpp>
+#include <trainer/streaming.hpp>
+
+namespace {
+
+constexpr int hidden = 32;
+constexpr int samples = 4096;
+constexpr int rounds = 101;
+
+double median_ns_per_sample(const trainer::StreamingModel& weights, int streams, int steps) {
+  trainer::StreamingPredictor predictor(weights, streams);
+  std::vector<float> signal(samples);
+  for (int i = 0; i < samples; ++i) signal[i] = std::sin(0.05F * static_cast<float>(i));
+  const int block = steps * streams;
+  std::vector<float> output(block * hidden);
+  std::vector<double> times(rounds);
+  for (double& time : times) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int first = 0; first < samples; first += block)
+      predictor.run(std::span(signal).subspan(first, block), output);
+    time = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::sort(times.begin(), times.end());
+  return times[rounds / 2] / samples;
+}
+
+}  // namespace
+
+int main() try {
+  trainer::Model model(trainer::Context({.device = "cpu", .threads = 1}));
+  model.add<trainer::Lstm>({.input = 1, .hidden = hidden});
+  const trainer::StreamingModel weights(model);
+  std::printf("# libtrainer, %s\nstreams,steps_per_call,ns_per_sample\n",
+              model.context().description().c_str());
+  for (const auto& [streams, steps] : {std::pair(1, 1), {1, 64}, {1, samples}, {16, 1}}) {
+    std::printf("%d,%d,%.0f\n", streams, steps, median_ns_per_sample(weights, streams, steps));
+  }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
