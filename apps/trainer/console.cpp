@@ -110,10 +110,11 @@ trainer::ContextOptions context_options(const Options& options) {
 }
 
 std::string fixed(double value, int digits) {
-  if (!(std::abs(value) < 1e9) || (value != 0 && digits > 1 && std::abs(value) < std::pow(10, 1 - digits)))
-    return concat(value);
+  const double size = std::abs(value);
+  const bool plain = size < 1e9 && (size == 0 || digits < 2 || size >= std::pow(10, 1 - digits));
+  const auto format = plain ? std::chars_format::fixed : std::chars_format::scientific;
   char text[32];
-  return {text, std::to_chars(text, text + sizeof text, value, std::chars_format::fixed, digits).ptr};
+  return {text, std::to_chars(text, text + sizeof text, value, format, plain ? digits : 2).ptr};
 }
 
 }  // namespace cli

@@ -25,7 +25,7 @@ void show_live_line(std::string line);
 trainer::ContextOptions context_options(const Options& options);
 /// "2GiB", "512 MB" or "1000000". Throws InvalidArgument, naming `option`.
 std::size_t parse_size(std::string_view option, const std::string& text);
-/// With that many digits after the point.
+/// With that many digits after the point, or with an exponent where those would say little.
 std::string fixed(double value, int digits);
 
 }  // namespace cli

@@ -72,9 +72,9 @@ int run_train(const Options& options) {
     std::signal(SIGINT, ask_to_stop);
     std::signal(SIGTERM, ask_to_stop);
     if (options.quiet) return;
-    tell("", concat(run.task, " with a ", run.settings.model, " of ", run.parameters, " parameters on ",
-                    run.device, " (", run.device_description, "), engine ", run.engine, ", ", run.precision,
-                    ", into ", run.folder));
+    tell("", concat(run.task, ": ", run.settings.model, " of ", run.parameters, " parameters on ", run.device,
+                    " (", run.device_description, "), engine ", run.engine, ", ", run.precision, ", into ",
+                    run.folder));
     progress.emplace(run.metric);
   };
   hooks.on_progress = [&](const trainer::FitStatus& status) {

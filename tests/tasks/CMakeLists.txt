@@ -1,0 +1,1 @@
+trainer_test(tasks USES models)

@@ -1,0 +1,190 @@
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include <trainer/tasks.hpp>
+
+#include "internal/entities.hpp"
+#include "internal/figures.hpp"
+#include "internal/predictions.hpp"
+#include "internal/report.hpp"
+#include "internal/split_sizes.hpp"
+#include "support/resigned.hpp"
+#include "support/test.hpp"
+
+using namespace trainer;
+using namespace trainer::internal;
+
+namespace {
+
+const ContextOptions cpu{.device = "cpu", .memory_limit = 256_MiB, .threads = 1};
+
+std::string repeated(const std::string& text, int times) {
+  std::string all;
+  while (times-- > 0) all += text;
+  return all;
+}
+
+/// Trains a small model on all of `text`.
+struct Run : test::TemporaryFolder {
+  explicit Run(const std::string& text, const std::function<void(TrainJob&)>& change = {}) {
+    job = {.data = write("data.txt", text),
+           .out = path() / "run",
+           .reading = {.task = "tag", .split = {1, 0, 0}},
+           .settings = {.layers = 1,
+                        .hidden = 6,
+                        .embedding = 3,
+                        .spelling = 2,
+                        .dropout = 0,
+                        .word_dropout = 0,
+                        .epochs = 30,
+                        .rate = 0.05}};
+    if (change) change(job);
+    ContextOptions options = cpu;
+    options.log = [&](LogLevel /*level*/, std::string_view line) { log += line; };
+    result = train(options, job);
+  }
+
+  std::string predict(const std::string& text) const {
+    std::string out;
+    TrainedModel(Context(cpu), job.out)
+        .predict(write("input.txt", text), [&](std::string_view part) { out += part; },
+                 {.format = "sentences"});
+    return out;
+  }
+  std::vector<float> weights(std::string_view name) const {
+    for (const auto& [full_name, tensor] : load_tensors(path() / "run/model.safetensors")) {
+      if (full_name == name) return {tensor.values().begin(), tensor.values().end()};
+    }
+    throw std::runtime_error("no such tensor");
+  }
+
+  TrainJob job;
+  TrainResult result;
+  std::string log;
+};
+
+const std::string pets = "the\tDET\ncat\tNOUN\nsleeps\tVERB\n\ndogs\tNOUN\nbark\tVERB\n\n";
+
+}  // namespace
+
+TEST_CASE("an entity is right only with its type and both ends") {
+  const std::vector<std::string_view> truth{"B-a", "I-a", "B-a", "O", "I-b", "I-a", "S-b", "B-b", "E-b"};
+  const std::vector<std::string_view> guess{"B-a", "I-a", "I-a", "O", "B-b", "B-b", "S-b", "I-b", "I-b"};
+  EntityCounts counts;
+  counts.add(truth, guess);
+  CHECK(counts.precision() == 3.0 / 5);
+  CHECK(counts.recall() == 3.0 / 6);
+  CHECK(counts.f1() == 6.0 / 11);
+  CHECK(marks_entities({"O", "I-PER"}));
+  CHECK(!marks_entities({"NOUN", "B-x"}));
+  CHECK(!marks_entities({"O"}));
+}
+
+TEST_CASE("a confusion matrix counts unknown labels as wrong") {
+  Confusion confusion({"a", "b", "unused"});
+  for (const auto& [truth, guess] : {std::pair{0, 0}, {0, 1}, {1, 1}, {-1, 1}}) confusion.add(truth, guess);
+  CHECK(confusion.accuracy() == 0.5);
+  CHECK(std::abs(confusion.macro_f1() - (2.0 / 3 + 2.0 / 4) / 2) < 1e-12);
+}
+
+TEST_CASE("splits follow fractions, counts and the files given") {
+  using Sizes = std::array<std::size_t, 3>;
+  const auto split = [](const TrainJob& job, std::size_t total) {
+    return split_sizes(job, total, {0.1, 0.2}, "rows");
+  };
+  CHECK(split({}, 101) == Sizes{71, 10, 20});
+  CHECK(split({}, 3) == Sizes{1, 1, 1});
+  CHECK(split({.test = "t"}, 100) == Sizes{90, 10, 0});
+  CHECK(split({.valid = "v"}, 100) == Sizes{100, 0, 0});
+  CHECK(split({.reading = {.split = {50, 5, 5}}}, 100) == Sizes{50, 5, 5});
+  CHECK(split({.reading = {.split = {0.5, 0.25}}}, 100) == Sizes{50, 25, 0});
+  CHECK_ERROR(split({.reading = {.split = {0.8, 0.8}}}, 100), InvalidArgument, "--split");
+  CHECK_ERROR(split({.valid = "v", .reading = {.split = {0.5, 0.5}}}, 100), InvalidArgument, "--valid");
+}
+
+TEST_CASE("text stays text in CSV and in charts") {
+  std::string csv;
+  Predictions out([&](std::string_view text) { csv += text; }, false);
+  out.start({"a,b", "=1+1"});
+  out.row({"-1", "-x", "@y", "say \"z\"", -0.1F, NAN});
+  CHECK(csv == "\"a,b\",\"'=1+1\"\n-1,\"'-x\",\"'@y\",\"say \"\"z\"\"\",-0.1,\n");
+
+  const std::string chart = draw(Plot{"<t>", "<x>", {1, 2, 3}, {{"<l>", {5, NAN, 5}}}, {"<d>", "e", "f"}});
+  for (const char* absent : {"<t>", "<x>", "<l>", "<d>", "nan", "inf"})
+    CHECK(chart.find(absent) == std::string::npos);
+  CHECK(chart.find("&#60;l&#62;") != std::string::npos);
+}
+
+TEST_CASE("class weights move the decision") {
+  const std::string text = repeated("x\tcommon\n\n", 3) + "x\trare\n\n";
+  CHECK(Run(text).predict("x") == "x\tcommon\n\n");
+  const Run weighted(text, [](TrainJob& job) { job.settings.class_weights = {"balanced", "rare=4"}; });
+  CHECK(weighted.predict("x") == "x\trare\n\n");
+  CHECK(weighted.log.find("loses to giving each word its most frequent tag") != std::string::npos);
+}
+
+TEST_CASE("pretrained vectors tag words that training never saw") {
+  const test::TemporaryFolder folder;
+  const std::string vectors = folder.write("vectors.txt", "4 2\ncat 2 0\nred 0 2\nowl 2 0\nblue 0 2\n");
+  const auto with_vectors = [&](TrainJob& job) {
+    job.settings.vectors = vectors;
+    job.settings.embedding = Settings::unset;
+    job.settings.spelling = 0;
+  };
+  const Run run("Cat\tNOUN\n\nred\tADJ\n\n", with_vectors);
+  CHECK(run.predict("owl\nBlue\n") == "owl\tNOUN\n\nBlue\tADJ\n\n");
+  CHECK_ERROR(Run(pets, [&](TrainJob& job) { job.settings.vectors = vectors; }), InvalidArgument,
+              "--embedding");
+}
+
+TEST_CASE("fine-tuning starts from the model's words and weights, with a new head for new tags") {
+  const Run first(pets);
+  const auto from_first = [&](TrainJob& job) {
+    job.from = first.job.out;
+    job.settings = {.epochs = 1, .rate = 1e-20};
+  };
+  const Run same("dogs\tNOUN\nsleep\tVERB\n\n", from_first);
+  CHECK(same.weights("head.weight") == first.weights("head.weight"));
+  CHECK(same.predict("the cat sleeps") == first.predict("the cat sleeps"));
+  const Run other("dogs\tanimal\nsleep\tother\n\n", from_first);
+  CHECK(other.weights("recurrent.weight_hh_l0") == first.weights("recurrent.weight_hh_l0"));
+  CHECK(other.weights("head.bias").size() == 2);
+  const auto wider = [&](TrainJob& job) {
+    job.from = first.job.out;
+    job.settings.hidden = 7;
+  };
+  CHECK_ERROR(Run(pets, wider), InvalidArgument, "--from");
+}
+
+TEST_CASE("a sentence of any length is tagged whole") {
+  const Run run(pets);
+  CHECK(run.predict(repeated("dogs bark ", 1200)).size() ==
+        1200 * std::string("dogs\tNOUN\nbark\tVERB\n").size() + 1);
+}
+
+TEST_CASE("a task's changed model file works or gets an error") {
+  const Run tagger(pets, [](TrainJob& job) { job.settings.epochs = 1; });
+  const Run language(pets, [](TrainJob& job) {
+    job.reading.task = "lm";
+    job.settings.epochs = 1;
+  });
+  const Context context(cpu);
+  std::mt19937 random(5);
+  for (const Run* run : {&tagger, &language}) {
+    const std::string good = test::read_file(run->path() / "run/model.safetensors");
+    int refused = 0;
+    const int rounds = test::fuzz_rounds(250);
+    for (int round = 0; round < rounds; ++round) {
+      try {
+        const TrainedModel model(context, run->write("changed", test::with_changed_header(good, random)));
+        model.evaluate(run->job.data);
+        model.predict(run->job.data, [](std::string_view) {});
+      } catch (const Error&) {
+        ++refused;
+      }
+    }
+    CHECK(refused > rounds / 3);
+    CHECK(refused < rounds);
+  }
+}
