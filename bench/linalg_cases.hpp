@@ -69,8 +69,7 @@ template <class Timed>
 double median_ms(const Timed& timed, double budget_ms) {
   if (const double first = timed(); first > std::max(500.0, budget_ms)) return first;
   std::vector<double> times;
-  for (double spent = 0; times.empty() || (spent < budget_ms && times.size() < 101); spent += times.back())
-    times.push_back(timed());
+  while (budget_ms > 0 && times.size() < 101) budget_ms -= times.emplace_back(timed());
   std::sort(times.begin(), times.end());
   return times[times.size() / 2];
 }

@@ -46,6 +46,7 @@ class LocalGpu final : public Gpu {
 
   void open(std::size_t needed) override {
     if (opened_) return;
+    internal::cuda_module().solvers().load();  // first, so that no CUDA context is made in vain
     if (!context_) {
       const std::string device = ordinal_ < 0 ? "cuda" : detail::concat("cuda:", ordinal_);
       context_ =
@@ -65,7 +66,7 @@ class LocalGpu final : public Gpu {
 
   void finish(bool failed) noexcept override {
     try {
-      if (failed && context_) context_->allocator().trim();
+      if (failed && context_) context_->state().backend().trim();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the failure before this one is reported
     }
   }

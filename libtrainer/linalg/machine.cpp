@@ -85,8 +85,15 @@ std::shared_ptr<Memory> make_context_memory(const Context& context) {
 GpuRoom room_in(const Context& context) {
   const AllocatorStatistics held = context.allocator().statistics();
   const std::size_t idle = context.state().arena_capacity();  // it gives way as the cache does
-  return {.cached = held.cached() + idle,
-          .under_limit = held.limit == 0 ? unlimited : held.limit - held.in_use + idle};
+  GpuRoom room{.cached = held.cached() + idle,
+               .under_limit = held.limit == 0 ? unlimited : held.limit - held.in_use + idle};
+  // The host program's pool may hold the whole card, and is then all that there is to draw on.
+  const std::shared_ptr<Upstream>& upstream = context.options().upstream;
+  if (const std::size_t pooled = upstream ? upstream->available() : unlimited; pooled < unlimited / 2) {
+    room.cached += pooled;
+    room.under_limit = std::min(room.under_limit, room.cached);
+  }
+  return room;
 }
 
 int gpu_ordinal(const std::shared_ptr<const Context>& context, const SolverOptions& options) {

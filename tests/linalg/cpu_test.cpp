@@ -1,3 +1,5 @@
+#include <trainer/driver.hpp>
+
 #include "contract.hpp"
 #include "support/test.hpp"
 
@@ -27,7 +29,7 @@ TEST_CASE("known factors come out exactly as documented") {
   const auto [l, plan] = solver.cholesky<double>({a, 2, 2});
   CHECK(std::vector(l.data, l.data + 4) == std::vector<double>{2, 1, 0, 3});
   CHECK((plan.where == Placement::cpu && plan.reason == Reason::small));
-  CHECK((plan.host_needed >= sizeof a && plan.host_available >= plan.host_needed));
+  CHECK((plan.host_needed >= 32 && plan.host_available >= plan.host_needed));
 
   const float column[] = {0, -2};
   const Qr<float> qr = solver.qr<float>({column, 2, 1});
@@ -37,6 +39,18 @@ TEST_CASE("known factors come out exactly as documented") {
   CHECK(solver.least_squares<double>({spread, 2, 2}, {ones, 2, 1}).rank == 2);
   const auto cut = solver.least_squares<double>({spread, 2, 2}, {ones, 2, 1}, {.tolerance = 0.01});
   CHECK((cut.rank == 1 && cut.x(0) == 1 && cut.x(1) == 0));
+}
+
+TEST_CASE("a stride may exceed 32 bits") {
+  constexpr std::int64_t stride = (1LL << 32) + 1024;
+  const auto driver = trainer::make_host_driver();
+  const std::size_t page = driver->traits().page, gap = stride * sizeof(float) / page * page;
+  auto* a = static_cast<float*>(driver->reserve(gap + page));
+  REQUIRE((a != nullptr && driver->map(a, page) && driver->map(a + gap / sizeof(float), page)));
+  a[0] = 3;
+  a[stride] = 4;
+  CHECK(Solver().qr<float>({a, 2, 1, Order::row_major, stride}).r(0, 0) == 5);
+  driver->unreserve(a, gap + page);
 }
 
 TEST_CASE("wrong arguments are refused with the remedy") {

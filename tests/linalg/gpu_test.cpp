@@ -82,6 +82,23 @@ TEST_CASE("the estimate covers cuSOLVER's workspace, and the plan what a call ho
   }
 }
 
+TEST_CASE("a matrix of more than 2^31 elements is factored on the device", "[gpu]") {
+  const auto context = test::gpu_context();
+  if (!context) return;
+  if (free_memory() < 32_GiB) return test::skip("the card has less than 32 GiB free");
+  constexpr std::int64_t n = 46'400;
+  const auto memory = make_context_memory(*context);
+  const Matrix<float> a = make_matrix<float>(*memory, n, n);
+  const std::vector<float> fours(n, 4), ones(n, 1);
+  internal::Backend& backend = context->state().backend();
+  backend.zero(a.owner.get(), sizeof(float) * n * n);
+  backend.copy(a.owner.get(), sizeof(float) * (n + 1), fours.data(), sizeof(float), sizeof(float), n);
+  Solver solver(*context, {.placement = Placement::gpu});
+  const Matrix<float> x =
+      solver.to_host(solver.cholesky_solve<float>(solver.cholesky(a).l, {fours.data(), n, 1}).x);
+  CHECK(std::equal(ones.begin(), ones.end(), x.data));
+}
+
 TEST_CASE("a sweep of the limit across the boundary never fails", "[gpu]") {
   const Table a = test::definite(512, 1);
   std::vector<Placement> places;

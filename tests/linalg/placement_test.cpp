@@ -250,6 +250,17 @@ TEST_CASE("a problem too large for the host as well is refused before it is read
   CHECK(!card.loaded);
 }
 
+TEST_CASE("a host program's pool bounds what a context offers") {
+  struct Pool final : Upstream {
+    void* allocate(std::size_t, Stream) override { return nullptr; }
+    void deallocate(void*, std::size_t) noexcept override {}
+    std::size_t available() const override { return 3_MiB; }
+  };
+  const GpuRoom room =
+      room_in(Context({.device = "cpu", .threads = 1, .upstream = std::make_shared<Pool>()}));
+  CHECK((room.cached == 3_MiB && room.under_limit == 3_MiB));
+}
+
 TEST_CASE("a context on the CPU supplies its limit and its allocator") {
   const Context context({.device = "cpu", .memory_limit = 8_MiB, .threads = 1});
   Solver solver(context, {.repeatable = true});

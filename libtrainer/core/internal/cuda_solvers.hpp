@@ -34,7 +34,10 @@ class CudaSolvers {
   /// Throws Unavailable.
   virtual SolverSurvey survey(int ordinal) = 0;
 
-  /// These load cuSOLVER and lease a handle. Make, use and drop the result within Backend::with_device.
+  /// Loads the library, which takes no device memory yet. Throws Unavailable.
+  virtual void load() = 0;
+
+  /// These lease a handle. Make, use and drop the result within Backend::with_device.
   virtual std::unique_ptr<DenseOps<float>> float_ops(SolverResources resources) = 0;
   virtual std::unique_ptr<DenseOps<double>> double_ops(SolverResources resources) = 0;
 

@@ -6,7 +6,7 @@
 
 #include <trainer/cuda_driver.hpp>
 
-#include "internal/shared_library.hpp"
+#include "../libraries.hpp"
 
 namespace trainer::internal::cuda {
 namespace {
@@ -83,6 +83,8 @@ class Solvers final : public CudaSolvers {
                                 attribute(cudaDevAttrMaxThreadsPerMultiProcessor, ordinal);
     return {ordinal, free, active != 0, context_base + threads * stack_of_thread, solver_cost};
   }
+
+  void load() override { cusolver_library(); }
 
   std::unique_ptr<DenseOps<float>> float_ops(SolverResources resources) override {
     return make_cusolver_ops<float>(std::move(resources));
