@@ -7,6 +7,7 @@
 #include <trainer/layers.hpp>
 #include <trainer/text_data.hpp>
 
+#include "internal/characters.hpp"
 #include "internal/split_sizes.hpp"
 #include "internal/task.hpp"
 
@@ -15,49 +16,6 @@ namespace {
 
 using detail::concat;
 using Ids = std::vector<std::int32_t>;
-
-/// A text as one stretch for each place in the batch, in windows. Each character's target is the next one.
-class TextStreams final : public Dataset {
- public:
-  TextStreams(Ids ids, int window) : ids_(std::move(ids)), window_(window) {}
-
-  std::size_t start(const Epoch& epoch) override {
-    const std::int64_t all = std::ssize(ids_) - 1;
-    streams_ = std::clamp<std::int64_t>(all / window_, 1, epoch.batch_size);
-    // Training takes stretches of equal length from a new place each epoch, going round the text's end.
-    targets_ = epoch.training ? all - all % streams_ : all;
-    shift_ = epoch.training ? static_cast<std::int64_t>(Random(epoch.seed).below(all)) : 0;
-    return ((targets_ + streams_ - 1) / streams_ + window_ - 1) / window_;
-  }
-
-  Batch batch(std::size_t index) override {
-    const std::int64_t done = static_cast<std::int64_t>(index) * window_;
-    const std::int64_t steps = std::min(window_, (targets_ + streams_ - 1) / streams_ - done);
-    const Tensor input({steps, streams_}, DType::int32);
-    const Tensor target({steps, streams_}, DType::int32);
-    const Tensor restart({streams_}, DType::int32);
-    for (std::int64_t b = 0; b < streams_; ++b) {
-      const std::int64_t first = b * targets_ / streams_ + done;
-      const std::int64_t end = (b + 1) * targets_ / streams_;
-      restart.data<std::int32_t>()[b] = index == 0 ? 1 : 0;
-      for (std::int64_t t = 0; t < steps; ++t) {
-        const std::int64_t place = (shift_ + first + t) % (std::ssize(ids_) - 1);
-        input.data<std::int32_t>()[t * streams_ + b] = ids_[place];
-        target.data<std::int32_t>()[t * streams_ + b] = first + t < end ? ids_[place + 1] : -1;
-      }
-    }
-    return Batch({input}, {target}).set("restart", {restart});
-  }
-
-  const Ids& ids() const { return ids_; }
-
- private:
-  Ids ids_;
-  std::int64_t window_;
-  std::int64_t streams_ = 1;
-  std::int64_t targets_ = 0;
-  std::int64_t shift_ = 0;
-};
 
 /// Predicts each character from those before it. Id 0 stands for characters that training never saw.
 class LanguageTask final : public Task {
@@ -74,8 +32,8 @@ class LanguageTask final : public Task {
     if (window_ < 1 || window_ > longest_window) {
       throw InvalidArgument(concat("--window must be from 1 to ", longest_window, ", not ", window_));
     }
-    const std::u32string text = read_file(job.data, job.reading);
-    const auto sizes = split_sizes(job, text.size(), {0.1, 0}, "characters");
+    const std::string text = read_file(job.data, job.reading);
+    const auto sizes = split_sizes(job, count_characters(text), {0.1, 0}, "characters");
     const bool small = sizes[0] < 300'000;
     use_defaults({.model = "lstm",
                   .layers = 2,
@@ -85,34 +43,29 @@ class LanguageTask final : public Task {
                   .epochs = 15,
                   .batch = static_cast<int>(std::clamp<std::size_t>(sizes[0] / 5000, 4, 64))});
 
-    const auto part = [&](std::size_t first, std::size_t size) {
-      return std::u32string_view(text).substr(first, size);
-    };
-    if (!restored()) learn_alphabet(part(0, sizes[0]));
-    const auto train = streams(part(0, sizes[0]), "the training part");
-    counts_.assign(alphabet_.size() + 1, 0);
-    for (const int id : train->ids()) ++counts_[id];
+    std::string_view rest = text;
+    const std::string_view first = take_characters(rest, sizes[0]);
+    if (!restored()) alphabet_ = Alphabet(first);
+    const auto train = streams(first, "the training part");
+    counts_ = train->counts();
 
     Parts parts{train};
-    if (sizes[1] > 0) parts.valid = streams(part(sizes[0], sizes[1]), "the validation part");
-    if (sizes[2] > 0) parts.test = streams(part(sizes[0] + sizes[1], sizes[2]), "the test part");
+    if (sizes[1] > 0) parts.valid = streams(take_characters(rest, sizes[1]), "the validation part");
+    if (sizes[2] > 0) parts.test = streams(take_characters(rest, sizes[2]), "the test part");
     if (!job.valid.empty()) parts.valid = read(job.valid, job.reading);
     if (!job.test.empty()) parts.test = read(job.test, job.reading);
     return parts;
   }
 
   Json state() const override {
-    std::string alphabet;
-    for (const char32_t character : alphabet_) append_utf8(alphabet, character);
-    return Json().set("alphabet", alphabet).set("counts", counts_).set("window", window_);
+    return Json().set("alphabet", alphabet_.text()).set("counts", counts_).set("window", window_);
   }
 
   void restore(const Json& state) override {
-    alphabet_ = decode_utf8(state["alphabet"].as<std::string>());
+    alphabet_ = Alphabet(state["alphabet"].as<std::string>());
     counts_ = state["counts"].as<std::vector<double>>();
     window_ = state["window"].as<int>();
-    if (alphabet_.empty() || counts_.size() != alphabet_.size() + 1 || window_ < 1 ||
-        window_ > longest_window || !std::is_sorted(alphabet_.begin(), alphabet_.end())) {
+    if (symbols() < 2 || std::ssize(counts_) != symbols() || window_ < 1 || window_ > longest_window) {
       throw DataError("its alphabet, counts and window don't agree");
     }
   }
@@ -136,9 +89,7 @@ class LanguageTask final : public Task {
 
   Metrics score(Trainer& trainer, Dataset& data, Figures* /*figures*/) override {
     const Totals totals = evaluate(trainer, data);
-    const Ids& ids = dynamic_cast<const TextStreams&>(data).ids();
-    std::vector<double> seen(counts_.size());
-    for (std::size_t i = 1; i < ids.size(); ++i) ++seen[ids[i]];
+    const std::vector<double>& seen = dynamic_cast<const TextStreams&>(data).counts();
     const double all = std::accumulate(counts_.begin(), counts_.end(), 0.0) + symbols();
     double naive = 0;
     for (int id = 0; id < symbols(); ++id) naive -= seen[id] * std::log((counts_[id] + 1) / all);
@@ -151,16 +102,15 @@ class LanguageTask final : public Task {
   /// For each line on its own: how surprising it is, and the character most likely to follow.
   void predict(const Model& model, const std::string& file, const DataOptions& options,
                Predictions& out) override {
-    const std::u32string text = read_file(file, options);
+    const std::string text = read_file(file, options);
     out.start({"text", "loss", "next"});
     for (std::size_t first = 0, end = 0; first < text.size(); first = end + 1) {
-      end = std::min(text.find(U'\n', first), text.size());
-      std::string line;
-      for (std::size_t i = first; i < end; ++i) append_utf8(line, text[i]);
-      const Ids ids = from_line_start(std::u32string_view(text).substr(first, end - first));
+      end = std::min(text.find('\n', first), text.size());
+      const std::string_view line = std::string_view(text).substr(first, end - first);
+      const Ids ids = from_line_start(line);
       double loss = 0;
       const std::vector<float> next = feed(model, ids, true, &loss);
-      out.row({line, static_cast<float>(loss / (ids.size() - 1)), spelled(likeliest(next))});
+      out.row({line, static_cast<float>(loss / (ids.size() - 1)), alphabet_.decode(likeliest(next))});
     }
   }
 
@@ -170,7 +120,7 @@ class LanguageTask final : public Task {
     if (!std::isfinite(options.temperature) || options.temperature < 0) {
       throw InvalidArgument(concat("--temperature must be 0 or more, not ", options.temperature));
     }
-    Ids ids = from_line_start(decode_utf8(options.prompt));
+    Ids ids = from_line_start(options.prompt);
     if (std::count(ids.begin(), ids.end(), 0) > 0)
       warn({"the prompt has characters that training never saw"});
     Random random(options.seed);
@@ -182,61 +132,40 @@ class LanguageTask final : public Task {
             static_cast<float>(options.temperature * std::log(-std::log(std::max(random.uniform(), 1e-300))));
       }
       ids = {likeliest(scores)};
-      write(spelled(ids[0]));
+      write(alphabet_.decode(ids[0]));
     }
   }
 
  private:
   static constexpr int longest_window = 65'536;
 
-  int symbols() const { return static_cast<int>(alphabet_.size()) + 1; }
+  int symbols() const { return alphabet_.symbols(); }
   static int likeliest(const std::vector<float>& scores) {
     return static_cast<int>(std::max_element(scores.begin() + 1, scores.end()) - scores.begin());
   }
-  std::string spelled(int id) const {
-    std::string text;
-    append_utf8(text, alphabet_[id - 1]);
-    return text;
-  }
 
-  std::u32string read_file(const std::string& file, const DataOptions& options) const {
-    const PlainText plain = read_text(file, options);
+  std::string read_file(const std::string& file, const DataOptions& options) const {
+    PlainText plain = read_text(file, options);
     warn(plain.warnings);
-    return decode_utf8(plain.text);
-  }
-
-  void learn_alphabet(std::u32string_view text) {
-    std::vector<bool> seen(0x110000);
-    for (const char32_t character : text) seen.at(character) = true;
-    for (char32_t character = 0; character < seen.size(); ++character) {
-      if (seen[character]) alphabet_ += character;
-    }
-  }
-
-  Ids encode(std::u32string_view text) const {
-    Ids ids(text.size());
-    std::transform(text.begin(), text.end(), ids.begin(), [&](char32_t character) {
-      const auto found = std::lower_bound(alphabet_.begin(), alphabet_.end(), character);
-      return found != alphabet_.end() && *found == character ? found - alphabet_.begin() + 1 : 0;
-    });
-    return ids;
+    return std::move(plain.text);
   }
 
   /// After a line break, or in a text without any, after its most frequent character.
-  Ids from_line_start(std::u32string_view text) const {
-    Ids ids = encode(U"\n" + std::u32string(text));
+  Ids from_line_start(std::string_view text) const {
+    Ids ids = alphabet_.encode(concat('\n', text));
     if (ids[0] == 0) ids[0] = std::max_element(counts_.begin() + 1, counts_.end()) - counts_.begin();
     return ids;
   }
 
-  std::shared_ptr<TextStreams> streams(std::u32string_view text, const std::string& name) const {
-    if (text.size() < 2) throw DataError(name + " has fewer than 2 characters; give a longer text");
-    Ids ids = encode(text);
-    if (const auto unknown = std::count(ids.begin(), ids.end(), 0); unknown > 0) {
+  std::shared_ptr<TextStreams> streams(std::string_view text, const std::string& name) const {
+    if (count_characters(text) < 2)
+      throw DataError(name + " has fewer than 2 characters; give a longer text");
+    auto all = std::make_shared<TextStreams>(text, alphabet_, window_);
+    if (const auto unknown = static_cast<std::int64_t>(all->counts()[0]); unknown > 0) {
       warn({concat(name, " has ", unknown,
                    " characters outside the model's alphabet, which all count as one")});
     }
-    return std::make_shared<TextStreams>(std::move(ids), window_);
+    return all;
   }
 
   /// Reads on through `ids` and returns the scores of what comes next. Adds the loss of all but the first.
@@ -258,7 +187,7 @@ class LanguageTask final : public Task {
     return {output.values().end() - symbols(), output.values().end()};
   }
 
-  std::u32string alphabet_;  // sorted; character i has id i + 1
+  Alphabet alphabet_;
   std::vector<double> counts_;
   int window_ = 100;
 };

@@ -234,7 +234,7 @@ class TagTask final : public Task {
     return sentences(text, passages_of(*text, all));
   }
 
-  /// A restored model keeps its words, and its tags too unless the text has new ones.
+  /// A restored model's words keep their ids, and its tags too unless the text has new ones.
   void learn(const TaggedText& text, const std::vector<Passage>& passages) {
     const auto for_each_word = [&](const auto& visit) {
       for (const Passage& passage : passages) {
@@ -245,7 +245,7 @@ class TagTask final : public Task {
     };
     bool new_tags = false;
     for_each_word([&](std::string_view word, std::string_view tag) {
-      if (!restored()) words_.add(word);
+      words_.add(word);
       new_tags = new_tags || tags_.find(tag) == Vocabulary::absent;
     });
     if (vectors_.size > 0) {

@@ -55,15 +55,19 @@ std::string default_folder(const std::string& task, bool resume) {
   throw IoError("can't make a folder under runs/: " + failure.message() + "; name another with --out");
 }
 
-/// A new head is needed where the labels are new; any other layer must keep its shape.
+/// A new head is needed where the labels are new, and an embedding may have gained rows for new words.
 void start_from(const Model& model, const fs::path& file) {
   const std::vector<NamedTensor> stored = load_tensors(file);
   for (const NamedTensor& parameter : model.parameters()) {
+    const Shape& shape = parameter.tensor.shape();
+    const bool grows = parameter.name.ends_with("embedding.weight");
     const auto found = std::find_if(stored.begin(), stored.end(), [&](const NamedTensor& other) {
-      return other.name == parameter.name && other.tensor.shape() == parameter.tensor.shape();
+      const Shape& old = other.tensor.shape();
+      return other.name == parameter.name &&
+             old == (grows ? shape.with(0, std::min(old[0], shape[0])) : shape);
     });
     if (found != stored.end()) {
-      model.context().copy(found->tensor, parameter.tensor);
+      model.context().copy(found->tensor, parameter.tensor.slice(0, found->tensor.shape()[0]));
     } else if (parameter.name.starts_with("head")) {
       model.context().log(LogLevel::info, concat(parameter.name, " starts anew, since the targets differ"));
     } else {

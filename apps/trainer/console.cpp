@@ -65,11 +65,14 @@ void tell(std::string_view label, std::string_view message) {
   write_error_stream(concat(live_line.empty() ? "" : "\r\033[K", start, printable(message), '\n', live_line));
 }
 
+std::size_t live_line_width() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 99;
+}
+
 void show_live_line(std::string line) {
   if (line.empty() && live_line.empty()) return;
-  winsize size{};
-  const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
-  if (known && line.size() >= size.ws_col) line.resize(size.ws_col - 1);  // a wrapped line can't be redrawn
+  if (line.size() > live_line_width()) line.resize(live_line_width());
   live_line = std::move(line);
   write_error_stream(concat('\r', live_line, "\033[K"));
 }

@@ -18,6 +18,8 @@ void tell(std::string_view label, std::string_view message);
 
 /// Whether standard error is a terminal that can redraw a line.
 bool has_live_line();
+/// A longer line would wrap, and then could not be redrawn.
+std::size_t live_line_width();
 /// Replaces the live line; an empty one removes it.
 void show_live_line(std::string line);
 

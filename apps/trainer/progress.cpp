@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include <trainer/detail/concat.hpp>
@@ -25,7 +26,7 @@ std::string ProgressDisplay::describe(const trainer::FitStatus& status) const {
   std::string text =
       concat("epoch ", status.epoch, '/', status.epochs, "  loss ", fixed(status.train["loss"], 4));
   if (const double* metric = status.valid.find(metric_))
-    text += concat("  valid ", metric_, ' ', fixed(*metric, 4));
+    text += concat("  ", metric_ == "loss" ? "valid" : metric_, ' ', fixed(*metric, 4));
   return concat(
       text, "  ", fixed(status.sequences_per_second, 0), " seq/s  ",
       trainer::detail::format_bytes(status.memory.device_used.value_or(status.memory.host_resident)), "  ",
@@ -44,10 +45,14 @@ void ProgressDisplay::show(const trainer::FitStatus& status, bool ends_epoch) {
   const std::string line = describe(status);
   if (tenth || !has_live_line()) tell("", line);
   if (!has_live_line()) return;
-  constexpr int width = 12;
+  // The bar takes the room that the figures leave, in steps, so that it doesn't jitter with their widths.
+  const int room = static_cast<int>(live_line_width()) - static_cast<int>(line.size()) - 3;
+  const int width = std::clamp(room / 5 * 5, 0, 20);
   const double done = (epoch - 1 + static_cast<double>(status.batch) / status.batches) / status.epochs;
   const auto filled = static_cast<int>(done * width);
-  show_live_line(concat('[', std::string(filled, '#'), std::string(width - filled, '.'), "] ", line));
+  show_live_line(width == 0
+                     ? line
+                     : concat(line, " [", std::string(filled, '#'), std::string(width - filled, '.'), ']'));
 }
 
 }  // namespace cli

@@ -182,7 +182,7 @@ void RunFolder::save_checkpoint() {
 void RunFolder::save_model() {
   if (saved_epoch_ == state_.best_epoch && saved_epoch_ > 0) return;
   std::vector<NamedTensor> best;
-  add_parameters(best, "", state_.best_weights);
+  add_parameters(best, "", state_.best_epoch > 0 ? state_.best_weights : trainer_.model.state().values);
   write_tensors(folder_ / model_name, "model", trainer_.model.context(), best, model_metadata_);
   saved_epoch_ = state_.best_epoch;
 }

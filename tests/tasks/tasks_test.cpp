@@ -3,7 +3,9 @@
 #include <random>
 
 #include <trainer/tasks.hpp>
+#include <trainer/text_data.hpp>
 
+#include "internal/characters.hpp"
 #include "internal/entities.hpp"
 #include "internal/figures.hpp"
 #include "internal/predictions.hpp"
@@ -116,6 +118,28 @@ TEST_CASE("text stays text in CSV and in charts") {
   CHECK(chart.find("&#60;l&#62;") != std::string::npos);
 }
 
+TEST_CASE("text streams make every character but the first a target once, in any alphabet") {
+  for (const int characters : {2, 7, 300}) {
+    std::string text;
+    for (int i = 0; i < characters; ++i) append_utf8(text, 0x400 + i);
+    TextStreams streams(text, Alphabet(text), 3);
+    std::vector<double> seen(characters + 1);
+    bool follows = true;
+    for (std::size_t index = 0, count = streams.start({.batch_size = 4}); index < count; ++index) {
+      const Batch batch = streams.batch(index);
+      const auto targets = batch["target"].values.values<std::int32_t>();
+      for (std::size_t i = 0; i < targets.size(); ++i) {
+        if (targets[i] < 0) continue;
+        ++seen[targets[i]];
+        follows = follows && targets[i] == batch["input"].values.data<std::int32_t>()[i] + 1;
+      }
+    }
+    CHECK(follows);
+    CHECK(seen == streams.counts());
+    CHECK(std::count(seen.begin() + 2, seen.end(), 1) == characters - 1);
+  }
+}
+
 TEST_CASE("class weights move the decision") {
   const std::string text = repeated("x\tcommon\n\n", 3) + "x\trare\n\n";
   CHECK(Run(text).predict("x") == "x\tcommon\n\n");
@@ -147,6 +171,8 @@ TEST_CASE("fine-tuning starts from the model's words and weights, with a new hea
   const Run same("dogs\tNOUN\nsleep\tVERB\n\n", from_first);
   CHECK(same.weights("head.weight") == first.weights("head.weight"));
   CHECK(same.predict("the cat sleeps") == first.predict("the cat sleeps"));
+  CHECK(same.weights("inputs.words.embedding.weight").size() ==
+        first.weights("inputs.words.embedding.weight").size() + 3);
   const Run other("dogs\tanimal\nsleep\tother\n\n", from_first);
   CHECK(other.weights("recurrent.weight_hh_l0") == first.weights("recurrent.weight_hh_l0"));
   CHECK(other.weights("head.bias").size() == 2);

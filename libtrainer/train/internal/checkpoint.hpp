@@ -41,7 +41,7 @@ class RunFolder {
 
   void record(const FitStatus& status);
   void save_checkpoint();
-  /// Writes the best weights, unless it has written those already.
+  /// Writes the best weights, unless it has written those already; before an epoch has ended, the latest.
   void save_model();
 
  private:

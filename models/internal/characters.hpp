@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <trainer/dataset.hpp>
+
+// Text is UTF-8 throughout.
+namespace trainer::internal {
+
+std::size_t count_characters(std::string_view text);
+/// Removes that many characters from the front of `text` and returns them.
+std::string_view take_characters(std::string_view& text, std::size_t count);
+
+/// Numbers the characters of a text from 1, in the order of their code points. All others are 0.
+class Alphabet {
+ public:
+  Alphabet() = default;
+  /// Throws DataError for more than 65,535 different characters.
+  explicit Alphabet(std::string_view text);
+
+  /// With the one for unknown characters.
+  int symbols() const { return static_cast<int>(characters_.size()) + 1; }
+  std::vector<std::int32_t> encode(std::string_view text) const;
+  std::string decode(int id) const;
+  /// Each character once.
+  std::string text() const;
+
+ private:
+  std::u32string characters_;
+};
+
+/// A text as one stretch for each place in the batch, in windows. Each character's target is the next one.
+class TextStreams final : public Dataset {
+ public:
+  /// The text has at least two characters.
+  TextStreams(std::string_view text, const Alphabet& alphabet, int window);
+
+  std::size_t start(const Epoch& epoch) override;
+  Batch batch(std::size_t index) override;
+  /// How often each id is a target.
+  const std::vector<double>& counts() const { return counts_; }
+
+ private:
+  std::int32_t id(std::int64_t place) const { return low_[place] + (high_.empty() ? 0 : 256 * high_[place]); }
+
+  // The bytes of the ids. Most alphabets need no high ones, so a text takes no more memory than its file.
+  std::vector<std::uint8_t> low_;
+  std::vector<std::uint8_t> high_;
+  std::vector<double> counts_;
+  std::int64_t window_;
+  std::int64_t streams_ = 1;
+  std::int64_t targets_ = 0;
+  std::int64_t shift_ = 0;
+};
+
+}  // namespace trainer::internal
