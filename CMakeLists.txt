@@ -16,6 +16,7 @@ endforeach()
 
 add_subdirectory(apps/solver)
 if(TRAINER_BUILD_APPS AND EXISTS ${PROJECT_SOURCE_DIR}/apps/trainer/CMakeLists.txt)
+  add_subdirectory(bench)
   add_subdirectory(apps/trainer)
 endif()
 if(TRAINER_BUILD_TESTS AND TRAINER_WITH_CUDA)

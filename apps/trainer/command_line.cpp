@@ -183,6 +183,61 @@ void inspect(CLI::App& app, Options& options) {
   add_examples(app, options.job.reading);
 }
 
+void add_shape(CLI::App& app, trainer::bench::ShapeOptions& shape) {
+  const Group group(app, "Shape (a number overrides the named shape's)");
+  group.add("--shape", shape.shape, "NAME",
+            "headline, headline-uni, tagger, sensor, speech, audio, wide or long");
+  group.add("--model", shape.model, "NAME", "lstm, bilstm, gru or bigru");
+  group.add("--steps", shape.steps, "N", "The length of the sequences")->check(refuse_zero);
+  group.add("--input", shape.input, "N", "Features a step")->check(refuse_zero);
+  group.add("--layers", shape.layers, "N", "Recurrent layers")->check(refuse_zero);
+  group.add("--hidden", shape.hidden, "N", "The width of each layer and direction")->check(refuse_zero);
+  group.add("--batch", shape.batch, "N", "Sequences a step")->check(refuse_zero);
+  group.flag("--ragged", shape.ragged, "Random lengths, from a quarter of --steps up");
+  group.add("--dropout", shape.dropout, "X", "The share of each layer's output to drop");
+  group.flag("--dropout-per-sequence", shape.dropout_per_sequence, "One mask over all steps");
+  group.add("--weight-dropout", shape.weight_dropout, "X", "The share of recurrent weights to drop");
+}
+
+void bench(CLI::App& app, Options& options) {
+  BenchOptions& bench = options.bench;
+  app.require_subcommand(1);
+  const auto add = [&](const char* name, const char* summary) -> CLI::App& {
+    CLI::App& one = *app.add_subcommand(name, summary)->fallthrough();
+    one.callback([&bench, name] { bench.name = name; });
+    add_machine(one, options.machine);
+    return one;
+  };
+
+  CLI::App& lstm = add("lstm", "Time forward and backward of a recurrent stack");
+  add_shape(lstm, bench.shape);
+  Group(lstm, "Run").flag("--whole-step", bench.whole_step, "Time a training step with Adam as well");
+
+  CLI::App& soak = add("soak", "Train for long, and fail if memory grows");
+  add_shape(soak, bench.shape);
+  const Group run(soak, "Run");
+  run.add("--epochs", bench.epochs, "N", "One training step each (1000)");
+  run.file("--csv", bench.csv, "FILE", "Write the samples as a table");
+  run.file("--svg", bench.svg, "FILE", "Write the samples as a plot");
+  run.flag("--memory-report", options.memory_report, "Show what holds memory at the end");
+
+  add("allocator", "Time a cached allocation beside the driver's own");
+  add("handles", "Measure what many streams, threads and contexts cost");
+
+  const Group sizes(add("linalg", "Time factorisations on the CPU and the GPU"), "Problems");
+  sizes.add("--operations", bench.linalg.operations, "A,B", "Those to time; all by default")->delimiter(',');
+  sizes.add("--sizes", bench.linalg.sizes, "A,B", "Of the square matrices; 16 to 4096 by default")
+      ->delimiter(',');
+  sizes.flag("--double", bench.linalg.double_precision, "In double precision");
+  sizes.add("--seconds", bench.linalg.seconds, "X", "Leave out what would take longer than this a call (5)");
+}
+
+void doctor(CLI::App& app, Options& options) {
+  Group(app, "Files")
+      .file("--library", options.library, "FILE.so", "Measure what loading this library costs");
+  Group(app, "Machine").add("--device", options.machine.device, "NAME", "auto, cpu, cuda or cuda:N");
+}
+
 struct Command {
   std::string_view name;
   std::string_view summary;
@@ -195,6 +250,8 @@ constexpr Command commands[] = {
     {"predict", "Write a model's predictions", predict},
     {"generate", "Write text with a language model", generate},
     {"inspect", "Show how a file is read, without training", inspect},
+    {"bench", "Measure speed and memory: lstm, soak, allocator, handles or linalg", bench},
+    {"doctor", "Examine the driver and the libraries, and what they cost in memory", doctor},
 };
 
 std::string overview() {

@@ -14,6 +14,8 @@ int run(const cli::Options& options) {
   if (options.command == "predict") return cli::run_predict(options);
   if (options.command == "generate") return cli::run_generate(options);
   if (options.command == "inspect") return cli::run_inspect(options);
+  if (options.command == "bench") return cli::run_bench(options);
+  if (options.command == "doctor") return cli::run_doctor(options);
   return cli::run_train(options);
 }
 

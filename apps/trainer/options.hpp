@@ -5,6 +5,9 @@
 
 #include <trainer/task_options.hpp>
 
+#include "bench/linalg_options.hpp"
+#include "bench/shape_options.hpp"
+
 // What the command line says, as plain data. The parser is slow to compile and includes only this.
 namespace cli {
 
@@ -14,6 +17,16 @@ struct MachineOptions {
   std::string precision = "auto";
   std::string memory_limit;
   int threads = 0;
+};
+
+struct BenchOptions {
+  std::string name;
+  trainer::bench::ShapeOptions shape;
+  bool whole_step = false;
+  int epochs = 1000;
+  std::string csv;
+  std::string svg;
+  trainer::bench::LinalgOptions linalg;
 };
 
 struct Options {
@@ -28,6 +41,8 @@ struct Options {
   std::string model;      ///< A run folder or a model file.
   std::string output;     ///< Empty for standard output.
   trainer::GenerateOptions generation;
+  BenchOptions bench;
+  std::string library;  ///< For the doctor.
 };
 
 /// Nothing if it has printed the help or the version. Throws std::invalid_argument for bad usage.

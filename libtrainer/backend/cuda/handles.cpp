@@ -17,9 +17,9 @@ namespace trainer::internal::cuda {
 namespace {
 
 using detail::CudaDriver;
+using namespace trainer::cuda;
 
 constexpr std::array<const char*, 3> library_names = {"cuDNN", "cuBLAS", "cuSOLVER"};
-constexpr std::size_t cublas_workspace = 32_MiB;  // what NVIDIA recommends for Hopper
 // With less than this free, a library may fail to start, and say nothing of memory.
 constexpr std::size_t room_to_start = 384_MiB;
 
@@ -48,7 +48,7 @@ void destroy_charged(const char* name, const std::function<void()>& destroy) noe
 
 HandleKind cudnn_kind() {
   return {.name = library_names[0],
-          .cap = 8,
+          .cap = cudnn_handle_cap,
           .serves_graphs = true,
           .create =
               [] {
@@ -66,6 +66,7 @@ HandleKind cudnn_kind() {
 
 HandleKind cublas_kind() {
   return {.name = library_names[1],
+          .cap = cublas_handle_cap,
           .create =
               [] {
                 return create_charged<cublasContext>(
@@ -90,6 +91,7 @@ HandleKind cublas_kind() {
 
 HandleKind cusolver_kind() {
   return {.name = library_names[2],
+          .cap = cusolver_handle_cap,
           .create =
               [] {
                 return create_charged<cusolverDnContext>(
@@ -181,13 +183,13 @@ std::shared_ptr<void> lease(VendorLibrary library, int device, Stream stream, Ca
   auto leased = std::make_shared<Leased>(registry.lease(stream, cache));
   void* handle = leased->handle.get();
   if (library == VendorLibrary::cublas && cache != nullptr && !current.driver().capturing(stream)) {
-    leased->workspace = {cache->allocate(cublas_workspace, stream, Use::workspace),
+    leased->workspace = {cache->allocate(cublas_workspace_bytes, stream, Use::workspace),
                          [cache, stream](void* block) {
                            cache->deallocate(block);
                            cache->fence(stream);
                          }};
     TRAINER_CUBLAS(cublasSetWorkspace, static_cast<cublasHandle_t>(handle), leased->workspace.get(),
-                   cublas_workspace);
+                   cublas_workspace_bytes);
   }
   return {leased, handle};
 }

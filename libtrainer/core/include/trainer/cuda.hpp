@@ -15,6 +15,13 @@ struct cusolverDnContext;
 
 namespace trainer::cuda {
 
+/// The most handles that the process makes for one device.
+inline constexpr std::size_t cudnn_handle_cap = 8;
+inline constexpr std::size_t cublas_handle_cap = 4;
+inline constexpr std::size_t cusolver_handle_cap = 4;
+/// What NVIDIA recommends for Hopper.
+inline constexpr std::size_t cublas_workspace_bytes = 32_MiB;
+
 struct EndLease {
   std::shared_ptr<void> lease;
   void operator()(void* /*handle*/) noexcept { lease.reset(); }
@@ -28,9 +35,8 @@ using Lease = std::unique_ptr<Handle, EndLease>;
 /// A handle on the context's device, for `stream` or else the context's own. Unlike the context's other
 /// calls, these may be made from any thread at any time.
 ///
-/// The process has at most 8 cuDNN, 4 cuBLAS and 4 cuSOLVER handles a device. At the cap, a call waits until
-/// one is neither leased nor at work for another stream. Throws Unavailable on the CPU,
-/// without the library, or if the wait could never end.
+/// At the cap, a call waits until a handle is neither leased nor at work for another stream. Throws
+/// Unavailable on the CPU, without the library, or if the wait could never end.
 TRAINER_API Lease<cudnnContext> lease_cudnn(const Context& context, std::optional<Stream> stream = {});
 /// It comes in host pointer mode and the default math mode, with a workspace from the context's allocator
 /// unless the stream is capturing.

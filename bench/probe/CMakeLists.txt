@@ -1,0 +1,16 @@
+# trainer-probe measures for `trainer doctor` and the GPU's memory benchmarks. It is a program of its own
+# because most of what it measures happens once in a process, and because it calls CUDA, which trainer can't.
+add_executable(trainer_probe main.cpp host.cpp)
+set_target_properties(trainer_probe PROPERTIES OUTPUT_NAME trainer-probe RUNTIME_OUTPUT_DIRECTORY ${TRAINER_MODULE_DIR})
+target_include_directories(trainer_probe PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(trainer_probe PRIVATE libtrainer::trainer trainer_system)
+
+if(TRAINER_WITH_CUDA)
+  # It looks for NVIDIA's libraries with the module's own code, so it finds what training would.
+  set(module ${PROJECT_SOURCE_DIR}/libtrainer/backend/cuda)
+  target_sources(trainer_probe PRIVATE gpu.cpp gpu_benchmarks.cpp ${module}/libraries.cpp ${module}/costs.cpp)
+  target_link_libraries(trainer_probe PRIVATE trainer_cuda_headers)
+  target_compile_definitions(trainer_probe PRIVATE TRAINER_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+else()
+  target_sources(trainer_probe PRIVATE no_gpu.cpp)
+endif()

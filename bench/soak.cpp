@@ -1,0 +1,153 @@
+#include "bench/soak.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/layers.hpp>
+#include <trainer/training.hpp>
+
+namespace trainer::bench {
+namespace {
+
+using detail::concat;
+using detail::Json;
+
+constexpr int classes = 16;
+constexpr int most_samples = 250;
+constexpr int least_warm_up = 5;  // a step runs directly, is captured, and fills the upload buffers
+constexpr std::size_t host_allowance = 1_MiB;
+
+class Batches {
+ public:
+  Batches(const Workload& workload, bool ragged, int warm_up)
+      : values_(random_tensor({workload.steps, workload.batch, workload.stack.input}, 1, 0)),
+        labels_({workload.steps, workload.batch}, DType::int32),
+        ragged_(ragged),
+        longest_at_(warm_up / 4 + 1) {
+    for (std::size_t i = 0; i < labels_.size(); ++i)
+      labels_.data<std::int32_t>()[i] = static_cast<int>(i * 7 % classes);
+  }
+
+  /// Ragged batches differ in their own length too. The longest comes during the warm-up, as in any data set
+  /// that has been gone through once.
+  Batch at(int epoch) const {
+    if (!ragged_) return {{values_}, {labels_}};
+    const int most = static_cast<int>(values_.shape()[0]);
+    const int steps = epoch == longest_at_ ? most : random_lengths(most, 2, ~epoch).data<std::int32_t>()[1];
+    const Tensor lengths = random_lengths(steps, static_cast<int>(values_.shape()[1]), epoch);
+    return {{values_.slice(0, steps), lengths}, {labels_.slice(0, steps), lengths}};
+  }
+
+ private:
+  Tensor values_;
+  Tensor labels_;
+  bool ragged_;
+  int longest_at_;
+};
+
+void write(const std::string& path, const std::string& contents, std::ios::openmode mode = std::ios::trunc) {
+  if (path.empty()) return;
+  std::ofstream file(path, std::ios::binary | mode);
+  if (!(file << contents << std::flush))
+    throw IoError(concat("can't write ", path, "; check its folder and the disk"));
+}
+
+std::vector<std::string> find_growth(const MemoryUsage& now, const MemoryUsage& warm) {
+  std::vector<std::string> found;
+  if (now.host_resident > warm.host_resident + host_allowance) {
+    found.push_back("the host grew by " + detail::format_bytes(now.host_resident - warm.host_resident));
+  }
+  if (now.device_used > warm.device_used) {
+    found.push_back(concat("the device grew by ",
+                           detail::format_bytes(now.device_used.value_or(0) - warm.device_used.value_or(0)),
+                           " (in this process or another)"));
+  }
+  if (now.driver_allocations > warm.driver_allocations) {
+    found.push_back(concat("memory was taken from the driver ",
+                           now.driver_allocations - warm.driver_allocations, " times"));
+  }
+  return found;
+}
+
+}  // namespace
+
+Outcome soak(const ContextOptions& machine, const SoakOptions& options) {
+  if (options.epochs < 2 * least_warm_up) {
+    throw InvalidArgument(
+        concat("--epochs must be at least ", 2 * least_warm_up, " for a soak, not ", options.epochs));
+  }
+  std::vector<Workload> workloads = select_workloads(options.shape);
+  for (const std::string& path : {options.csv, options.svg})
+    write(path, "", std::ios::app);  // fail before the run
+  const Context context(machine);
+  if (workloads.size() > 1) {
+    ShapeOptions usual = options.shape;
+    usual.shape = context.location() == Location::device ? "headline" : "sensor";
+    workloads = select_workloads(usual);
+  }
+  const Workload& workload = workloads.front();
+  const int warm_up = std::max(least_warm_up, options.epochs / 10);
+
+  Model model(context);
+  model.add<Linear>({.input = workload.add_to(model).output(), .output = classes});
+  Trainer training(model, CrossEntropy{}, Adam{.rate = 1e-4}, {.clip = 5});
+  const Batches batches(workload, options.shape.ragged, warm_up);
+
+  std::vector<SoakSample> samples;
+  samples.reserve(most_samples + 2);
+  SoakSample warm;
+  const int stride = (options.epochs - 1) / most_samples + 1;
+  const auto start = std::chrono::steady_clock::now();
+  for (int epoch = 0; epoch++ < options.epochs;) {
+    training.step(batches.at(epoch));
+    if (options.after_step) options.after_step(context, epoch);
+    const bool counts = epoch == warm_up || epoch == options.epochs;
+    if (counts) training.take_progress();  // waits for the steps, and throws if they diverged
+    if (!counts && epoch % stride != 0) continue;
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    samples.push_back({epoch, elapsed.count(), memory_usage(context)});
+    if (epoch == warm_up) warm = samples.back();
+  }
+
+  const SoakSample& last = samples.back();
+  const std::vector<std::string> growth = find_growth(last.usage, warm.usage);
+  const double speed = (last.epoch - warm.epoch) / (last.seconds - warm.seconds);
+  const double ratio = mebibytes(last.usage.peak_reserved) / mebibytes(last.usage.peak_live);
+  const std::string title =
+      concat(workload.name, options.shape.ragged ? ", ragged" : "", " on ", context.device(), " (",
+             context.description(), "), ", model.engine(), ", ", to_string(model.precision()));
+  Outcome outcome{.text = concat(title, ": ", options.epochs, " epochs at ", decimal(speed), " a second\n"),
+                  .passed = growth.empty()};
+  Json memory;
+  for (const auto& [name, figure] : memory_figures(last.usage, warm.usage)) {
+    memory.set(name, figure);
+    outcome.text += table_row("  " + name, {decimal(figure, name.ends_with("mib") ? 2 : 0)});
+  }
+  outcome.text += table_row("  reserved_over_live", {decimal(ratio, 3)});
+  if (growth.empty()) outcome.text += concat("flat after the first ", warm_up, " epochs\n");
+  for (const std::string& finding : growth)
+    outcome.text += concat("NOT FLAT after the first ", warm_up, " epochs: ", finding, '\n');
+  outcome.json.set("shape", workload.name)
+      .set("ragged", options.shape.ragged)
+      .set("device", context.device())
+      .set("engine", model.engine())
+      .set("precision", to_string(model.precision()))
+      .set("epochs", options.epochs)
+      .set("steps_per_second", speed)
+      .set("memory", memory.set("reserved_over_live", ratio))
+      .set("flat", outcome.passed)
+      .set("growth", growth);
+  if (options.memory_report) {
+    const MemoryReport report = memory_report(context);
+    outcome.text += '\n' + to_string(report);
+    outcome.json.set("memory_report", to_json(report));
+  }
+
+  write(options.csv, samples_as_csv(samples));
+  write(options.svg, samples_as_svg(samples, warm_up, title));
+  return outcome;
+}
+
+}  // namespace trainer::bench

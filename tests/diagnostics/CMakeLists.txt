@@ -1,0 +1,11 @@
+if(NOT TARGET trainer_bench)
+  return()
+endif()
+
+trainer_test(diagnostics LIBRARIES trainer_bench GPU)
+add_library(heavy_library MODULE fixture/heavy_library.cpp)
+set_target_properties(heavy_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+add_dependencies(test_diagnostics heavy_library)
+if(TRAINER_SANITIZE)
+  target_compile_definitions(test_diagnostics PRIVATE TEST_SANITIZED)
+endif()
