@@ -23,6 +23,15 @@ void Task::warn(const std::vector<std::string>& warnings) const {
 }
 
 void Task::use_defaults(const Settings& defaults) {
+  // A task that has words or letters gives defaults for them.
+  const auto warn_if_idle = [&](const char* option, bool given, double usual) {
+    if (given && usual == Settings::unset) warn({concat(option, " has no effect on this task and data")});
+  };
+  warn_if_idle("--embedding", settings_.embedding > 0, defaults.embedding);
+  warn_if_idle("--spelling", settings_.spelling > 0, defaults.spelling);
+  warn_if_idle("--word-dropout", settings_.word_dropout > 0, defaults.word_dropout);
+  warn_if_idle("--vectors", !settings_.vectors.empty(), defaults.word_dropout);
+
   // A task's rate and decay suit its own optimizer, and may be far off for one that the user chose.
   if (settings_.optimizer == "sgd") fill_unset(settings_, {.rate = 0.1, .weight_decay = 0});
   if (settings_.optimizer == "adam") fill_unset(settings_, {.weight_decay = 0});
@@ -56,6 +65,7 @@ void Task::add_dropout(Model& model) const {
 
 std::shared_ptr<Loss> Task::cross_entropy(const std::vector<std::string>& labels,
                                           const std::vector<double>& counts) const {
+  weighs_classes_ = true;
   std::vector<float> weights(settings_.class_weights.empty() ? 0 : labels.size(), 1);
   for (const std::string& item : settings_.class_weights) {
     if (item == "balanced") {

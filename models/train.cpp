@@ -144,6 +144,9 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
   const auto start = std::chrono::steady_clock::now();
   Trainer trainer = make_trainer_where_it_fits(*task, *parts.train, first_choice);
   const Model& model = trainer.model();
+  if (!settings.class_weights.empty() && !task->weighs_classes()) {
+    throw InvalidArgument("--class-weights is for tagging and classifying with cross-entropy; leave it out");
+  }
   task->initialise(model);
   if (source) start_from(model, source->file);
   TrainResult result{.run = internal::describe_run(name, *task, model)};

@@ -78,6 +78,8 @@ class Task {
   }
 
   const Settings& settings() const { return settings_; }
+  /// After loss(): whether that heeds the settings' class weights.
+  bool weighs_classes() const { return weighs_classes_; }
   /// Calls restore() and makes restored() true.
   void load(const Json& state);
 
@@ -106,6 +108,7 @@ class Task {
   Context context_;
   Settings settings_;
   bool restored_ = false;
+  mutable bool weighs_classes_ = false;
 };
 
 /// Each task's file defines one of these, and catalogue.cpp lists them by name.
