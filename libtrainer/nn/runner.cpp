@@ -147,6 +147,11 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
   return results;
 }
 
+void Runner::check(const Batch& batch, const RunOptions& options) {
+  const bool pads = model_.context.location() == Location::device;
+  check_batch(batch, plan_for(batch, options, lay_out(batch, options, pads)).demands);
+}
+
 std::size_t Runner::bytes_needed(const Batch& batch, const RunOptions& options) {
   const bool pads = model_.context.location() == Location::device;
   return plan_for(batch, options, lay_out(batch, options, pads)).usage.extent;

@@ -67,6 +67,8 @@ TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const O
   if (optimizer.kind() != Optimizer::Kind::sgd) second_moments = zeros(first_moments.shape(), DType::float32);
   running = zeros({sizeof(TrainingState) / 4}, DType::int32);
   write_running({.loss_scale = model.precision() == Precision::fp16 ? first_loss_scale : 1});
+  if (const auto& group = model.context().options().group)
+    parallel = std::make_unique<DataParallel>(*this, *group);
 }
 
 TrainingState TrainerState::read_running() const {
@@ -107,10 +109,21 @@ void TrainerState::queue_update(Pass& pass) {
        second_moments.data(), pass.state().inputs, static_cast<TrainingState*>(running.address())});
 }
 
+void TrainerState::step_alone(const Batch& batch, int part) {
+  for (int first = 0; first < batch.size(); first += part) {
+    const int count = std::min(part, batch.size() - first);
+    Runner& runner = first + count < batch.size() ? accumulate : conclude;
+    runner.run(batch, {steps, first, count, static_cast<float>(rate)});
+  }
+}
+
 int TrainerState::part_size(const Batch& batch) {
-  const int part = conclude.sequences_that_fit(batch, largest_part);
+  const int ranks = parallel ? parallel->group().size() : 1;
+  const int share = (batch.size() + ranks - 1) / ranks;
+  const int most = largest_part > 0 ? std::min(largest_part, share) : share;
+  const int part = conclude.sequences_that_fit(batch, most);
   const auto parts_of = [&](int size) { return (batch.size() + size - 1) / size; };
-  if (parts_of(part) > (largest_part > 0 ? parts_of(largest_part) : 1)) {
+  if (parts_of(part) > parts_of(most)) {
     largest_part = part;
     model.context().log(
         LogLevel::info,
@@ -134,11 +147,7 @@ void Trainer::step(const Batch& batch) {
   internal::TrainerState& state = *state_;
   const int part = state.part_size(batch);
   try {
-    for (int first = 0; first < batch.size(); first += part) {
-      const int count = std::min(part, batch.size() - first);
-      internal::Runner& runner = first + count < batch.size() ? state.accumulate : state.conclude;
-      runner.run(batch, {state.steps, first, count, static_cast<float>(state.rate)});
-    }
+    state.parallel ? state.parallel->step(batch, part) : state.step_alone(batch, part);
   } catch (const DeviceError&) {
     throw;  // the device takes no more work
   } catch (...) {

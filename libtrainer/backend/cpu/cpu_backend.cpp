@@ -10,13 +10,20 @@ namespace trainer::internal {
 namespace cpu {
 namespace {
 
+int thread_count(const ContextOptions& options) {
+  if (options.threads > 0) return options.threads;
+  if (!options.group) return usable_processors();
+  // The ranks of a machine share its processors, unless their launcher has dealt those out already.
+  const int share = static_cast<int>(std::thread::hardware_concurrency()) / options.group->local_size();
+  return std::clamp(share, 1, usable_processors());
+}
+
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const ContextOptions& options)
       : allocator_(make_host_driver(),
                    {.limit = options.memory_limit, .caching = options.caching, .upstream = options.upstream}),
-        machine_{best_vector_kernels(),
-                 ThreadPool(options.threads > 0 ? options.threads : usable_processors())} {}
+        machine_{best_vector_kernels(), ThreadPool(thread_count(options))} {}
 
   std::string device() const override { return "cpu"; }
   std::string description() const override {
@@ -50,6 +57,9 @@ class CpuBackend final : public Backend {
     return make_recurrent_engine(machine_, shape);
   }
   Kernels& kernels() override { return kernels_; }
+  std::unique_ptr<GradientReducer> make_reducer(const Group& group) override {
+    return make_host_reducer(group.communicator());
+  }
 
  private:
   CachingAllocator allocator_;

@@ -7,6 +7,7 @@
 
 #include "engine_choice.hpp"
 #include "handles.hpp"
+#include "reducer.hpp"
 
 namespace trainer::internal::cuda {
 namespace {
@@ -179,6 +180,10 @@ Precision CudaBackend::choose_precision(std::span<const RecurrentShape> layers) 
 
 std::unique_ptr<RecurrentEngine> CudaBackend::make_engine(const RecurrentShape& shape, Precision precision) {
   return cuda::make_engine(device_, engine_, shape, precision);
+}
+
+std::unique_ptr<GradientReducer> CudaBackend::make_reducer(const Group& group) {
+  return cuda::make_reducer(device_, group);
 }
 
 }  // namespace trainer::internal::cuda

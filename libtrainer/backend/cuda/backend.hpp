@@ -39,6 +39,7 @@ class CudaBackend final : public Backend {
   Precision choose_precision(std::span<const RecurrentShape> layers) const override;
   std::unique_ptr<RecurrentEngine> make_engine(const RecurrentShape& shape, Precision precision) override;
   Kernels& kernels() override { return kernels_; }
+  std::unique_ptr<GradientReducer> make_reducer(const Group& group) override;
 
  private:
   Engine engine_;

@@ -91,6 +91,11 @@ const SharedLibrary& cusolver_library() {
   return library;
 }
 
+const SharedLibrary& nccl_library() {
+  static const SharedLibrary& library = load("NCCL", "libnccl", 2);
+  return library;
+}
+
 void check_cudnn(int status, const char* call) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   std::string reason =

@@ -10,6 +10,7 @@ const SharedLibrary& cudnn_library();
 const SharedLibrary& cublas_library();
 const SharedLibrary& cublaslt_library();
 const SharedLibrary& cusolver_library();
+const SharedLibrary& nccl_library();
 
 /// Each throws OutOfMemory for a failed allocation and DeviceError for any other failure, and leaves no stale
 /// CUDA error. Statuses are taken as int so that this header needs none of the vendors'.

@@ -32,6 +32,7 @@ class Module final : public CudaModule {
  public:
   std::unique_ptr<Backend> make_backend(const ContextOptions& options, int ordinal, LogSink log) override {
     const int count = count_devices();
+    if (ordinal < 0 && options.group && !options.stream) ordinal = options.group->local_rank() % count;
     if (ordinal < 0) TRAINER_CUDA(cudaGetDevice(&ordinal));
     if (ordinal >= count) {
       throw Unavailable(concat("there is no device cuda:", ordinal, "; the last is cuda:", count - 1));

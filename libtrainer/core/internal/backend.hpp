@@ -12,6 +12,7 @@
 #include "internal/device_accounts.hpp"
 #include "internal/kernels.hpp"
 #include "internal/recurrent_engine.hpp"
+#include "internal/reducer.hpp"
 
 namespace trainer::internal {
 
@@ -71,6 +72,8 @@ class Backend {
   /// The context's engine, or the rule's. Throws Unavailable, with the reason, if it can't run the shape.
   virtual std::unique_ptr<RecurrentEngine> make_engine(const RecurrentShape& shape, Precision precision) = 0;
   virtual Kernels& kernels() = 0;
+  /// Collective. The group must outlive the result.
+  virtual std::unique_ptr<GradientReducer> make_reducer(const Group& group) = 0;
 };
 
 /// Defined by the CPU backend, which is linked into the library.
@@ -82,8 +85,8 @@ class CudaSolvers;
 /// and returns this, or null if the module is of another.
 class CudaModule {
  public:
-  /// `ordinal` is -1 for the calling thread's current device. Throws Unavailable with what is missing, or
-  /// OutOfMemory if the card has no room for a CUDA context.
+  /// `ordinal` is -1 for the calling thread's current device or, in a group, the local rank's. Throws
+  /// Unavailable with what is missing, or OutOfMemory if the card has no room for a CUDA context.
   virtual std::unique_ptr<Backend> make_backend(const ContextOptions& options, int ordinal, LogSink log) = 0;
   virtual CudaSolvers& solvers() = 0;
 

@@ -24,6 +24,8 @@ class Runner {
   ~Runner();
 
   std::vector<Tensor> run(const Batch& batch, const RunOptions& options);
+  /// Throws what run() would for a wrong shape, length or id.
+  void check(const Batch& batch, const RunOptions& options);
   std::size_t bytes_needed(const Batch& batch, const RunOptions& options);
   /// As Program's, but no more than `most` unless that is 0. The arena is then large enough.
   int sequences_that_fit(const Batch& batch, int most = 0);

@@ -6,6 +6,7 @@
 
 #include <trainer/training.hpp>
 
+#include "internal/data_parallel.hpp"
 #include "internal/model_state.hpp"
 #include "internal/runner.hpp"
 #include "internal/update.hpp"
@@ -24,6 +25,7 @@ struct TrainerState {
   void write_running(const TrainingState& state) const;
   /// How many sequences of this batch to run at a time. It logs when that first falls short of the batch.
   int part_size(const Batch& batch);
+  void step_alone(const Batch& batch, int part);
 
   Model model;
   std::shared_ptr<Loss> loss;
@@ -41,8 +43,11 @@ struct TrainerState {
   Runner accumulate;  ///< Forward and backward.
   Runner conclude;    ///< The same, then the update.
   Runner evaluation;
+  std::unique_ptr<DataParallel> parallel;  ///< Null unless the context has a group.
 
  private:
+  friend class DataParallel;
+
   void queue_gradients(Pass& pass);
   void queue_update(Pass& pass);
 };

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include <trainer/allocator.hpp>
+#include <trainer/group.hpp>
 #include <trainer/tensor.hpp>
 
 namespace trainer {
@@ -52,6 +53,8 @@ struct ContextOptions {
   /// Receives messages from `log_level` up. Without it the library is silent.
   LogSink log;
   LogLevel log_level = LogLevel::info;
+  /// The processes that train together, each on a context of its own.
+  std::optional<Group> group;
 };
 
 /// A device with its stream, allocator, logger and CPU threads. Copies refer to the same context, and

@@ -1,0 +1,132 @@
+#include <mpi.h>
+
+#include <algorithm>
+#include <exception>
+#include <mutex>
+#include <string_view>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/error.hpp>
+
+#include "internal/reducer.hpp"
+
+namespace trainer::internal {
+namespace {
+
+// MPI counts in int.
+constexpr std::size_t most_at_once = std::size_t{1} << 30U;
+
+void check(int status, const char* call) {
+  if (status == MPI_SUCCESS) return;
+  char reason[MPI_MAX_ERROR_STRING] = "";
+  int length = 0;
+  MPI_Error_string(status, reason, &length);
+  throw IoError(
+      detail::concat(call, " failed: ", reason, "; end the job, and resume it from its checkpoint"));
+}
+
+#define TRAINER_MPI(function, ...) check(function(__VA_ARGS__), #function)
+
+/// Freeing and finalising are collective, so a rank that leaves on an error does neither: it would wait for
+/// ranks that wait for it.
+bool may_clean_up() {
+  int finalized = 0;
+  return std::uncaught_exceptions() == 0 && MPI_Finalized(&finalized) == MPI_SUCCESS && finalized == 0;
+}
+
+/// MPI, if this module started it.
+struct Session {
+  Session() {
+    int provided = 0;
+    TRAINER_MPI(MPI_Init_thread, nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
+  }
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() {
+    if (may_clean_up()) MPI_Finalize();
+  }
+};
+
+std::shared_ptr<Session> start_if_needed() {
+  static std::mutex mutex;
+  static std::weak_ptr<Session> current;
+  const std::lock_guard lock(mutex);
+  int finalized = 0;
+  int initialized = 0;
+  TRAINER_MPI(MPI_Finalized, &finalized);
+  TRAINER_MPI(MPI_Initialized, &initialized);
+  if (finalized != 0) {
+    throw Unavailable(
+        "MPI has been finalised and can't start again; keep one Group alive, or call MPI_Init yourself");
+  }
+  if (initialized != 0) return current.lock();
+  auto session = std::make_shared<Session>();
+  current = session;
+  return session;
+}
+
+class MpiCommunicator final : public Communicator {
+ public:
+  explicit MpiCommunicator(MPI_Comm given) {
+    if (given == MPI_COMM_NULL) throw InvalidArgument("a Group can't be made from MPI_COMM_NULL");
+    TRAINER_MPI(MPI_Comm_dup, given, &all_);
+    TRAINER_MPI(MPI_Comm_set_errhandler, all_, MPI_ERRORS_RETURN);
+    TRAINER_MPI(MPI_Comm_rank, all_, &place_.rank);
+    TRAINER_MPI(MPI_Comm_size, all_, &place_.size);
+    MPI_Comm local = MPI_COMM_NULL;
+    TRAINER_MPI(MPI_Comm_split_type, all_, MPI_COMM_TYPE_SHARED, place_.rank, MPI_INFO_NULL, &local);
+    TRAINER_MPI(MPI_Comm_rank, local, &place_.local_rank);
+    TRAINER_MPI(MPI_Comm_size, local, &place_.local_size);
+    TRAINER_MPI(MPI_Comm_free, &local);
+    TRAINER_MPI(MPI_Query_thread, &thread_level_);
+  }
+  MpiCommunicator(const MpiCommunicator&) = delete;
+  MpiCommunicator& operator=(const MpiCommunicator&) = delete;
+  ~MpiCommunicator() override {
+    if (may_clean_up()) MPI_Comm_free(&all_);
+  }
+
+  Place place() const override { return place_; }
+  bool allows_threads() const override { return thread_level_ == MPI_THREAD_MULTIPLE; }
+
+  void sum(const Segment& segment) override {
+    const std::size_t size = segment.doubles ? sizeof(double) : sizeof(float);
+    in_pieces(segment.data, segment.bytes(), [&](void* piece, std::size_t bytes) {
+      TRAINER_MPI(MPI_Allreduce, MPI_IN_PLACE, piece, static_cast<int>(bytes / size),
+                  segment.doubles ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, all_);
+    });
+  }
+
+  void broadcast(void* data, std::size_t bytes) override {
+    in_pieces(data, bytes, [&](void* piece, std::size_t count) {
+      TRAINER_MPI(MPI_Bcast, piece, static_cast<int>(count), MPI_BYTE, 0, all_);
+    });
+  }
+
+  void gather(const void* own, std::size_t bytes, void* all) override {
+    const int count = static_cast<int>(bytes);
+    TRAINER_MPI(MPI_Allgather, own, count, MPI_BYTE, all, count, MPI_BYTE, all_);
+  }
+
+ private:
+  static void in_pieces(void* data, std::size_t bytes, const auto& call) {
+    for (std::size_t done = 0; done < bytes; done += most_at_once) {
+      call(static_cast<std::byte*>(data) + done, std::min(most_at_once, bytes - done));
+    }
+  }
+
+  std::shared_ptr<Session> session_ = start_if_needed();
+  MPI_Comm all_ = MPI_COMM_NULL;
+  Place place_{};
+  int thread_level_ = MPI_THREAD_SINGLE;
+};
+
+}  // namespace
+
+extern "C" TRAINER_API Communicator* trainer_mpi_join(const char* version, const void* communicator) {
+  if (std::string_view(version) != TRAINER_VERSION) return nullptr;
+  return new MpiCommunicator(communicator != nullptr ? *static_cast<const MPI_Comm*>(communicator)
+                                                     : MPI_COMM_WORLD);
+}
+
+}  // namespace trainer::internal

@@ -1,0 +1,180 @@
+#include "internal/data_parallel.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <trainer/detail/concat.hpp>
+
+#include "internal/context_state.hpp"
+#include "internal/trainer_state.hpp"
+
+namespace trainer::internal {
+namespace {
+
+using detail::concat;
+
+// Below this many numbers, a sum costs little more than its latency, so it waits for the next layer's.
+constexpr std::size_t smallest_segment = 1 << 15;
+
+/// Whether backward may announce that gradients are done from here on.
+bool starts_a_layer(const ModelState::Entry& entry) {
+  const std::string& name = entry.parameter->name;
+  return entry.parameter == &entry.layer->parameters().front() ||
+         (name.starts_with("weight_ih_l") && !name.ends_with("_reverse"));
+}
+
+}  // namespace
+
+DataParallel::DataParallel(TrainerState& trainer, Group group)
+    : trainer_(trainer),
+      group_(std::move(group)),
+      last_part_(trainer.model.state(), Mode::train,
+                 [this](Pass& pass) {
+                   queue_gradients(pass);
+                   return std::vector<Tensor>();
+                 }),
+      update_(trainer.model.state(), Mode::train,
+              [this](Pass& pass) {
+                trainer_.queue_update(pass);
+                return std::vector<Tensor>();
+              }),
+      no_batch_({Tensor({1, 1, 1})}) {}
+
+void DataParallel::share(std::string& text) const {
+  std::size_t size = text.size();
+  share(size);
+  text.resize(size);
+  group_.communicator().broadcast(text.data(), size);
+}
+
+void DataParallel::share_elements(const Tensor& tensor) const {
+  if (tensor.size() == 0) return;
+  const Context& context = trainer_.model.context();
+  const Tensor on_host = tensor.location() == Location::host ? tensor : context.download(tensor);
+  group_.communicator().broadcast(on_host.address(), on_host.bytes());
+  if (tensor.location() != Location::host) context.copy(on_host, tensor);
+}
+
+void DataParallel::require_agreement() const {
+  const Model& model = trainer_.model;
+  std::string layers;
+  for (const auto& entry : model.state().entries) {
+    layers += concat(entry.name, entry.parameter->shape.to_string(), entry.layer->frozen() ? "frozen" : "");
+  }
+  for (const auto& [name, state] : model.carried_states()) layers += state.shape().to_string();
+  const Adam& adam = trainer_.optimizer.settings();
+  const std::pair<const char*, std::string> facts[] = {
+      {"kind of device", model.context().location() == Location::host ? "cpu" : "cuda"},
+      {"precision", std::string(to_string(model.precision()))},
+      {"layers", layers},
+      {"seed", concat(model.options().seed)},
+      {"optimizer", concat(static_cast<int>(trainer_.optimizer.kind()), ' ', adam.beta1, ' ', adam.beta2, ' ',
+                           adam.epsilon, ' ', adam.weight_decay, ' ', trainer_.options.clip)}};
+  for (const auto& [what, own] : facts) {
+    std::string leading = own;
+    share(leading);
+    if (group_.any(leading != own)) {
+      throw InvalidArgument(concat("the ranks differ in their ", what, "; give all of them the same"));
+    }
+  }
+}
+
+void DataParallel::align() {
+  require_agreement();
+  for (const Tensor& tensor :
+       {trainer_.model.state().values, trainer_.first_moments, trainer_.second_moments, trainer_.running}) {
+    share_elements(tensor);
+  }
+  carried_.clear();
+  for (const auto& [name, state] : trainer_.model.carried_states()) {
+    share_elements(state);
+    if (name.ends_with(".train.h") || name.ends_with(".train.c")) carried_.push_back(state);
+  }
+  share(trainer_.steps);
+  share(trainer_.rate);
+  cut_segments();
+  if (reducer_) return;
+
+  const Context& context = trainer_.model.context();
+  Backend& backend = context.state().backend();
+  backend.with_device([&] { reducer_ = backend.make_reducer(group_); });
+  context.log(LogLevel::info, concat(group_.size(), group_.size() == 1 ? " rank sums " : " ranks sum ",
+                                     "gradients through ", reducer_->description()));
+}
+
+void DataParallel::cut_segments() {
+  const ModelState& model = trainer_.model.state();
+  segments_.clear();
+  bool is_open = false;
+  for (auto entry = model.entries.rbegin(); entry != model.entries.rend(); ++entry) {
+    if (entry->layer->frozen()) {
+      is_open = false;
+      continue;
+    }
+    Segment& segment = is_open ? segments_.back() : segments_.emplace_back();
+    segment = {model.gradients.data() + entry->range.first, segment.count + entry->range.count};
+    is_open = segment.count < smallest_segment || !starts_a_layer(*entry);
+  }
+  gradient_segments_ = segments_.size();
+  auto* running = static_cast<TrainingState*>(trainer_.running.address());
+  segments_.push_back({&running->step, sizeof running->step / sizeof(double), true});
+  for (const Tensor& state : carried_) segments_.push_back({state.address(), state.size()});
+  revision_ = model.revision;
+}
+
+void DataParallel::queue_gradients(Pass& pass) {
+  std::size_t next = 0;
+  const auto announce = [&](const float* first) {
+    for (; next < gradient_segments_ && segments_[next].data >= first; ++next) {
+      if (!pass.planning()) reducer_->ready(next, segments_[next]);
+    }
+  };
+  pass.state().gradients_ready = announce;
+  trainer_.queue_gradients(pass);
+  pass.state().gradients_ready = nullptr;
+  announce(trainer_.model.state().gradients.data());
+}
+
+// The sum over ranks then gives each of them all streams, whatever the next batch's shares are.
+void DataParallel::clear_streams_of_others(int first, int end) const {
+  Backend& backend = trainer_.model.context().state().backend();
+  for (const Tensor& state : carried_) {
+    const Shape& shape = state.shape();
+    // The last rank also speaks for the streams that this batch doesn't reach.
+    const std::int64_t own_end = group_.rank() + 1 == group_.size() ? shape[1] : end;
+    for (std::int64_t cell = 0; cell < shape[0]; ++cell) {
+      float* streams = state.data() + cell * shape[1] * shape[2];
+      if (first > 0) backend.zero(streams, sizeof(float) * first * shape[2]);
+      if (own_end < shape[1])
+        backend.zero(streams + own_end * shape[2], sizeof(float) * (shape[1] - own_end) * shape[2]);
+    }
+  }
+}
+
+void DataParallel::step(const Batch& batch, int part) {
+  if (!reducer_) align();
+  if (revision_ != trainer_.model.state().revision) cut_segments();
+  const auto boundary = [&](std::int64_t rank) {
+    return static_cast<int>(rank * batch.size() / group_.size());
+  };
+  const int begin = boundary(group_.rank());
+  const int end = boundary(group_.rank() + 1);
+  const auto rate = static_cast<float>(trainer_.rate);
+
+  // A rank with nothing to run must still refuse a batch that the others refuse.
+  if (begin == end) last_part_.check(batch, {.count = 1});
+  for (int first = begin; first < end; first += part) {
+    Runner& runner = first + part < end ? trainer_.accumulate : last_part_;
+    runner.run(batch, {trainer_.steps, first, std::min(part, end - first), rate});
+  }
+  clear_streams_of_others(begin, end);
+  trainer_.model.context().state().backend().with_device([&] {
+    for (std::size_t index = begin < end ? gradient_segments_ : 0; index < segments_.size(); ++index) {
+      reducer_->ready(index, segments_[index]);
+    }
+    reducer_->finish(segments_);
+  });
+  update_.run(no_batch_, {.step = trainer_.steps, .rate = rate});
+}
+
+}  // namespace trainer::internal

@@ -1,0 +1,14 @@
+if(NOT TARGET trainer_mpi)
+  return()
+endif()
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+
+# What the tests start under mpirun.
+add_executable(rank_program rank/main.cpp)
+trainer_link_components(rank_program train data)
+target_link_libraries(rank_program PRIVATE MPI::MPI_CXX)
+target_compile_options(rank_program PRIVATE -O0)
+
+trainer_test(distributed USES core GPU)
+add_dependencies(test_distributed rank_program trainer_mpi)
