@@ -119,7 +119,7 @@ FitOptions fit_options(const TrainJob& job, const Task& task, const RunInfo& run
           .on_epoch = hooks.on_epoch,
           .cancel = hooks.cancel,
           .folder = run.folder,
-          .resume = job.resume,
+          .resume = job.resume && !run.folder.empty(),
           .checkpoint_seconds = job.checkpoint_seconds,
           .metadata = StoredTask::metadata(run.task, task)};
 }
@@ -150,7 +150,8 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
   task->initialise(model);
   if (source) start_from(model, source->file);
   TrainResult result{.run = internal::describe_run(name, *task, model)};
-  result.run.folder = job.out.empty() ? default_folder(name, job.resume) : job.out;
+  const bool leads = !machine.group || machine.group->rank() == 0;
+  if (leads) result.run.folder = job.out.empty() ? default_folder(name, job.resume) : job.out;
   if (hooks.on_start) hooks.on_start(result.run);
 
   FitOptions options = fit_options(job, *task, result.run, hooks);
@@ -159,11 +160,14 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
   try {
     result.fit = trainer.fit(*parts.train, options);
   } catch (const Diverged& divergence) {
+    if (!leads) throw;
     internal::write_report(result, job, internal::Figures(),
                            concat("Training diverged: ", divergence.what()));
     throw Diverged(
         concat("training diverged: ", divergence.what(), ". The last good model is in ", result.run.folder));
   }
+
+  if (!leads) return result;
 
   internal::Figures figures;
   if (!result.fit.cancelled) {

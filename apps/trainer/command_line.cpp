@@ -148,6 +148,8 @@ void train(CLI::App& app, Options& options) {
   add_examples(app, job.reading);
   add_settings(app, job);
   add_machine(app, options.machine);
+  Group(app, "Machine")
+      .flag("--distributed", options.distributed, "Under mpirun: share each batch among the ranks");
   Group(app, "Output").flag("--memory-report", options.memory_report, "Show what holds memory at the end");
 }
 

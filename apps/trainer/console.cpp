@@ -21,6 +21,7 @@ using trainer::detail::concat;
 namespace {
 
 std::string live_line;
+std::string speaker;
 
 std::string_view environment(const char* name) {
   const char* value = std::getenv(name);
@@ -62,13 +63,16 @@ void tell(std::string_view label, std::string_view message) {
   if (!label.empty() && has_live_line() && environment("NO_COLOR").empty()) {
     start = concat(label == "error" ? "\033[1;31m" : "\033[1;33m", start, "\033[0m");
   }
-  write_error_stream(concat(live_line.empty() ? "" : "\r\033[K", start, printable(message), '\n', live_line));
+  write_error_stream(
+      concat(live_line.empty() ? "" : "\r\033[K", speaker, start, printable(message), '\n', live_line));
 }
 
 std::size_t live_line_width() {
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 99;
 }
+
+void speak_as(std::string name) { speaker = std::move(name) + ": "; }
 
 void show_live_line(std::string line) {
   if (line.empty() && live_line.empty()) return;

@@ -15,6 +15,8 @@ void print(std::string_view text);
 void print_json(const trainer::detail::Json& object);
 /// A line on standard error, above the live line if there is one. `label` is "error", "warning" or empty.
 void tell(std::string_view label, std::string_view message);
+/// Starts each later line of tell() with this name.
+void speak_as(std::string name);
 
 /// Whether standard error is a terminal that can redraw a line.
 bool has_live_line();

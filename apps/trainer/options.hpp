@@ -36,6 +36,7 @@ struct Options {
   bool quiet = false;
   bool verbose = false;
   bool memory_report = false;
+  bool distributed = false;
 
   trainer::TrainJob job;  ///< Other commands use its `data` and `reading`.
   std::string model;      ///< A run folder or a model file.

@@ -65,13 +65,21 @@ std::string table(const RunInfo& run, const Parts& parts) {
 }  // namespace
 
 int run_train(const Options& options) {
+  trainer::ContextOptions machine = context_options(options);
+  if (options.distributed) machine.group.emplace();
+  const bool leads = !machine.group || machine.group->rank() == 0;
+  if (!leads) {
+    machine.log = nullptr;
+    speak_as(concat("rank ", machine.group->rank()));
+  }
+
   std::optional<ProgressDisplay> progress;
   trainer::TrainHooks hooks{.cancel = &stop_asked};
   hooks.on_start = [&](const RunInfo& run) {
     // Until now there was nothing to save, so a signal could just end the process.
     std::signal(SIGINT, ask_to_stop);
     std::signal(SIGTERM, ask_to_stop);
-    if (options.quiet) return;
+    if (options.quiet || !leads) return;
     tell("", concat(run.task, ": ", run.settings.model, " of ", run.parameters, " parameters on ", run.device,
                     " (", run.device_description, "), engine ", run.engine, ", ", run.precision, ", into ",
                     run.folder));
@@ -86,8 +94,9 @@ int run_train(const Options& options) {
   if (options.memory_report) {
     hooks.on_end = [](const trainer::Context& context) { tell("", to_string(memory_report(context))); };
   }
-  const trainer::TrainResult result = trainer::train(context_options(options), options.job, hooks);
+  const trainer::TrainResult result = trainer::train(machine, options.job, hooks);
   progress.reset();
+  if (!leads) return 0;
 
   const trainer::FitResult& fit = result.fit;
   const Parts parts{{"train", result.train}, {"valid", result.valid}, {"test", result.test}};
@@ -107,7 +116,7 @@ int run_train(const Options& options) {
                  result.run.device, "; the model of epoch ", fit.best_epoch, " and report.html are in ",
                  result.run.folder, '\n'));
   }
-  return fit.cancelled ? 128 + stop_signal : 0;
+  return fit.cancelled ? 128 + (stop_signal != 0 ? stop_signal.load() : SIGTERM) : 0;
 }
 
 int run_eval(const Options& options) {

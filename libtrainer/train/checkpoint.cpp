@@ -64,6 +64,16 @@ bool holds_something(const fs::path& path) {
 
 }  // namespace
 
+void share_progress(TrainerState& trainer, FitState& state) {
+  DataParallel& parallel = *trainer.parallel;
+  parallel.align();
+  TrainingState aligned_already;
+  numbers(state, trainer, aligned_already, [&](const char* /*name*/, auto& value) { parallel.share(value); });
+  parallel.share(state.best_metrics);
+  parallel.share(state.train_metrics);
+  parallel.share_elements(state.best_weights);
+}
+
 RunFolder::RunFolder(TrainerState& trainer, Dataset& data, const FitOptions& options, FitState& state)
     : trainer_(trainer),
       options_(options),
@@ -116,6 +126,7 @@ Json RunFolder::circumstances() const {
       .set("engine", model.engine())
       .set("precision", to_string(model.precision()))
       .set("split of the batch", trainer_.largest_part)
+      .set("number of ranks", trainer_.parallel ? trainer_.parallel->group().size() : 1)
       .set("release", version())
       .set("learning rate", first_rate_)
       .set("clip", trainer_.options.clip)
@@ -195,7 +206,9 @@ void RunFolder::load_checkpoint(const fs::path& path) {
     const Json before = Json::parse(file.text(key));
     std::string names;
     for (const std::string& name : now.keys()) {
-      if (before[name].dump() != now[name].dump()) names += concat(names.empty() ? "" : ", ", name);
+      const Json* earlier = before.find(name);  // an older release's file may lack it
+      if (earlier == nullptr || earlier->dump() == now[name].dump()) continue;
+      names += concat(names.empty() ? "" : ", ", name);
     }
     return names;
   };

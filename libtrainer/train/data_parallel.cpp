@@ -47,6 +47,19 @@ void DataParallel::share(std::string& text) const {
   group_.communicator().broadcast(text.data(), size);
 }
 
+void DataParallel::share(Metrics& metrics) const {
+  std::vector<Metrics::Entry> entries = metrics.entries();
+  std::size_t size = entries.size();
+  share(size);
+  entries.resize(size);
+  metrics = {};
+  for (auto& [name, value] : entries) {
+    share(name);
+    share(value);
+    metrics.set(name, value);
+  }
+}
+
 void DataParallel::share_elements(const Tensor& tensor) const {
   if (tensor.size() == 0) return;
   const Context& context = trainer_.model.context();

@@ -52,7 +52,9 @@ class Fit {
     state_.first_step = trainer.steps();
     state_.skipped_before_epoch = running.skipped;
     state_.best_weights = context_.download(weights());
-    if (!options.folder.empty()) folder_.emplace(trainer.state(), data, options, state_);
+    const bool leads = parallel_ == nullptr || parallel_->group().rank() == 0;
+    if (leads && !options.folder.empty()) folder_.emplace(trainer.state(), data, options, state_);
+    if (parallel_ != nullptr) internal::share_progress(trainer.state(), state_);
     seconds_before_ = state_.seconds;
     last_save_ = last_look_ = seconds();
     warm_epoch_ = state_.epochs_done + (options.epochs - state_.epochs_done - 1) / 10 + 1;
@@ -67,6 +69,7 @@ class Fit {
     } catch (const Diverged&) {
       context_.copy(state_.best_weights, weights());
       if (folder_) folder_->save_model();
+      on_any_rank(true);  // the first rank to end would end the job, so all wait for that save
       throw;
     }
     save();
@@ -83,6 +86,8 @@ class Fit {
  private:
   const Tensor& weights() const { return trainer_.model().state().values; }
   bool validates() const { return options_.validate || options_.validation != nullptr; }
+  /// Ranks hold the same numbers, but have clocks and signals of their own.
+  bool on_any_rank(bool holds) const { return parallel_ != nullptr ? parallel_->group().any(holds) : holds; }
   bool out_of_patience() const {
     return options_.patience > 0 && state_.epochs_done - state_.improved_epoch >= options_.patience;
   }
@@ -107,9 +112,9 @@ class Fit {
     start_epoch();
     if (first_position_ < 0) first_position_ = position(state_.batches_done);
     while (state_.batches_done < status_.batches) {
-      if (options_.cancel != nullptr && options_.cancel->load()) return false;
+      if (on_any_rank(options_.cancel != nullptr && options_.cancel->load())) return false;
       step();
-      if (seconds() - last_look_ >= seconds_between_looks) look();
+      if (on_any_rank(seconds() - last_look_ >= seconds_between_looks)) look();
       if (seconds() - last_save_ >= options_.checkpoint_seconds && state_.wild_epochs == 0) save();
     }
     end_epoch();
@@ -191,6 +196,7 @@ class Fit {
     state_.train_metrics = metrics_of(progress.totals);
     update_status(state_.train_metrics, progress.skipped);
     if (validates()) status_.valid = validate();
+    if (parallel_ != nullptr) parallel_->share(status_.valid);  // unlike devices round differently
 
     const double wild_loss = wild_loss_ratio * std::fmax(std::abs(state_.first_loss), 1);
     const double* valid_loss = status_.valid.find("loss");
@@ -242,6 +248,7 @@ class Fit {
   const Context& context_;
   Dataset& data_;
   const FitOptions& options_;
+  const internal::DataParallel* parallel_ = trainer_.state().parallel.get();
   internal::FitState state_;
   FitStatus status_;
   std::optional<internal::RunFolder> folder_;

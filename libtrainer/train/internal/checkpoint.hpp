@@ -63,6 +63,9 @@ class RunFolder {
   int saved_epoch_ = -1;
 };
 
+/// Collective: gives every rank what rank 0, which alone has the folder, may have read from a checkpoint.
+void share_progress(TrainerState& trainer, FitState& state);
+
 /// A hash of all that a pass over the data set gives, padding aside.
 std::uint64_t fingerprint(Dataset& data, int batch_size, const Context& context);
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <trainer/group.hpp>
+#include <trainer/metrics.hpp>
 
 #include "internal/reducer.hpp"
 #include "internal/runner.hpp"
@@ -35,6 +36,7 @@ class DataParallel {
     group_.communicator().broadcast(&value, sizeof value);
   }
   void share(std::string& text) const;
+  void share(Metrics& metrics) const;
   void share_elements(const Tensor& tensor) const;
 
  private:

@@ -52,6 +52,7 @@ struct TrainResult {
 
 /// Trains a ready task on files and fills a run folder. If not one sequence fits the GPU and the device is
 /// "auto", it trains on the CPU. Warnings about the data and the result go to the options' log.
+/// In a group, rank 0 alone writes files, and the others' results have no folder and no final scores.
 TRAINER_API TrainResult train(const ContextOptions& machine, const TrainJob& job,
                               const TrainHooks& hooks = {});
 
