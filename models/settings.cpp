@@ -31,6 +31,8 @@ void for_each_setting(const auto& visit) {
   visit("embedding", &Settings::embedding, architecture, Range{1, 8192});
   visit("spelling", &Settings::spelling, architecture, Range{0, 1024});
   visit("projection", &Settings::projection, architecture, Range{0, 8191});
+  visit("crf", &Settings::crf, architecture, Range{0, 1});
+  visit("beam", &Settings::beam, stored, Range{1, 10000});
   visit("dropout", &Settings::dropout, stored, Range{0, 0.99});
   visit("dropout-mask", &Settings::dropout_mask, stored, Choices{"step", "sequence"});
   visit("weight-dropout", &Settings::weight_dropout, stored, Range{0, 0.99});
@@ -90,6 +92,9 @@ void check(const Settings& settings) {
     if (!is_unset(settings.*member)) check_value(name, settings.*member, allowed);
   });
   if (settings.rate == 0) throw InvalidArgument("--lr must be more than 0");
+  if (settings.crf && !settings.class_weights.empty()) {
+    throw InvalidArgument("--crf scores whole sentences, so it can't take --class-weights");
+  }
   if (settings.projection > 0 && settings.model.ends_with("gru")) {
     throw InvalidArgument("--projection needs --model lstm or bilstm; a GRU has no projection");
   }

@@ -2,6 +2,7 @@
 #include <map>
 #include <numeric>
 
+#include <trainer/crf.hpp>
 #include <trainer/detail/concat.hpp>
 #include <trainer/layers.hpp>
 
@@ -102,13 +103,19 @@ class TagTask final : public Task {
     add_dropout(model);
     width = add_recurrent(model, width).output();
     model.add<Linear>({width, tags_.size()}).set_name("head");
+    if (settings().crf) {
+      crf_ = &model.add<Crf>({tags_.size(), tags_.words()});
+      crf_->set_name("head_crf");
+    }
   }
 
   void initialise(const Model& model) override {
     copy_vectors(std::exchange(vectors_, {}), words_, 1, *embedding_, model.context());
   }
 
-  std::shared_ptr<Loss> loss() override { return cross_entropy(tags_.words(), tag_counts_); }
+  std::shared_ptr<Loss> loss() override {
+    return settings().crf ? std::make_shared<CrfLoss>(*crf_) : cross_entropy(tags_.words(), tag_counts_);
+  }
 
   Goal goal() const override {
     const std::string metric = marks_entities(tags_.words()) ? "f1" : "accuracy";
@@ -287,6 +294,7 @@ class TagTask final : public Task {
   std::vector<int> usual_tags_;  // the baseline, by row of the embedding
   WordVectors vectors_;
   const Layer* embedding_ = nullptr;
+  Crf* crf_ = nullptr;
 };
 
 }  // namespace

@@ -137,6 +137,9 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
       throw InvalidArgument("--vectors would undo --from; give only one of them");
   }
   const std::string name = task_name(job, source);
+  if (settings.crf && name != "tag") throw InvalidArgument("--crf is for --task tag, not " + name);
+  if (settings.beam != Settings::unset && name != "ctc")
+    throw InvalidArgument("--beam is for --task ctc, not " + name);
   const std::unique_ptr<Task> task =
       source ? source->restore(first_choice, settings) : internal::make_task(name, first_choice, settings);
   const internal::Parts parts = task->prepare(job);

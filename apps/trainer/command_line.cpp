@@ -107,6 +107,7 @@ void add_settings(CLI::App& app, trainer::TrainJob& job) {
   model.add("--spelling", settings.spelling, "N",
             "The width of the BiLSTM over each word's letters; 0 for none");
   model.add("--projection", settings.projection, "N", "Project an LSTM's output to this width");
+  model.flag("--crf", settings.crf, "Tagging: pick a sentence's tags together, as valid BIO");
   model.add("--dropout", settings.dropout, "X", "The share of each layer's output to drop");
   model.add("--dropout-mask", settings.dropout_mask, "NAME", "step, or sequence for one mask over all steps");
   model.add("--weight-dropout", settings.weight_dropout, "X", "The share of recurrent weights to drop");

@@ -1,3 +1,4 @@
+#include <trainer/crf.hpp>
 #include <trainer/detail/concat.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/recurrent.hpp>
@@ -32,6 +33,11 @@ void fields(Spelling::Options& options, const auto& field) {
   field("symbols", options.symbols);
   field("embedding", options.embedding);
   field("hidden", options.hidden);
+}
+
+void fields(Crf::Options& options, const auto& field) {
+  field("tags", options.tags);
+  field("names", options.names);
 }
 
 void fields(Input::Options& options, const auto& field) { field("field", options.field); }
@@ -111,6 +117,7 @@ constexpr LayerType layer_types[] = {
     type<Spelling>("spelling"),
     type<Lstm>("lstm"),
     type<Gru>("gru"),
+    type<Crf>("crf"),
 };
 
 Layer& rebuild_layer(const Json& description, Sequential& container, std::size_t tensors) {

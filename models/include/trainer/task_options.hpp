@@ -36,6 +36,9 @@ struct Settings {
   double clip = unset;    ///< The largest norm of the gradient; 0 for no clipping.
   int patience = 0;       ///< Stops after this many epochs without improvement; 0 never stops early.
   std::uint64_t seed = 0;
+
+  bool crf = false;  ///< Tagging: a conditional random field picks each sentence's tags together.
+  int beam = unset;  ///< CTC: the prefixes that decoding keeps; 1 takes each step's best class.
 };
 
 /// From files to a run folder.
