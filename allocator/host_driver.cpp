@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <cstdlib>
 #include <fstream>
@@ -88,7 +89,16 @@ class HostDriver final : public Driver {
   void unreserve(void* range, std::size_t bytes) noexcept override { munmap(range, bytes); }
 
   bool map(void* first, std::size_t bytes) override {
-    return has_room(bytes) && mprotect(first, bytes, PROT_READ | PROT_WRITE) == 0;
+    if (!has_room(bytes) || mprotect(first, bytes, PROT_READ | PROT_WRITE) != 0) return false;
+    // Touching every page now makes what is reserved resident, so that it doesn't creep up during a run.
+    constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14 on
+    if (madvise(first, bytes, populate_write) == 0) return true;
+    if (errno == ENOMEM) {
+      unmap(first, bytes);
+      return false;
+    }
+    for (std::size_t done = 0; done < bytes; done += page_) static_cast<volatile char*>(first)[done] = 0;
+    return true;
   }
   void unmap(void* first, std::size_t bytes) noexcept override {
     // If either is refused (locked memory, too many mappings), the pages merely stay until unreserve().
