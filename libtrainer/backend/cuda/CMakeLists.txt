@@ -23,7 +23,7 @@ target_link_options(trainer_cuda PRIVATE LINKER:--no-undefined
 set_target_properties(trainer_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TRAINER_MODULE_DIR})
 
 if(hopper_sources)
-  # Warpgroup products exist on Hopper alone, so these kernels have no other target and no PTX.
+  # Handing registers between warps needs Hopper's own target, so these kernels have no other target and no PTX.
   add_library(trainer_cuda_hopper OBJECT ${hopper_sources})
   target_link_libraries(trainer_cuda_hopper PRIVATE trainer_cuda_headers)
   target_compile_options(trainer_cuda_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)

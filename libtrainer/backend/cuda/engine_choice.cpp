@@ -5,12 +5,13 @@
 #include <trainer/detail/concat.hpp>
 
 #include "cudnn/engine.hpp"
+#include "fused/engine.hpp"
 
 namespace trainer::internal::cuda {
 
 using detail::concat;
 
-Precision choose_precision(const Device& device, Engine /*engine*/, Precision asked,
+Precision choose_precision(const Device& device, Engine engine, Precision asked,
                            std::span<const RecurrentShape> layers) {
   const bool from_ampere = device.capability >= 80;
   if ((asked == Precision::bf16 || asked == Precision::tf32) && !from_ampere) {
@@ -19,6 +20,13 @@ Precision choose_precision(const Device& device, Engine /*engine*/, Precision as
   if (asked != Precision::automatic) return asked;
   if (layers.empty()) return Precision::fp32;
   const RecurrentShape& widest = *std::ranges::max_element(layers, {}, &RecurrentShape::hidden);
+  const auto all_fuse_in = [&](Precision precision) {
+    return engine != Engine::cudnn && std::ranges::all_of(layers, [&](const RecurrentShape& shape) {
+             return fused_engine_refusal(device, shape, precision).empty();
+           });
+  };
+  if (all_fuse_in(Precision::fp32)) return Precision::fp32;
+  if (engine == Engine::fused || all_fuse_in(Precision::bf16)) return Precision::bf16;
   // cuDNN's kernel for small layers has no bf16, and is hardly faster in fp16.
   if (widest.hidden <= 128) return Precision::fp32;
   // Only fp16 has the persistent kernel that runs a narrow batch of these more than twice as fast.
@@ -28,7 +36,14 @@ Precision choose_precision(const Device& device, Engine /*engine*/, Precision as
 
 std::unique_ptr<RecurrentEngine> make_engine(const Device& device, Engine asked, const RecurrentShape& shape,
                                              Precision precision) {
-  if (asked == Engine::fused) throw Unavailable("this build has no fused engine");
+  if (asked != Engine::cudnn) {
+    const std::string refusal = fused_engine_refusal(device, shape, precision);
+    if (refusal.empty()) return make_fused_engine(device, shape, precision);
+    if (asked == Engine::fused)
+      throw Unavailable(
+          concat("the fused engine can't run this layer: ", refusal, "; use the engine auto or cudnn"));
+    device.log(LogLevel::debug, concat("using cuDNN and not the fused engine: ", refusal));
+  }
   return std::make_unique<CudnnEngine>(device, shape, precision);
 }
 

@@ -13,6 +13,19 @@ struct LaunchShape {
   dim3 grid;
   dim3 block;
   std::size_t shared_bytes = 0;
+  unsigned cluster = 0;  ///< Blocks along x that form a cluster; 0 for no clusters.
+};
+
+struct LaunchConfig : cudaLaunchConfig_t {
+  LaunchConfig(const LaunchShape& shape, cudaStream_t on)
+      : cudaLaunchConfig_t{shape.grid, shape.block, shape.shared_bytes,
+                           on,         &cluster,    shape.cluster > 0 ? 1U : 0U} {
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim = {shape.cluster, 1, 1};
+  }
+  LaunchConfig(const LaunchConfig&) = delete;
+
+  cudaLaunchAttribute cluster{};
 };
 
 /// Queues a kernel, unless the step is only being planned.
@@ -20,7 +33,7 @@ template <class... Parameters, class... Arguments>
 void launch(const Queue& queue, void (*kernel)(Parameters...), const LaunchShape& shape,
             const Arguments&... arguments) {
   if (queue.arena.planning()) return;
-  const cudaLaunchConfig_t config{shape.grid, shape.block, shape.shared_bytes, queue.stream, nullptr, 0};
+  const LaunchConfig config(shape, queue.stream);
   TRAINER_CUDA(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

@@ -1,0 +1,197 @@
+// fp32 sweeps for small layers. A block owns one direction of one sequence, and a thread one slot of one
+// unit, whose weights stay in its registers. A step is a dot product from shared memory, an exchange among
+// the unit's four threads, and one barrier.
+#include "fused/cells.cuh"
+#include "fused/track.cuh"
+#include "launch.cuh"
+
+namespace trainer::internal::cuda {
+namespace {
+
+// A step is shorter than the latency of memory, so its inputs are loaded this many steps ahead.
+constexpr int lookahead = 8;
+
+template <int padded>
+__device__ float dot(const float (&weights)[padded], const float* shared, float start) {
+  float4 sums{start, 0, 0, 0};
+#pragma unroll
+  for (int k = 0; k < padded; k += 4) {
+    const float4 v = *reinterpret_cast<const float4*>(shared + k);
+    sums = {fmaf(weights[k], v.x, sums.x), fmaf(weights[k + 1], v.y, sums.y),
+            fmaf(weights[k + 2], v.z, sums.z), fmaf(weights[k + 3], v.w, sums.w)};
+  }
+  return (sums.x + sums.y) + (sums.z + sums.w);
+}
+
+__device__ float4 gather_slots(float value) {
+  return {__shfl_sync(~0U, value, 0, slots), __shfl_sync(~0U, value, 1, slots),
+          __shfl_sync(~0U, value, 2, slots), __shfl_sync(~0U, value, 3, slots)};
+}
+
+__device__ float pick(float4 v, int slot) {
+  return slot == 0 ? v.x : slot == 1 ? v.y : slot == 2 ? v.z : v.w;
+}
+
+template <Cell cell>
+__device__ Track<cell, Format::fp32> track_of_thread(const Sweep& sweep) {
+  const int sequence = blockIdx.x;
+  return {sequence, static_cast<int>(blockIdx.y), static_cast<int>(threadIdx.x / slots),
+          sweep.rows.length(sequence)};
+}
+
+template <Cell cell, int padded>
+__global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_constant__ ForwardSweep sweep) {
+  __shared__ alignas(16) float h[2][padded];
+  const auto track = track_of_thread<cell>(sweep);
+  const int slot = threadIdx.x % slots;
+  float weights[padded];
+#pragma unroll
+  for (int k = 0; k < padded; ++k) weights[k] = sweep.weights.recurrent(track.direction, track.unit, slot, k);
+  const float bias = track.bias(sweep, slot);
+  float memory = track.begin(sweep);
+  if (slot == 0) h[0][track.unit] = track.read(sweep, sweep.h_0);
+
+  const auto fetch = [&](int step) {
+    return step < track.length
+               ? static_cast<const float*>(sweep.gates)[slots * track.index(sweep, step) + slot]
+               : 0;
+  };
+  float inputs[lookahead];
+#pragma unroll
+  for (int i = 0; i < lookahead; ++i) inputs[i] = fetch(i);
+
+  for (int first = 0; first < track.length; first += lookahead) {
+    // Stores wait for the end of a chunk, where each of a unit's threads does a quarter of them.
+    float4 kept_slots[lookahead / slots];
+    float2 kept_states[lookahead / slots];
+    float next[lookahead];
+#pragma unroll
+    for (int i = 0; i < lookahead; ++i) next[i] = fetch(first + lookahead + i);
+#pragma unroll
+    for (int i = 0; i < lookahead; ++i) {
+      if (first + i >= track.length) break;
+      __syncthreads();
+      float4 v = gather_slots(dot(weights, h[i % 2], inputs[i] + bias));
+      const float before = memory;
+      const float fresh = CellStep<cell, PreciseMath>::forward(v, memory);
+      if (slot == 0) h[(i + 1) % 2][track.unit] = fresh;
+      if (slot == i % slots) {
+        kept_slots[i / slots] = v;
+        kept_states[i / slots] = {before, fresh};
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < lookahead / slots; ++i) {
+      const int step = first + i * slots + slot;
+      if (step < track.length) track.record(sweep, step, kept_slots[i], kept_states[i].x, kept_states[i].y);
+    }
+#pragma unroll
+    for (int i = 0; i < lookahead; ++i) inputs[i] = next[i];
+  }
+  for (int step = track.length + slot; step < sweep.rows.steps; step += slots)
+    track.record_padding(sweep, step);
+  if (slot == 0) track.write(sweep, sweep.c_n, memory);
+}
+
+template <Cell cell, int padded>
+__global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_constant__ BackwardSweep sweep) {
+  using Step = CellStep<cell, PreciseMath>;
+  __shared__ alignas(16) float dslots[2][slots][padded + 4];  // the 4 puts each slot in other banks
+  const auto track = track_of_thread<cell>(sweep);
+  const int slot = threadIdx.x % slots;
+  float weights[padded];
+#pragma unroll
+  for (int k = 0; k < padded; ++k) weights[k] = sweep.weights.recurrent(track.direction, k, slot, track.unit);
+  float dmemory = track.read(sweep, sweep.dc_n);
+  float dh = 0;
+  double bias_sum = 0;
+
+  // Each of a unit's threads loads and prepares a quarter of the steps, and hands them to the others.
+  struct Inputs {
+    float4 activations;
+    float before;
+    float dy;
+  };
+  const auto fetch = [&](int step) -> Inputs {
+    if (step < 0) return {};
+    const std::int64_t at = track.index(sweep, step);
+    return {static_cast<const float4*>(sweep.gates)[at], sweep.memory[at],
+            track.is_visible(sweep) ? *track.dy(sweep, step) : 0};
+  };
+  constexpr int share = lookahead / slots;
+  Inputs inputs[share];
+#pragma unroll
+  for (int i = 0; i < share; ++i) inputs[i] = fetch(track.length - 1 - i * slots - slot);
+
+  for (int last = track.length - 1; last >= 0; last -= lookahead) {
+    Slopes slopes[share];
+    float outer[share];
+#pragma unroll
+    for (int i = 0; i < share; ++i) {
+      const int step = last - i * slots - slot;
+      slopes[i] = Step::slopes(inputs[i].activations, inputs[i].before);
+      outer[i] = step >= 0 ? track.outer_gradient(sweep, step, inputs[i].dy) : 0;
+      inputs[i] = fetch(step - lookahead);
+    }
+    float gradients[lookahead] = {};
+#pragma unroll
+    for (int i = 0; i < lookahead; ++i) {
+      const auto from_owner = [&](float value) { return __shfl_sync(~0U, value, i % slots, slots); };
+      const Slopes& own = slopes[i / slots];
+      const Slopes now{{from_owner(own.of_slots.x), from_owner(own.of_slots.y), from_owner(own.of_slots.z),
+                        from_owner(own.of_slots.w)},
+                       from_owner(own.memory_from_h),
+                       from_owner(own.memory_kept)};
+      const float outer_now = from_owner(outer[i / slots]);
+      if (last - i < 0) break;
+      gradients[i] = pick(Step::backward(now, dh + outer_now, dmemory), slot);
+      dslots[i % 2][slot][track.unit] = gradients[i];
+      __syncthreads();
+      const float4 parts = gather_slots(dot(weights, dslots[i % 2][slot], 0));
+      dh = (parts.x + parts.y) + (parts.z + parts.w);
+    }
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < lookahead; ++i) {
+      if (last - i >= 0)
+        static_cast<float*>(sweep.gates)[slots * track.index(sweep, last - i) + slot] = gradients[i];
+      sum += gradients[i];
+    }
+    bias_sum += sum;
+  }
+  if (slot == 0) track.end(sweep, dh, dmemory);
+  sweep.bias_sums[(std::int64_t{track.sequence} * gridDim.y + track.direction) * blockDim.x + threadIdx.x] =
+      static_cast<float>(bias_sum);
+}
+
+template <Cell cell, int width>
+class BlockSweeper final : public Sweeper {
+ public:
+  int padded() const override { return width; }
+  int bias_parts(int batch, int /*directions*/) const override { return batch; }
+  void forward(const Queue& queue, const ForwardSweep& sweep) const override {
+    launch(queue, sweep_forward<cell, width>, shape_of(sweep), sweep);
+  }
+  void backward(const Queue& queue, const BackwardSweep& sweep) const override {
+    launch(queue, sweep_backward<cell, width>, shape_of(sweep), sweep);
+  }
+
+ private:
+  static LaunchShape shape_of(const Sweep& sweep) {
+    return {dim3(sweep.rows.batch, sweep.weights.directions), slots * width};
+  }
+};
+
+template <Cell cell>
+std::unique_ptr<Sweeper> make_for(int hidden) {
+  if (hidden <= 32) return std::make_unique<BlockSweeper<cell, 32>>();
+  return std::make_unique<BlockSweeper<cell, widest_block_sweep>>();
+}
+
+}  // namespace
+
+std::unique_ptr<Sweeper> make_block_sweeper(Cell cell, int hidden) {
+  return cell == Cell::lstm ? make_for<Cell::lstm>(hidden) : make_for<Cell::gru>(hidden);
+}
+
+}  // namespace trainer::internal::cuda

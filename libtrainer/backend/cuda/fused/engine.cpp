@@ -1,0 +1,274 @@
+// A layer is one product for the input of all steps and directions, then a sweep. Backward it is a sweep,
+// then three products: for the input, and beside the next layer's sweep for the two weight matrices.
+#include "fused/engine.hpp"
+
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+#include <trainer/detail/concat.hpp>
+
+#include "fused/packing.hpp"
+#include "products.hpp"
+#include "transfer.hpp"
+
+namespace trainer::internal::cuda {
+namespace {
+
+using detail::concat;
+
+std::unique_ptr<Sweeper> make_sweeper(const RecurrentShape& shape, Format format) {
+  if (format == Format::fp32) return make_block_sweeper(shape.cell, shape.hidden);
+  if (format == Format::bf16) return make_cluster_sweeper<Format::bf16>(shape.cell, shape.hidden);
+  return make_cluster_sweeper<Format::fp16>(shape.cell, shape.hidden);
+}
+
+struct Setup {
+  const Device& device;
+  RecurrentShape shape;
+  Format format;
+  bool tf32;
+  std::unique_ptr<Sweeper> sweeper;
+};
+
+class FusedPass final : public RecurrentTape {
+ public:
+  FusedPass(const Setup& setup, const RecurrentForward& pass)
+      : setup_(setup), device_(setup.device), shape_(setup.shape), pass_(pass), layers_(shape_.layers) {}
+
+  void forward(Arena& arena) {
+    const Queue main = device_.queue(arena);
+    const Queue side = device_.side_queue(arena);
+    for (int index = 0; index < shape_.layers; ++index) take_weights(arena, index);
+    const Operand& x = layers_[0].x = new_input(arena, 0);
+    device_.order(main, side);
+    pack_input_weights(side, layers_[0].weights, layers_[0].input_weights);
+    run(main, {{Matrix::of(pass_.x, shape_.input), x, pass_.rows, shape_.input,
+                static_cast<int>(x.stride) - shape_.input}});
+    device_.order(side, main);
+
+    for (int index = 0; index < shape_.layers; ++index) {
+      Layer& layer = layers_[index];
+      const int width = layer.weights.width();
+      layer.gates = Operand(arena, rows(), width, setup_.format, Use::activations);
+      setup_.sweeper->pack(side, layer.weights, layer.for_forward.get(), layer.for_backward.get());
+      device_.products->run(main, {.m = rows(),
+                                   .n = width,
+                                   .k = layer.x.stride,
+                                   .a = layer.x,
+                                   .b = layer.input_weights,
+                                   .c = layer.gates,
+                                   .b_transposed = true,
+                                   .tf32 = setup_.tf32});
+      device_.order(side, main);
+      if (pass_.training) {
+        layer.memory = arena.take<float>(rows() * (width / slots), Use::activations);
+        layer.previous_h = Operand(arena, rows(), width / slots, setup_.format, Use::activations);
+      }
+      Matrix y = Matrix::of(pass_.y, shape_.output());
+      const bool is_top = index + 1 == shape_.layers;
+      if (!is_top) {
+        y = layers_[index + 1].x = new_input(arena, index + 1);
+        if (y.stride != shape_.output()) queue_zeros(main, y.data, rows() * y.stride * size_of(y.format));
+        pack_input_weights(side, layers_[index + 1].weights, layers_[index + 1].input_weights);
+      }
+      setup_.sweeper->forward(
+          main, {sweep_of(index, layer.for_forward.get()), y, layer.previous_h, of_layer(pass_.h_0, index),
+                 of_layer(pass_.c_0, index), of_layer(pass_.h_n, index), of_layer(pass_.c_n, index)});
+      if (!is_top) device_.order(side, main);
+      layer.for_forward = nullptr;
+      if (!pass_.training) layer = {};
+    }
+  }
+
+  void backward(Arena& arena, const RecurrentBackward& pass) override {
+    static const int mode = std::getenv("TRAINER_X") != nullptr ? std::atoi(std::getenv("TRAINER_X")) : 0;
+    const Queue main = device_.queue(arena);
+    const Queue side = device_.side_queue(arena);
+    const bool learns = !pass.gradients.empty();
+    Operand dx;
+    Matrix dy = Matrix::of(pass.dy, shape_.output());
+    for (int index = shape_.layers - 1; index >= 0; --index) {
+      Layer& layer = layers_[index];
+      const int width = layer.weights.width();
+      layer.bias_sums = arena.take<float>(std::size_t{1} * bias_parts() * width);
+      setup_.sweeper->backward(
+          main, {sweep_of(index, layer.for_backward.get()), static_cast<const float*>(dy.data), dy.stride,
+                 of_layer(pass.dh_n, index), of_layer(pass.dc_n, index), of_layer(pass.dh_0, index),
+                 of_layer(pass.dc_0, index), layer.bias_sums.get()});
+      if (index + 1 < shape_.layers) {
+        if (learns) device_.order(side, main);
+        layers_[index + 1] = {};
+        if (pass.layer_done) pass.layer_done(index + 1);
+      }
+      dx = {};
+      layer.memory = nullptr;
+
+      // The bottom layer has no sweep to hide behind, so its products share both streams.
+      const Queue& for_input = index > 0 ? side : main;
+      const auto [of_input, of_recurrent] =
+          learns ? weight_products(arena, layer) : std::pair<Product, Product>();
+      const bool early = index == 0 || mode != 0;
+      if (learns && early) device_.order(main, side);
+      if (index > 0 || pass.dx != nullptr) {
+        const bool in_place = index == 0 && layer.x.stride == shape_.input;
+        if (!in_place) dx = Operand(arena, rows(), layer.x.stride, Format::fp32, Use::activations);
+        dy = in_place ? Matrix::of(pass.dx, shape_.input) : dx;
+        device_.products->run(main, {.m = rows(),
+                                     .n = layer.x.stride,
+                                     .k = width,
+                                     .a = layer.gates,
+                                     .b = layer.input_weights,
+                                     .c = dy,
+                                     .tf32 = setup_.tf32});
+        if (index == 0 && !in_place)
+          run(main, {{dx, Matrix::of(pass.dx, shape_.input), pass_.rows, shape_.input}});
+      }
+      if (!learns) continue;
+      if (!early) device_.order(main, side);
+      device_.products->run(side, of_recurrent, layer.workspaces[1].get());
+      device_.products->run(for_input, of_input, layer.workspaces[0].get());
+      device_.order(side, for_input);
+      add_gradients(for_input, weights_of(pass.gradients, index), of_input.c, of_recurrent.c,
+                    layer.bias_sums.get(), bias_parts());
+      if (mode == 2) device_.order(side, main);
+    }
+    layers_[0] = {};
+    if (pass.layer_done) pass.layer_done(0);
+  }
+
+ private:
+  struct Layer {
+    LayerWeights<const float> weights;
+    Operand input_weights;
+    std::shared_ptr<void> for_forward;
+    std::shared_ptr<void> for_backward;
+    Operand x;
+    Operand gates;
+    Buffer<float> memory;
+    Operand previous_h;
+    // The side stream uses these until the layer is dropped.
+    Buffer<float> bias_sums;
+    std::array<Operand, 2> weight_sums;
+    std::array<std::shared_ptr<void>, 2> workspaces;
+  };
+
+  std::int64_t rows() const { return pass_.rows.count(); }
+  int bias_parts() const { return setup_.sweeper->bias_parts(pass_.rows.batch, shape_.directions); }
+  /// Rows of whole 16-byte groups get the fast products.
+  int padded_input(int index) const { return round_up(shape_.input_of(index), 16 / size_of(setup_.format)); }
+
+  template <class T>
+  T* of_layer(T* state, int index) const {
+    return state != nullptr ? state + std::int64_t{index} * pass_.rows.batch * shape_.output() : nullptr;
+  }
+
+  template <class T>
+  LayerWeights<T> weights_of(std::span<const CellWeights<T>> cells, int index) const {
+    const int first = index * shape_.directions;
+    return {shape_.cell,       shape_.input_of(index),
+            shape_.hidden,     setup_.sweeper->padded(),
+            shape_.directions, {cells[first], cells[first + shape_.directions - 1]}};
+  }
+
+  void take_weights(Arena& arena, int index) {
+    Layer& layer = layers_[index];
+    layer.weights = weights_of(pass_.weights, index);
+    layer.input_weights = Operand(arena, layer.weights.width(), padded_input(index), setup_.format);
+    const std::size_t bytes = shape_.directions * setup_.sweeper->packed_bytes();
+    if (pass_.training) layer.for_backward = arena.take_bytes(bytes, Use::workspace);
+    layer.for_forward = arena.take_bytes(bytes, Use::workspace);
+  }
+
+  Operand new_input(Arena& arena, int index) const {
+    return {arena, rows(), padded_input(index), setup_.format, Use::activations};
+  }
+
+  Sweep sweep_of(int index, const void* packed) const {
+    const Layer& layer = layers_[index];
+    return {pass_.rows,
+            layer.weights,
+            packed,
+            layer.gates.data,
+            layer.memory.get(),
+            index + 1 < shape_.layers ? pass_.dropout.at(index) : DropoutMask{}};
+  }
+
+  /// The products for the input weights and the recurrent ones, with their memory taken.
+  std::pair<Product, Product> weight_products(Arena& arena, Layer& layer) const {
+    const std::int64_t padded = layer.weights.padded;
+    const int width = layer.weights.width();
+    layer.weight_sums = {Operand(arena, width, layer.x.stride, Format::fp32),
+                         Operand(arena, width, padded, Format::fp32)};
+    const Product of_input{.m = width,
+                           .n = layer.x.stride,
+                           .k = rows(),
+                           .a = layer.gates,
+                           .b = layer.x,
+                           .c = layer.weight_sums[0],
+                           .a_transposed = true,
+                           .tf32 = setup_.tf32};
+    const Product of_recurrent{.m = padded * slots,
+                               .n = padded,
+                               .k = rows(),
+                               .a = layer.gates,
+                               .b = layer.previous_h,
+                               .c = layer.weight_sums[1],
+                               .a_transposed = true,
+                               .tf32 = setup_.tf32,
+                               .count = shape_.directions,
+                               .a_step = padded * slots,
+                               .b_step = padded,
+                               .c_step = padded * slots * padded};
+    layer.workspaces = {arena.take_bytes(Products::workspace_bytes(of_input), Use::workspace),
+                        arena.take_bytes(Products::workspace_bytes(of_recurrent), Use::workspace)};
+    return {of_input, of_recurrent};
+  }
+
+  const Setup& setup_;
+  const Device& device_;
+  const RecurrentShape& shape_;
+  RecurrentForward pass_;
+  std::vector<Layer> layers_;
+};
+
+class FusedEngine final : public RecurrentEngine {
+ public:
+  explicit FusedEngine(Setup setup) : setup_(std::move(setup)) {}
+
+  std::string_view name() const override { return "fused"; }
+  std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
+    auto tape = std::make_unique<FusedPass>(setup_, pass);
+    tape->forward(arena);
+    return pass.training ? std::move(tape) : nullptr;
+  }
+
+ private:
+  Setup setup_;
+};
+
+}  // namespace
+
+std::string fused_engine_refusal(const Device& device, const RecurrentShape& shape, Precision precision) {
+  const Format format = format_of(precision);
+  if (shape.projection > 0) return "it has no projection";
+  const int widest = format == Format::fp32 ? widest_block_sweep : widest_cluster_sweep;
+  if (shape.hidden > widest) {
+    return concat("it takes hidden sizes up to ", widest, format == Format::fp32 ? " in fp32 and tf32" : "",
+                  ", not ", shape.hidden);
+  }
+  if (format == Format::fp32) return {};
+  if (device.capability != 90) return concat("in 16 bits it needs a Hopper GPU, and this is a ", device.name);
+  if (!make_sweeper(shape, format))
+    return "this GPU, or this part of it, has no room for a cluster of that size";
+  return {};
+}
+
+std::unique_ptr<RecurrentEngine> make_fused_engine(const Device& device, const RecurrentShape& shape,
+                                                   Precision precision) {
+  const Format format = format_of(precision);
+  return std::make_unique<FusedEngine>(
+      Setup{device, shape, format, precision == Precision::tf32, make_sweeper(shape, format)});
+}
+
+}  // namespace trainer::internal::cuda

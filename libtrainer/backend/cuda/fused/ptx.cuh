@@ -1,0 +1,124 @@
+#pragma once
+
+#include <cstdint>
+
+#include "matrix.hpp"
+
+// The instructions of the cluster kernels that CUDA C++ has no words for.
+namespace trainer::internal::cuda::ptx {
+
+using Address = std::uint32_t;  ///< In the shared memory of this block, or of its cluster.
+
+__device__ inline Address address_of(const void* shared) { return __cvta_generic_to_shared(shared); }
+
+/// What to add to an address of this block's to get the same place in block `rank` of the cluster.
+__device__ inline Address offset_to_peer(const void* any_shared, int rank) {
+  Address remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address_of(any_shared)), "r"(rank));
+  return remote - address_of(any_shared);
+}
+
+__device__ inline void sync_cluster() {
+  asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory");
+}
+
+/// A block's named barriers, for `threads` of which some only arrive and the others wait.
+__device__ inline void arrive_at(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+__device__ inline void wait_at(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+/// Counts the bytes that send() delivers. Each round ends when all that it expects have come.
+class Mailbox {
+ public:
+  __device__ void open(int bytes) {
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(address_of(this)) : "memory");
+    expect(bytes);
+  }
+  /// One thread starts each later round, after it has waited for the last.
+  __device__ void expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address_of(this)), "r"(bytes)
+                 : "memory");
+  }
+  __device__ void wait(int round) const {
+    asm volatile(
+        "{\n .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+        "@!done bra again;\n}" ::"r"(address_of(this)),
+        "r"(round & 1)
+        : "memory");
+  }
+
+ private:
+  std::uint64_t state_;
+};
+
+/// Stores into a peer's shared memory, and counts the bytes in that peer's mailbox.
+__device__ inline void send(Address to, uint4 words, Address mailbox) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+          to),
+      "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(mailbox)
+      : "memory");
+}
+__device__ inline void send(Address to, uint2 words, Address mailbox) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(to),
+      "r"(words.x), "r"(words.y), "r"(mailbox)
+      : "memory");
+}
+
+/// Starts a copy from global to shared memory.
+template <class T>
+__device__ void prefetch(T* to, const T* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address_of(to)), "l"(from), "n"(sizeof(T))
+               : "memory");
+}
+__device__ inline void close_prefetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+/// Waits for all of this thread's closed sets of prefetches but the newest `pending`.
+template <int pending>
+__device__ void await_prefetches() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+}
+
+/// Loads b [32, 8], stored by columns, as the operands of two products. Lane l gives the address of the
+/// eight numbers from row l / 8 * 8 on in column l % 8.
+__device__ inline uint4 load_operands(Address rows) {
+  uint4 b;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(b.x), "=r"(b.y), "=r"(b.z), "=r"(b.w)
+               : "r"(rows)
+               : "memory");
+  return b;
+}
+
+/// sums [16, 8] += a [16, 16] b [16, 8]. Lane l holds rows l / 4 (x, y) and l / 4 + 8 (z, w) of the sums, in
+/// columns l % 4 * 2 and the next.
+template <Format format>
+__device__ void multiply(float4& sums, const uint4& a, std::uint32_t b_low, std::uint32_t b_high) {
+#define TRAINER_MMA(type)                                                    \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)               \
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_low), "r"(b_high))
+  if constexpr (format == Format::bf16) {
+    TRAINER_MMA("bf16");
+  } else {
+    TRAINER_MMA("f16");
+  }
+#undef TRAINER_MMA
+}
+
+/// Sets the registers of each thread of this warpgroup. Those that it gives up, others may take.
+template <int count>
+__device__ void take_registers() {
+  if constexpr (count > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
+}
+template <int count>
+__device__ void give_up_registers() {
+  if constexpr (count > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
+}
+
+}  // namespace trainer::internal::cuda::ptx
