@@ -14,7 +14,6 @@
 using namespace trainer;
 using namespace contract;
 using detail::concat;
-using reference::Random;
 
 namespace {
 
@@ -59,7 +58,7 @@ class Grid {
     });
   }
 
-  Random random{3};
+  reference::Random random{3};
 
  private:
   int steps_;
@@ -114,7 +113,7 @@ Arrays spelling(const Arrays& given) {
 }
 
 void add_layer_cases(Grid& grid, int width) {
-  Random& random = grid.random;
+  reference::Random& random = grid.random;
   const int output = width / 2 + 4;
   const std::string size = concat(" W", width);
   const Arrays mapping{{"weight", random.uniform({output, width}, 1 / std::sqrt(width))},
@@ -190,7 +189,7 @@ void add_loss_cases(Grid& grid, int width) {
 /// Twenty clipped steps, on more weights than one block of threads holds.
 void check_optimizer(Target& target, const std::string& name, const Optimizer& optimizer) {
   target.attempt("20 steps of " + name, {}, [&] {
-    Random random(9);
+    reference::Random random(9);
     const Arrays given{{"input", random.uniform({9, 31, 131})},
                        {"target", random.uniform({9, 31, 67})},
                        {"lengths", random.integers({31}, 0, 9)},
@@ -217,7 +216,7 @@ void check_optimizer(Target& target, const std::string& name, const Optimizer& o
 
 void check_skipped_step(Target& target) {
   target.attempt("a step with an infinite gradient", {}, [&] {
-    Random random(4);
+    reference::Random random(4);
     const Arrays sound{{"input", random.uniform({3, 4, 5})}, {"target", random.uniform({3, 4, 2})}};
     Arrays broken = sound;
     broken["input"].values[7] = std::numeric_limits<double>::infinity();

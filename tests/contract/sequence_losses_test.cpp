@@ -15,7 +15,6 @@ using namespace trainer;
 using namespace contract;
 using detail::concat;
 using reference::id_list;
-using reference::Random;
 
 namespace {
 
@@ -39,7 +38,7 @@ Case ctc_case(int classes, const std::vector<int>& lengths, const std::vector<in
   const int steps = *std::max_element(lengths.begin(), lengths.end());
   const int labels = *std::max_element(counts.begin(), counts.end());
   return {concat("CTC T", steps, " B", batch, " classes ", classes, " labels ", labels), add_ctc, later([=] {
-            Random random(labels);
+            reference::Random random(labels);
             const Arrays given{{"input", random.uniform({steps, batch, classes}, scale)},
                                {"lengths", id_list(lengths)},
                                {"target", random.integers({labels, batch}, 1, classes - 1)},
@@ -53,7 +52,7 @@ std::vector<std::string> bio_names() { return {"I-a", "O", "B-a", "B-b", "I-b"};
 Arrays draw_crf(int tags, const std::vector<int>& lengths, std::uint64_t draw_seed) {
   const int batch = static_cast<int>(lengths.size());
   const int steps = *std::max_element(lengths.begin(), lengths.end());
-  Random random(draw_seed);
+  reference::Random random(draw_seed);
   Arrays given{{"input", random.uniform({steps, batch, tags}, 2)},
                {"lengths", id_list(lengths)},
                {"target", random.integers({steps, batch}, -1, tags - 1)},
@@ -100,7 +99,7 @@ void check_diverged_scores(Target& target) {
   target.attempt("Viterbi on scores that are not finite", {}, [&] {
     constexpr double infinity = std::numeric_limits<double>::infinity();
     Arrays given = draw_crf(5, std::vector<int>(40, 6), 1);
-    Random random(2);
+    reference::Random random(2);
     for (double& score : given["input"].values) {
       score = std::vector{infinity, -infinity, infinity - infinity, score}[random.integer(0, 3)];
     }
@@ -194,7 +193,7 @@ TEST_CASE("The reference CRF agrees with a sum and a search over all paths") {
 TEST_CASE("A wide beam finds the likeliest transcript, where the best path may not") {
   int greedy_misses = 0;
   for (int trial = 0; trial < 30; ++trial) {
-    const Array scores = Random(trial).uniform({5, 1, 3}, 1.5);
+    const Array scores = reference::Random(trial).uniform({5, 1, 3}, 1.5);
     std::map<Transcript, double> weights;
     std::pair<double, Transcript> best_path;
     for_all_paths(5, 3, [&](const std::vector<int>& path) {
@@ -236,7 +235,7 @@ TEST_CASE("The label error rate counts insertions, deletions and substitutions")
 TEST_CASE("CTC and the CRF name what is wrong with their use") {
   const Context context({.device = "cpu"});
   const auto step_with = [](const Model& model, const std::shared_ptr<Loss>& loss, int label) {
-    const Array labels = Random(1).integers({4, 2}, label, label);
+    const Array labels = reference::Random(1).integers({4, 2}, label, label);
     Trainer(model, loss, Sgd{}).step({{Tensor({4, 2, 3})}, {to_tensor(labels)}});
   };
   Model speech(context);

@@ -60,20 +60,25 @@ class Nccl {
 
 /// Collective: why NCCL can't be used; empty if it can.
 std::string obstacle_to_nccl(const Device& device, const Group& group) {
+  const auto on_any_rank = [&](bool holds) {  // Group::any is compiled into the core, out of a module's reach
+    float votes = holds ? 1 : 0;
+    group.communicator().sum({&votes, 1});
+    return votes > 0;
+  };
   cudaDeviceProp properties{};
   TRAINER_CUDA(cudaGetDeviceProperties(&properties, device.ordinal));
   std::vector<std::array<char, sizeof properties.uuid>> cards(group.size());
   group.communicator().gather(&properties.uuid, sizeof properties.uuid, cards.data());
   std::sort(cards.begin(), cards.end());
   if (std::adjacent_find(cards.begin(), cards.end()) != cards.end()) return "ranks share a GPU";
-  if (group.any(!group.options().nccl)) return "NCCL is switched off";
+  if (on_any_rank(!group.options().nccl)) return "NCCL is switched off";
   std::string missing;
   try {
     nccl_library();
   } catch (const Unavailable& failure) {
     missing = failure.what();
   }
-  return group.any(!missing.empty()) && missing.empty() ? "another rank has no NCCL" : missing;
+  return on_any_rank(!missing.empty()) && missing.empty() ? "another rank has no NCCL" : missing;
 }
 
 /// A step's graph only records an event as each segment is done. The sums stay outside it, on a stream that
