@@ -114,7 +114,7 @@ RunFolder::RunFolder(TrainerState& trainer, Dataset& data, const FitOptions& opt
         resumes ? concat("resuming after ", state.epochs_done, " epochs and ", state.batches_done, " batches")
                 : "there is no checkpoint yet, so training starts from the beginning");
   }
-  history_.emplace(folder_ / history_name, state.history_bytes);
+  history_ = std::make_unique<detail::OutputFile>(folder_ / history_name, state.history_bytes);
 }
 
 Json RunFolder::circumstances() const {
@@ -173,12 +173,12 @@ void RunFolder::record(const FitStatus& status) {
     return figure.first.find("growth") != std::string::npos || !figure.first.ends_with("_mib");
   });
   line.set("memory", Json::object(memory));
-  history_.value().append(line.dump() + '\n');
+  history_->append(line.dump() + '\n');
 }
 
 void RunFolder::save_checkpoint() {
-  history_.value().sync();
-  state_.history_bytes = history_.value().size();
+  history_->sync();
+  state_.history_bytes = history_->size();
   TrainingState running = trainer_.read_running();
   Json position;
   numbers(state_, trainer_, running, [&](const char* name, auto value) { position.set(name, value); });

@@ -50,7 +50,7 @@ void check_kills(const std::string& command, int kills) {
   CAPTURE(command);
   const Program trainer;
   trainer.write("a.conll", test::entity_text(20, 1));
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   int killed = 0;
   for (int round = 0; round < kills; ++round) {
     // Saving after every step puts most kills within a write.
@@ -77,7 +77,7 @@ TEST_CASE("a run that is killed ends as an unbroken one on the GPU", "[gpu]") {
 TEST_CASE("a signal saves and exits") {
   const Program trainer;
   trainer.write("a.conll", test::entity_text(60, 1));
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
   CHECK(interrupt(trainer, tagger + cpu, SIGINT, random).status == 130);
   const Outcome stopped = interrupt(trainer, tagger + cpu + " --json", SIGTERM, random);
   CHECK(stopped.status == 143);
@@ -89,7 +89,7 @@ TEST_CASE("a signal saves and exits") {
 TEST_CASE("a write that fails keeps the last checkpoint") {
   const Program trainer;
   trainer.write("a.conll", test::entity_text(60, 1));
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed)
   interrupt(trainer, tagger + cpu, SIGTERM, random);
   const std::string checkpoint = trainer.read("broken/checkpoint.safetensors");
   const std::string resume = tagger + cpu + " --out broken --resume --checkpoint-seconds 0";

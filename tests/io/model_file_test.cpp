@@ -128,7 +128,7 @@ TEST_CASE("any truncation and any changed byte is refused") {
   model.add<Linear>({2, 3});
   save(model, folder.path() / "m", {{"key", "value"}});
   const std::string good = test::read_file(folder.path() / "m");
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (std::size_t place = 0; place < good.size(); ++place) {
     CAPTURE(place);
     std::string changed = good;
@@ -149,7 +149,7 @@ TEST_CASE("a changed header with a right checksum loads or gets an error") {
   const test::TemporaryFolder folder;
   save(every_layer(1), folder.path() / "m");
   const std::string good = test::read_file(folder.path() / "m");
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
   int refused = 0;
   const int rounds = test::fuzz_rounds(400);
   for (int round = 0; round < rounds; ++round) {

@@ -185,8 +185,9 @@ TEST_CASE("fine-tuning starts from the model's words and weights, with a new hea
 
 TEST_CASE("a sentence of any length is tagged whole") {
   const Run run(pets);
-  CHECK(run.predict(repeated("dogs bark ", 1200)).size() ==
-        1200 * std::string("dogs\tNOUN\nbark\tVERB\n").size() + 1);
+  const std::string tagged = run.predict(repeated("dogs bark ", 1200));
+  CHECK(std::count(tagged.begin(), tagged.end(), '\t') == 2400);
+  CHECK(tagged.find("\n\n") == tagged.size() - 2);
 }
 
 TEST_CASE("a task's changed model file works or gets an error") {
@@ -196,7 +197,7 @@ TEST_CASE("a task's changed model file works or gets an error") {
     job.settings.epochs = 1;
   });
   const Context context(cpu);
-  std::mt19937 random(5);
+  std::mt19937 random(5);  // NOLINT(bugprone-random-generator-seed)
   for (const Run* run : {&tagger, &language}) {
     const std::string good = test::read_file(run->path() / "run/model.safetensors");
     int refused = 0;

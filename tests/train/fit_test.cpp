@@ -259,7 +259,8 @@ TEST_CASE("a bad batch is skipped, and lasting divergence keeps the last good mo
   Windows data(signs(16, 1), 20);
   int steps = 0;
   Watched poisoned(data, [&](Batch& batch) {
-    if (++steps == 2 || steps > 8) batch["input"].values.values()[0] = NAN;
+    ++steps;
+    if (steps == 2 || steps > 8) batch["input"].values.values()[0] = NAN;
   });
   Trainer trainer = make_trainer(cpu());
   std::vector<float> good;

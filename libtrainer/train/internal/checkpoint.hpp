@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -59,7 +59,7 @@ class RunFolder {
   double first_rate_;
   Metadata model_metadata_;
   detail::Json identity_;  ///< What must not change on a resume.
-  std::optional<detail::OutputFile> history_;
+  std::unique_ptr<detail::OutputFile> history_;
   int saved_epoch_ = -1;
 };
 
