@@ -1,4 +1,4 @@
-if(NOT TARGET trainer_mpi)
+if(NOT TARGET trainer_mpi OR NOT TARGET trainer_cli)
   return()
 endif()
 set(MPI_CXX_SKIP_MPICXX ON)
@@ -10,5 +10,5 @@ trainer_link_components(rank_program train data)
 target_link_libraries(rank_program PRIVATE MPI::MPI_CXX)
 target_compile_options(rank_program PRIVATE -O0)
 
-trainer_test(distributed USES core GPU)
-add_dependencies(test_distributed rank_program trainer_mpi)
+trainer_test(distributed LIBRARIES libtrainer::trainer GPU)
+add_dependencies(test_distributed rank_program trainer_cli trainer_mpi)

@@ -1,40 +1,15 @@
-#include <sys/wait.h>
-
 #include <cstdlib>
 #include <iostream>
 
-#include <trainer/detail/concat.hpp>
-
+#include "distributed/mpirun.hpp"
 #include "support/contexts.hpp"
 
-using trainer::detail::concat;
+using test::Outcome;
 
 namespace {
 
-struct Outcome {
-  int status;
-  std::string output;
-
-  bool says(const std::string& part) const { return output.find(part) != std::string::npos; }
-};
-
-/// Runs a program from this one's folder under Open MPI, which is kept to shared memory and loopback.
-Outcome mpirun(int ranks, const std::string& command) {
-  const test::TemporaryFolder folder;
-  const std::filesystem::path programs = std::filesystem::canonical("/proc/self/exe").parent_path();
-  const std::string log = (folder.path() / "log").string();
-  const std::string line = concat(
-      "ASAN_OPTIONS=detect_leaks=0 ",  // Open MPI keeps much until the process ends
-      "timeout 100 mpirun --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 ",
-      "--mca pml ob1 --mca btl self,vader --mca btl_vader_single_copy_mechanism none --mca osc sm ",
-      "--mca oob_tcp_if_include lo -n ", ranks, " '", programs.string(), "'/", command, " </dev/null >'", log,
-      "' 2>&1");
-  const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, test::read_file(log)};
-}
-
 Outcome check_job(int ranks, const std::string& command, const std::string& expected_words) {
-  Outcome outcome = mpirun(ranks, command);
+  Outcome outcome = test::mpirun(ranks, command, test::TemporaryFolder());
   INFO(ranks << " ranks of " << command << " said:\n" << outcome.output);
   CHECK(outcome.status == 0);
   CHECK(outcome.says(expected_words));
