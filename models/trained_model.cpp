@@ -31,6 +31,12 @@ TrainedModel::TrainedModel(const Context& context, const std::string& path) : mo
   info_ = internal::describe_run(stored.name, *task_, model_);
 }
 
+void TrainedModel::set_beam(int beam) {
+  if (info_.task != "ctc") throw InvalidArgument("--beam is for --task ctc, not " + info_.task);
+  internal::check({.beam = beam});
+  task_->set_beam(info_.settings.beam = beam);
+}
+
 Metrics TrainedModel::evaluate(const std::string& file, const DataOptions& options) const {
   const std::shared_ptr<Dataset> data = task_->read(file, for_task(options, info_.task));
   Trainer trainer(model_, task_->loss(), Sgd());

@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "bench/ctc.hpp"
 #include "bench/linalg.hpp"
 #include "bench/lstm.hpp"
 #include "bench/memory.hpp"
@@ -28,6 +29,7 @@ int run_bench(const Options& options) {
   const trainer::ContextOptions machine = context_options(options);
   if (chosen.name == "allocator") return show(options, bench::time_allocator(machine));
   if (chosen.name == "handles") return show(options, bench::measure_handles(machine));
+  if (chosen.name == "ctc") return show(options, bench::time_ctc(machine));
   if (chosen.name == "soak") {
     return show(options, bench::soak(machine, {chosen.shape, chosen.epochs, chosen.csv, chosen.svg,
                                                options.memory_report}));

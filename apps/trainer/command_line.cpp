@@ -132,6 +132,10 @@ void add_settings(CLI::App& app, trainer::TrainJob& job) {
   training.add("--seed", settings.seed, "N", "Of the first weights, the splits, the order and dropout");
 }
 
+void add_decoding(CLI::App& app, trainer::Settings& settings) {
+  Group(app, "Decoding").add("--beam", settings.beam, "N", "CTC: prefixes to keep; 1 takes each step's best");
+}
+
 void add_model(CLI::App& app, Options& options) {
   app.add_option("MODEL", options.model, "A run folder or a model file")->required();
 }
@@ -148,6 +152,7 @@ void train(CLI::App& app, Options& options) {
   add_reading(app, job.reading);
   add_examples(app, job.reading);
   add_settings(app, job);
+  add_decoding(app, job.settings);
   add_machine(app, options.machine);
   Group(app, "Machine")
       .flag("--distributed", options.distributed, "Under mpirun: share each batch among the ranks");
@@ -158,6 +163,7 @@ void eval(CLI::App& app, Options& options) {
   add_model(app, options);
   Group(app, "Files").file("--data", options.job.data, "FILE", "Labelled data")->required();
   add_reading(app, options.job.reading);
+  add_decoding(app, options.job.settings);
   add_machine(app, options.machine);
 }
 
@@ -167,6 +173,7 @@ void predict(CLI::App& app, Options& options) {
   files.file("--data", options.job.data, "FILE", "The input, which needs no labels")->required();
   files.file("--output", options.output, "FILE", "Instead of standard output");
   add_reading(app, options.job.reading);
+  add_decoding(app, options.job.settings);
   add_machine(app, options.machine);
 }
 
@@ -224,6 +231,7 @@ void bench(CLI::App& app, Options& options) {
   run.file("--svg", bench.svg, "FILE", "Write the samples as a plot");
   run.flag("--memory-report", options.memory_report, "Show what holds memory at the end");
 
+  add("ctc", "Time the CTC loss and its gradient on the shape speech");
   add("allocator", "Time a cached allocation beside the driver's own");
   add("handles", "Measure what many streams, threads and contexts cost");
 

@@ -62,6 +62,12 @@ std::string table(const RunInfo& run, const Parts& parts) {
   return concat(text, "baseline (", run.baseline, "): ", run.baseline_method, '\n');
 }
 
+trainer::TrainedModel load_model(const Options& options) {
+  trainer::TrainedModel model(trainer::Context(context_options(options)), options.model);
+  if (options.job.settings.beam != trainer::Settings::unset) model.set_beam(options.job.settings.beam);
+  return model;
+}
+
 }  // namespace
 
 int run_train(const Options& options) {
@@ -120,7 +126,7 @@ int run_train(const Options& options) {
 }
 
 int run_eval(const Options& options) {
-  const trainer::TrainedModel model(trainer::Context(context_options(options)), options.model);
+  const trainer::TrainedModel model = load_model(options);
   const Parts parts{{"test", model.evaluate(options.job.data, options.job.reading)}};
   print(options.json ? describe(model.info(), parts).dump(true) + '\n' : table(model.info(), parts));
   return 0;
@@ -134,7 +140,7 @@ int run_predict(const Options& options) {
           concat("--output would overwrite ", input.string(), "; name another file"));
     }
   }
-  const trainer::TrainedModel model(trainer::Context(context_options(options)), options.model);
+  const trainer::TrainedModel model = load_model(options);
   std::optional<trainer::detail::AtomicFile> file;
   if (!options.output.empty()) file.emplace(options.output);
 

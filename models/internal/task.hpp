@@ -80,6 +80,7 @@ class Task {
   const Settings& settings() const { return settings_; }
   /// After loss(): whether that heeds the settings' class weights.
   bool weighs_classes() const { return weighs_classes_; }
+  void set_beam(int beam) { settings_.beam = beam; }
   /// Calls restore() and makes restored() true.
   void load(const Json& state);
 

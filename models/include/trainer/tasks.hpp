@@ -66,6 +66,8 @@ class TRAINER_API TrainedModel {
 
   const RunInfo& info() const { return info_; }
   const Model& model() const { return model_; }
+  /// For CTC: decodes with this beam in place of the one that training stored.
+  void set_beam(int beam);
 
   /// The loss, the task's metrics and its baseline's on a labelled file.
   Metrics evaluate(const std::string& file, const DataOptions& options = {}) const;
