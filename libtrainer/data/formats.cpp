@@ -25,6 +25,18 @@ bool starts_with_ts_header(TextFile& file) {
   return false;
 }
 
+/// Running text has commas too, and may be indented with tabs.
+bool looks_like_table(TextFile& file, const DataOptions& options) {
+  const Dialect dialect = find_dialect(file, options);
+  try {
+    const Layout layout = find_layout(file, dialect, options);
+    return layout.has_values() || (dialect.delimiter == '\t' && layout.kinds[0] != CellKind::missing) ||
+           (layout.width() > 1 && std::any_of(layout.header.begin(), layout.header.end(), is_label_name));
+  } catch (const DataError&) {
+    return false;
+  }
+}
+
 std::string text_format(const std::filesystem::path& path, const DataOptions& options) {
   const std::string extension =
       lower((lower(path.extension().string()) == ".gz" ? path.stem() : path).extension().string());
@@ -48,11 +60,9 @@ std::string text_format(const std::filesystem::path& path, const DataOptions& op
       words.sentence_breaks * 200 > words.lines && words.sentence_breaks * 3 < words.lines * 2;
   if (words.regular && words.columns > 1 && has_sentences && words.has_word_column) return "columns";
 
-  const Layout layout = find_layout(file, find_dialect(file, options), options);
-  const bool is_table =
-      layout.has_values() || layout.dialect.delimiter == '\t' || is_one_of(extension, {".csv", ".tsv"}) ||
-      (layout.width() > 1 && !layout.header.empty()) || !options.target.empty() || !options.delimiter.empty();
-  return is_table ? "table" : "text";
+  const bool said_to_be_table =
+      is_one_of(extension, {".csv", ".tsv"}) || !options.target.empty() || !options.delimiter.empty();
+  return said_to_be_table || looks_like_table(file, options) ? "table" : "text";
 }
 
 }  // namespace

@@ -62,6 +62,9 @@ Inspection inspect_sequences(const SequenceData& data) {
     add_sequence(found, data.options.text.empty() ? data.length(i) : count_characters(data.text_of(i)));
   }
   if (data.options.task == "classify") add_labels(found, data.labels, data.label_ids);
+  if (data.labels.empty() && data.targets.columns.empty())
+    found.warnings.emplace_back(
+        "no labels or targets were found; to train on this file, name them with --target");
   add_columns(found, data.inputs, "input");
   add_columns(found, data.targets, "target");
   if (const std::vector<double>& times = data.timeline.times; !times.empty()) {

@@ -22,7 +22,7 @@ std::vector<Column> numbered_columns(std::size_t count);
 /// A label's one spelling: numbers by value, so that 1, 1.0 and 1e0 are one class.
 std::string canonical_label(std::string_view cell);
 /// Shortens each sequence by the steps at its end that have no value at all, as padding with NaN leaves.
-void trim_padding(SequenceData& data);
+void trim_padding(SequenceData& data, const std::string& file);
 /// Shortens each sequence to its length.
 void shorten_sequences(SequenceData& data, const std::vector<std::uint32_t>& lengths);
 

@@ -3,6 +3,7 @@
 
 #include <trainer/error.hpp>
 #include <trainer/inspect.hpp>
+#include <trainer/text_data.hpp>
 
 #include "readers.hpp"
 #include "text/numbers.hpp"
@@ -76,7 +77,10 @@ void merge_misspelt_labels(SequenceData& data, const std::string& file) {
   Vocabulary keys;
   std::vector<int> key_of, commonest;
   for (int id = 0; id < data.labels.size(); ++id) {
-    const std::string_view label = data.labels[id];
+    std::string label;
+    for (const char32_t c : decode_utf8(data.labels[id])) {
+      append_utf8(label, c >= 0xFF01 && c <= 0xFF5E ? c - 0xFEE0 : c);  // full-width forms
+    }
     const int key = keys.add(lower(label.substr(0, label.size() - label.ends_with('.'))));
     key_of.push_back(key);
     commonest.resize(keys.size(), id);
@@ -132,20 +136,25 @@ void shorten_sequences(SequenceData& data, const std::vector<std::uint32_t>& len
   for (std::size_t i = 0; i < lengths.size(); ++i) data.starts[i + 1] = data.starts[i] + lengths[i];
 }
 
-void trim_padding(SequenceData& data) {
+void trim_padding(SequenceData& data, const std::string& file) {
   const auto is_empty = [](const Table& table, std::size_t row) {
     const auto first = table.values.begin() + row * table.width();
     return std::all_of(first, first + table.width(), [](float value) { return std::isnan(value); });
   };
   std::vector<std::uint32_t> lengths(data.sequences());
+  std::size_t padded = 0;
   for (std::size_t i = 0; i < lengths.size(); ++i) {
     std::uint32_t end = data.starts[i + 1];
     while (end > data.starts[i] && is_empty(data.inputs, end - 1) &&
            (!data.targets_per_step || is_empty(data.targets, end - 1)))
       --end;
     lengths[i] = end - data.starts[i];
+    padded += end < data.starts[i + 1];
   }
   shorten_sequences(data, lengths);
+  if (padded == 0) return;
+  data.warnings.push_back(concat(file, ": missing values at the end are taken for padding in ",
+                                 counted(padded, "sequence"), "."));
 }
 
 }  // namespace trainer::internal
@@ -169,9 +178,10 @@ SequenceData read_sequences(const std::filesystem::path& file, const DataOptions
       fail_at(file.string(), 0, "CTC takes a .npz file with features and transcripts.");
     TextFile input(file, options);
     data = format == "ts" ? read_ts(input, options, labels) : read_table(input, options, labels);
-    data.warnings = input.warnings();
+    data.warnings.insert(data.warnings.begin(), input.warnings().begin(), input.warnings().end());
   }
   if (data.options.format.empty()) data.options.format = format;
+  if (data.inputs.width() + data.targets.width() > 0) data.options.text.clear();
   if (data.options.task == "classify") merge_misspelt_labels(data, file.string());
   warn_of_values(data, file.string());
 

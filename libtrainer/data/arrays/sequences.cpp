@@ -57,7 +57,7 @@ class Assembly {
     if (!lengths_.empty()) {
       shorten_sequences(data_, lengths_);
     } else if (data_.sequences() > 1) {
-      trim_padding(data_);
+      trim_padding(data_, file_.string());
     }
     return std::move(data_);
   }

@@ -105,7 +105,9 @@ bool counts_its_columns(const Row& row) {
     const std::int64_t first = parse_digits(row[start]).value_or(-1);
     std::size_t run = 0;
     while ((first == 0 || first == 1) && row[start + run] == std::to_string(first + run)) ++run;
-    if (run + 2 >= row.cells.size() && (run >= 4 || (run > 0 && start == 1 && first == 0 && row[0].empty())))
+    const bool among_numbers = (start > 0 && is_number(row[0])) || is_number(row[start + run]);
+    if (!among_numbers && run + 2 >= row.cells.size() &&
+        (run >= 4 || (run > 0 && start == 1 && first == 0 && row[0].empty())))
       return true;
   }
   return false;

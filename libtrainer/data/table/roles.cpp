@@ -26,8 +26,11 @@ class Casting {
     roles_.categorical.resize(layout_.width());
     claim_named();
     if (options_.format != "ucr" && !roles_.text) {
-      if (options_.time.empty()) roles_.time = claim(find_time_columns(layout_, profile_, free_));
       if (options_.id.empty()) find_id();
+      const bool mingled =
+          roles_.id && column(*roles_.id).all_listed &&
+          column(*roles_.id).runs > static_cast<std::size_t>(column(*roles_.id).distinct.size());
+      if (options_.time.empty()) roles_.time = claim(find_time_columns(layout_, profile_, free_, mingled));
     }
     if (options_.features.empty()) drop_idle_columns();
     if (roles_.task.empty()) roles_.task = infer_task();

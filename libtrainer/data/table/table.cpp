@@ -276,7 +276,7 @@ SequenceData load(TextFile& file, const Layout& layout, const Profile& profile, 
     data.timeline = {};
     data.ids = {};
     data.targets_per_step = false;
-    trim_padding(data);
+    trim_padding(data, file.name());
   } else if (!roles.text) {
     group_rows(data, count, owners, file);
     collapse_labels(data, file);

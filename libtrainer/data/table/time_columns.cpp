@@ -34,7 +34,7 @@ std::optional<double> parse_packed_date(double value) {
 }  // namespace
 
 std::vector<std::size_t> find_time_columns(const Layout& layout, const Profile& profile,
-                                           const std::vector<bool>& free) {
+                                           const std::vector<bool>& free, bool mingled) {
   std::vector<std::size_t> found;
   const auto add_first = [&](auto&& suits) {
     for (std::size_t i = 0; i < layout.width(); ++i) {
@@ -74,7 +74,8 @@ std::vector<std::size_t> find_time_columns(const Layout& layout, const Profile& 
     // A month or an hour that starts over is a season, not the time.
     const bool cycles =
         time_part_of(name) != TimePart::none && std::min(column.rises, column.falls) > 0 && column.max < 100;
-    return is_time_name(name) && is_monotonic(column) && !cycles;
+    return is_time_name(name) && (is_monotonic(column) || (mingled && column.kind == ColumnKind::number)) &&
+           !cycles;
   });
   if (found.empty() || parse_packed_date(profile.columns[found[0]].min)) add_kind(ColumnKind::clock);
   return found;

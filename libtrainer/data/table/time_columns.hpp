@@ -9,9 +9,10 @@
 namespace trainer::internal {
 
 /// The columns, among those that are `free`, that tell a row's time: a date, perhaps with a time of day;
-/// year, month, day and so on; or rising or falling numbers under a name such as "time".
+/// year, month, day and so on; or rising or falling numbers under a name such as "time". Where the rows of
+/// several sequences are `mingled`, such numbers need no order.
 std::vector<std::size_t> find_time_columns(const Layout& layout, const Profile& profile,
-                                           const std::vector<bool>& free);
+                                           const std::vector<bool>& free, bool mingled);
 
 /// Puts a row's time together from its time columns.
 class TimeReader {

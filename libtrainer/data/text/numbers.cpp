@@ -21,7 +21,9 @@ std::string_view take_prefix(std::string_view& text, std::initializer_list<std::
   return {};
 }
 
-bool take_minus(std::string_view& text) { return !take_prefix(text, {"-", "\u2212", "\u2013"}).empty(); }
+bool take_minus(std::string_view& text) {
+  return !take_prefix(text, {"-", "\u2212", "\u2013", "－"}).empty();
+}
 
 /// Moves a run of digits, full-width ones too, to `digits` and returns their number.
 std::size_t take_digits(std::string_view& text, std::string& digits) {

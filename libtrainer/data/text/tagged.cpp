@@ -151,7 +151,7 @@ WordLayout sniff_words(TextFile& file, const DataOptions& options) {
       after_gap = false;
       ++layout.lines;
       ++lines_by_width[fields.size()];
-      numbered += parse_digits(fields[0]).has_value();
+      numbered += !fields[0].empty() && is_digit(fields[0][0]);
       const std::string_view word = fields[fields.size() == std::size(conllu_columns) ? 1 : 0];
       worded += kind_of(word) == CellKind::text && !is_digit(fields.back()[0]) &&
                 word.find(' ') == std::string_view::npos && fields.back().find(' ') == std::string_view::npos;

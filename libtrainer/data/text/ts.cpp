@@ -122,7 +122,7 @@ SequenceData read_ts(TextFile& file, const DataOptions& options, Labels labels) 
   }
   if (data.sequences() == 0) fail_at(file.name(), 0, "there are no sequences after @data.");
   data.inputs.columns = numbered_columns(header.dimensions);
-  trim_padding(data);
+  trim_padding(data, file.name());
   return data;
 }
 

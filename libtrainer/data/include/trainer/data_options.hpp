@@ -34,6 +34,8 @@ struct DataOptions {
   std::vector<std::string>
       categories;    ///< Columns whose values are categories even if they look like numbers.
   std::string text;  ///< The column that holds the text to classify.
+  /// Steps that only warm up a regression's state, and stay out of its loss and metrics.
+  std::optional<int> burn_in;
 };
 
 /// Whether a reader insists on labels, as for training, or takes input without them, as for prediction.
