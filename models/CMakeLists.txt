@@ -1,1 +1,1 @@
-trainer_component(models PUBLIC_ONLY USES train io data)
+trainer_component(models PUBLIC_ONLY USES train io data linalg)

@@ -77,6 +77,9 @@ void add_reading(CLI::App& app, trainer::DataOptions& reading) {
   group.add("--time", reading.time, "A,B", "The column or columns that give the time, or none")
       ->delimiter(',');
   group.add("--id", reading.id, "COLUMN", "The column that names each row's sequence, or none");
+  group.add("--text", reading.text, "COLUMN", "The column that holds the text to classify");
+  group.add("--categories", reading.categories, "A,B", "Columns whose numbers are categories")
+      ->delimiter(',');
   group.add("--missing", reading.missing, "VALUE", "Another spelling of a missing value; may be repeated");
   group.add("--delimiter", reading.delimiter, "CHAR", "One character, tab or space");
   group.add("--decimal", reading.decimal, "CHAR", "The decimal mark: . or ,");
@@ -94,6 +97,7 @@ void add_examples(CLI::App& app, trainer::DataOptions& reading) {
   group.add("--horizon", reading.horizon, "N", "Steps to forecast")->check(refuse_zero);
   group.add("--split", reading.split, "A,B,C", "Training, validation and test parts: fractions or counts")
       ->delimiter(',');
+  group.add("--burn-in", reading.burn_in, "N", "Steps that only warm up a regression's state");
   group.flag("--whiten", reading.whiten, "Decorrelate numeric inputs");
 }
 

@@ -115,5 +115,8 @@ class Task {
 /// Each task's file defines one of these, and catalogue.cpp lists them by name.
 std::unique_ptr<Task> make_tag_task(Context context, Settings settings);
 std::unique_ptr<Task> make_lm_task(Context context, Settings settings);
+std::unique_ptr<Task> make_classify_task(Context context, Settings settings);
+std::unique_ptr<Task> make_forecast_task(Context context, Settings settings);
+std::unique_ptr<Task> make_regress_task(Context context, Settings settings);
 
 }  // namespace trainer::internal
