@@ -19,6 +19,22 @@ using detail::concat;
 
 constexpr int most_tags = 10'000;
 
+/// Small sets get smaller batches and more epochs, so that they too see well over a thousand steps.
+Settings defaults_for(std::size_t sentences) {
+  const int batch = sentences < 2000 ? 16 : 32;
+  return {.layers = 2,
+          .hidden = 128,
+          .embedding = 64,
+          .spelling = 64,
+          .dropout = 0.4,
+          .word_dropout = 1,
+          .epochs = static_cast<int>(std::clamp<std::size_t>(1800 * batch / sentences, 12, 40)),
+          .batch = batch,
+          .rate = 4e-3,
+          .schedule = "cosine",
+          .warmup = 0.5};
+}
+
 /// A tag for each word of a sentence, from the word's vector and its spelling.
 class TagTask final : public Task {
  public:
@@ -28,23 +44,17 @@ class TagTask final : public Task {
     const bool generated = job.data.empty();
     vectors_ = read_vectors(settings());
     warn(vectors_.warnings);
-    const auto width = [&](int usual) { return vectors_.size > 0 ? vectors_.size : usual; };
-    if (generated) {
-      use_defaults({.hidden = 32, .embedding = width(16), .spelling = 0, .word_dropout = 0, .rate = 1e-2});
-    } else {
-      use_defaults({.layers = 2,
-                    .hidden = 256,
-                    .embedding = width(128),
-                    .spelling = 64,
-                    .dropout = 0.3,
-                    .word_dropout = 1,
-                    .epochs = 12});
-    }
     const auto text = generated
                           ? std::make_shared<const TaggedText>(generate_tagged_text(384, settings().seed))
                           : read_file(job.data, job.reading, Labels::required);
-    const auto sizes = split_sizes(job, text->sentences(),
-                                   {generated ? 1.0 / 6 : 0.1, generated ? 1.0 / 6 : 0.1}, "sentences");
+    const double held_out = generated ? 1.0 / 6 : 0.1;
+    const auto sizes = split_sizes(job, text->sentences(), {held_out, held_out}, "sentences");
+    Settings defaults =
+        generated ? Settings{.hidden = 32, .embedding = 16, .spelling = 0, .word_dropout = 0, .rate = 1e-2}
+                  : defaults_for(sizes[0]);
+    if (vectors_.size > 0) defaults.embedding = vectors_.size;
+    use_defaults(defaults);
+
     std::vector<std::size_t> order = Random(settings().seed).permutation(text->sentences());
     std::vector<Passage> parts[3];
     for (std::size_t part = 0, first = 0; part < 3; first += sizes[part++]) {
