@@ -94,7 +94,7 @@ Trainer make_trainer_where_it_fits(Task& task, Dataset& data, const Context& con
     return make_trainer(task, data, context);
   } catch (const OutOfMemory& shortage) {
     const bool needs_gpu =
-        options.engine != Engine::automatic ||
+        options.stream || options.upstream || options.engine != Engine::automatic ||
         (options.precision != Precision::automatic && options.precision != Precision::fp32);
     if (options.device != "auto" || context.location() == Location::host || needs_gpu) throw;
     context.log(LogLevel::warning,
@@ -102,8 +102,6 @@ Trainer make_trainer_where_it_fits(Task& task, Dataset& data, const Context& con
   }
   context.trim();
   options.device = "cpu";
-  options.stream.reset();
-  options.upstream.reset();
   return make_trainer(task, data, Context(options));
 }
 

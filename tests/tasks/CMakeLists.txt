@@ -1,1 +1,1 @@
-trainer_test(tasks USES models)
+trainer_test(tasks USES models GPU)

@@ -11,8 +11,8 @@
 #include "internal/predictions.hpp"
 #include "internal/report.hpp"
 #include "internal/split_sizes.hpp"
+#include "support/contexts.hpp"
 #include "support/resigned.hpp"
-#include "support/test.hpp"
 
 using namespace trainer;
 using namespace trainer::internal;
@@ -214,4 +214,23 @@ TEST_CASE("a task's changed model file works or gets an error") {
     CHECK(refused > rounds / 3);
     CHECK(refused < rounds);
   }
+}
+
+TEST_CASE("with no room on the card, auto trains on the CPU and cuda gives the amount", "[gpu]") {
+  const auto other = test::gpu_context();
+  if (!other) return;
+  const test::TemporaryFolder folder;
+  TrainJob job{.out = folder.path() / "roomy",
+               .reading = {.split = {2, 1, 1}},
+               .settings = {.hidden = 1024, .epochs = 1}};
+  CHECK(train({}, job).run.device == other->device());
+
+  const std::size_t taken = other->allocator().available() - 96_MiB;
+  const Tensor crowd = other->tensor({static_cast<std::int64_t>(taken / 4)});
+  std::string log;
+  job.out = folder.path() / "crowded";
+  CHECK_ERROR(train({.device = "cuda"}, job), OutOfMemory, "MiB");
+  CHECK(train({.log = [&](LogLevel /*level*/, std::string_view line) { log += line; }}, job).run.device ==
+        "cpu");
+  CHECK(log.find("training on the CPU, because the GPU has no room") != std::string::npos);
 }
