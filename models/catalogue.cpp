@@ -19,7 +19,7 @@ struct TaskType {
 
 constexpr TaskType task_types[] = {
     {"tag", make_tag_task},           {"lm", make_lm_task},           {"classify", make_classify_task},
-    {"forecast", make_forecast_task}, {"regress", make_regress_task},
+    {"forecast", make_forecast_task}, {"regress", make_regress_task}, {"ctc", make_ctc_task},
 };
 
 constexpr std::int64_t most_parameters = 1'000'000'000;

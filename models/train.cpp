@@ -26,10 +26,10 @@ std::string task_name(const TrainJob& job, const std::optional<StoredTask>& sour
   }
   const std::string& name = source ? source->name : asked;
   if (!job.data.empty()) return name.empty() ? infer_task(job.data, job.reading) : name;
-  if ((!name.empty() && name != "tag") || !job.valid.empty() || !job.test.empty()) {
-    throw InvalidArgument("give the training file with --data; only the built-in tagging task needs none");
+  if ((!name.empty() && name != "tag" && name != "ctc") || !job.valid.empty() || !job.test.empty()) {
+    throw InvalidArgument("give the training file with --data; only --task tag and ctc have built-in data");
   }
-  return "tag";
+  return name.empty() ? "tag" : name;
 }
 
 /// A new folder such as runs/007-tag, or for a resume, the task's latest.

@@ -10,7 +10,7 @@
 
 namespace trainer::internal {
 
-/// What the tasks on SequenceData share: classify, forecast and regress.
+/// What the tasks on SequenceData share: classify, forecast, regress and ctc.
 class SequenceTask : public Task {
  public:
   using Task::Task;

@@ -114,6 +114,7 @@ class Task {
 
 /// Each task's file defines one of these, and catalogue.cpp lists them by name.
 std::unique_ptr<Task> make_tag_task(Context context, Settings settings);
+std::unique_ptr<Task> make_ctc_task(Context context, Settings settings);
 std::unique_ptr<Task> make_lm_task(Context context, Settings settings);
 std::unique_ptr<Task> make_classify_task(Context context, Settings settings);
 std::unique_ptr<Task> make_forecast_task(Context context, Settings settings);

@@ -66,12 +66,16 @@ void check_kills(const std::string& command, int kills) {
 TEST_CASE("a run that is killed again and again ends as an unbroken one") {
   check_kills(tagger + " --projection 4 --init orthogonal --class-weights balanced" + cpu, 5);
   check_kills(tagger + " --model bigru --weight-dropout 0.2 --dropout-mask sequence" + cpu, 3);
+  check_kills(tagger + " --crf" + cpu, 2);
+  check_kills("--task ctc --split 40,8,0 --hidden 8 --quiet --epochs " + std::to_string(epochs) + cpu, 2);
   check_kills("--task lm --window 20 --schedule plateau --optimizer sgd" + common + cpu, 3);
 }
 
 TEST_CASE("a run that is killed ends as an unbroken one on the GPU", "[gpu]") {
   if (!test::gpu_context()) return;
-  check_kills(tagger + " --model bigru --weight-dropout 0.2 --dropout-mask sequence --device cuda", 1);
+  check_kills(tagger + " --model bigru --weight-dropout 0.2 --dropout-mask sequence --crf --device cuda", 1);
+  check_kills(
+      "--task ctc --split 40,8,0 --projection 8 --quiet --device cuda --epochs " + std::to_string(epochs), 1);
 }
 
 TEST_CASE("a signal saves and exits") {

@@ -43,7 +43,7 @@ struct Settings {
 
 /// From files to a run folder.
 struct TrainJob {
-  std::string data;   ///< Empty for the built-in generated tagging task.
+  std::string data;   ///< Empty for built-in generated data: tagging, or CTC if that is the task.
   std::string valid;  ///< Empty to split it off `data`.
   std::string test;
   std::string out;  ///< The run folder; empty for a new one under runs/.

@@ -22,3 +22,9 @@ np.savez(HERE / "steps.npz", x=BASE.astype("f4"), y=BASE[:, :, 0] / 2)
 np.save(HERE / "x_train.npy", BASE.reshape(6, 4) / 4)
 np.save(HERE / "y_train.npy", np.array([0, 1, 0, 1, 1, 0], dtype="u1"))
 np.save(HERE / "objects.npy", np.array([None], dtype=object))
+np.savez(
+    HERE / "transcribed.npz",
+    features=np.random.default_rng(1).normal(size=(6, 7, 3)).astype("f4"),
+    lengths=[7, 5, 7, 3, 6, 2],
+    transcripts=["ab", "ba", "aaø", "", "øb", "bab"],
+)
