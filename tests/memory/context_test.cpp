@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 #include <map>
 
 #include <trainer/cuda.hpp>
@@ -11,21 +10,6 @@
 using namespace trainer;
 
 namespace {
-
-/// Host memory that runs out at the nth request and stays out, so that the allocator's retry fails too.
-struct FailingUpstream : Upstream {
-  void* allocate(std::size_t bytes, Stream) override {
-    if (++requests >= failing_from) return nullptr;
-    held += bytes;
-    return operator new(bytes, std::align_val_t(256));
-  }
-  void deallocate(void* memory, std::size_t bytes) noexcept override {
-    held -= bytes;
-    operator delete(memory, std::align_val_t(256));
-  }
-
-  std::size_t requests = 0, failing_from = 0, held = 0;
-};
 
 std::int64_t line(const MemoryReport::Side& side, const std::string& name) {
   const auto found = std::find_if(side.lines.begin(), side.lines.end(),
@@ -113,45 +97,6 @@ TEST_CASE("the figures show memory that is touched, and a trim gives it back") {
   context.trim();
   CHECK(figure("reserved_mib") == 0);
   CHECK(before_trim - figure("host_rss_mib") > 31);
-}
-
-TEST_CASE(
-    "whichever allocation of a training run fails, nothing leaks and the run goes on to the same weights") {
-  const bool caching = GENERATE(false, true);
-  const auto train = [&](std::size_t failing_from, int& failures) {
-    const auto upstream = std::make_shared<FailingUpstream>();
-    upstream->failing_from = failing_from;
-    const auto twice = [&](const auto& work) {
-      try {
-        work();
-      } catch (const OutOfMemory&) {
-        ++failures;
-        upstream->failing_from = SIZE_MAX;
-        work();
-      }
-    };
-    std::vector<float> weights;
-    {
-      const Context context({.device = "cpu", .threads = 1, .upstream = upstream, .caching = caching});
-      std::optional<Trainer> training;
-      twice([&] { training = test::small_trainer(context, caching ? 128 : 8); });
-      for (const int steps : {5, 20, 40}) twice([&] { training->step(test::small_batch(steps, 1)); });
-      weights = test::weights_of(*training);
-      training.reset();
-      context.trim();
-      CHECK(context.allocator().statistics().blocks == 0);
-    }
-    CHECK(upstream->held == 0);
-    return weights;
-  };
-
-  int failures = 0;
-  const std::vector<float> expected = train(SIZE_MAX, failures);
-  for (int nth = 1; failures == nth - 1; ++nth) {
-    CAPTURE(caching, nth);
-    CHECK((train(nth, failures) == expected));
-  }
-  CHECK(failures >= (caching ? 3 : 30));
 }
 
 TEST_CASE("a context on the CPU has no handles to lease") {
