@@ -15,7 +15,7 @@
 
 namespace {
 
-constexpr int steps = 64, sequences = 64, hidden = 256, delay = 3;
+constexpr int steps = 64, sequences = 64, hidden = 256, delay = 2;
 constexpr int rows = steps * sequences;
 
 struct Sample {
