@@ -8,6 +8,7 @@
 #include <trainer/training.hpp>
 
 #include "support/contexts.hpp"
+#include "support/resigned.hpp"
 
 using namespace trainer;
 
@@ -281,4 +282,25 @@ TEST_CASE("a bad batch is skipped, and lasting divergence keeps the last good mo
   const std::vector<float> first = weights_of(reckless);
   CHECK_THROWS_AS(reckless.fit(data, {.epochs = 2, .batch_size = 4}), Diverged);
   CHECK(weights_of(reckless) == first);
+}
+
+TEST_CASE("a changed checkpoint resumes or gets an error") {
+  const test::TemporaryFolder folder;
+  Windows data(signs(4, 1), 20);
+  const FitOptions options{.epochs = 2, .batch_size = 4, .folder = folder.path(), .resume = true};
+  make_trainer(cpu()).fit(data, {.epochs = 1, .batch_size = 4, .folder = folder.path()});
+  const std::string good = test::read_file(folder.path() / "checkpoint.safetensors");
+  std::mt19937 random(6);  // NOLINT(bugprone-random-generator-seed)
+  int refused = 0;
+  const int rounds = test::fuzz_rounds(100);
+  for (int round = 0; round < rounds; ++round) {
+    folder.write("checkpoint.safetensors", test::with_changed_header(good, random));
+    try {
+      make_trainer(cpu()).fit(data, options);
+    } catch (const Error&) {
+      ++refused;
+    }
+  }
+  CHECK(refused > rounds / 3);
+  CHECK(refused < rounds);
 }
