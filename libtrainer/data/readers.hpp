@@ -21,6 +21,8 @@ SequenceData read_array_sequences(const std::filesystem::path& file, const DataO
 std::vector<Column> numbered_columns(std::size_t count);
 /// A label's one spelling: numbers by value, so that 1, 1.0 and 1e0 are one class.
 std::string canonical_label(std::string_view cell);
+/// Takes a rare "Spam" or "spam." for the common "spam".
+void merge_misspelt_labels(SequenceData& data, const std::string& file);
 /// Shortens each sequence by the steps at its end that have no value at all, as padding with NaN leaves.
 void trim_padding(SequenceData& data, const std::string& file);
 /// Shortens each sequence to its length.

@@ -68,7 +68,19 @@ void warn_of_values(SequenceData& data, const std::string& file) {
              ". Inputs are filled from the past, and targets stay out of loss and metrics."));
 }
 
-/// Takes a rare "Spam" or "spam." for the common "spam".
+void shorten_rows(Table& table, const std::vector<std::uint32_t>& starts,
+                  const std::vector<std::uint32_t>& lengths) {
+  auto to = table.values.begin();
+  for (std::size_t i = 0; i < lengths.size(); ++i) {
+    const auto from = table.values.begin() + starts[i] * table.width();
+    const auto count = static_cast<std::ptrdiff_t>(lengths[i] * table.width());
+    to = to == from ? to + count : std::copy(from, from + count, to);
+  }
+  table.values.erase(to, table.values.end());
+}
+
+}  // namespace
+
 void merge_misspelt_labels(SequenceData& data, const std::string& file) {
   std::vector<std::size_t> counts(data.labels.size());
   for (const std::int32_t id : data.label_ids) {
@@ -101,19 +113,6 @@ void merge_misspelt_labels(SequenceData& data, const std::string& file) {
   for (std::int32_t& id : data.label_ids) id = id == SequenceData::no_label ? id : renumbered[id];
   data.labels = std::move(merged);
 }
-
-void shorten_rows(Table& table, const std::vector<std::uint32_t>& starts,
-                  const std::vector<std::uint32_t>& lengths) {
-  auto to = table.values.begin();
-  for (std::size_t i = 0; i < lengths.size(); ++i) {
-    const auto from = table.values.begin() + starts[i] * table.width();
-    const auto count = static_cast<std::ptrdiff_t>(lengths[i] * table.width());
-    to = to == from ? to + count : std::copy(from, from + count, to);
-  }
-  table.values.erase(to, table.values.end());
-}
-
-}  // namespace
 
 std::vector<Column> numbered_columns(std::size_t count) {
   std::vector<Column> columns(count);
@@ -182,7 +181,7 @@ SequenceData read_sequences(const std::filesystem::path& file, const DataOptions
   }
   if (data.options.format.empty()) data.options.format = format;
   if (data.inputs.width() + data.targets.width() > 0) data.options.text.clear();
-  if (data.options.task == "classify") merge_misspelt_labels(data, file.string());
+  if (data.options.task == "classify" && data.ids.empty()) merge_misspelt_labels(data, file.string());
   warn_of_values(data, file.string());
 
   const auto unlabelled = static_cast<std::size_t>(

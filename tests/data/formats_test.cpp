@@ -126,6 +126,7 @@ TEST_CASE("Tagged words") {
     CHECK(tagged(file) == "#1/O ,/O \"/B |Go/B home/O |");
   }
   CHECK(tagged("word,tag\n\",\",O\nGo,B\n,\nhome,O\n") == ",/O Go/B |home/O |");
+  CHECK(tagged("\"Go\"\t\"B\"\n\"\"\t\"\"\n\"\"\"\"\t\"O\"\n") == "Go/B |\"/O |");
   CHECK(tagged(conllu) == "Do/AUX n't/PART |");
   CHECK(tagged(conllu, {.target = {"xpos"}}) == "Do/VB n't/RB |");
   CHECK(tagged("Go\nhome\n\nnow\n", {}, Labels::optional) == "Go home |now |");

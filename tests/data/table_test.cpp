@@ -146,6 +146,14 @@ TEST_CASE("Columns get their roles") {
   CHECK(sequences.label_ids == std::vector<std::int32_t>{0, 1});
   CHECK_ERROR(read("id,t,x,label\n" + rows + "a,2,1,walk\n"), DataError, "sequence \"a\" has the classes");
 
+  CHECK(read("id,t,x,label\n" + rows + "a,2,1,sit\na,3,1,sit\na,4,1,sit\na,5,1,Sit\n").labels.size() == 2);
+  const TemporaryFolder folder;
+  CHECK(infer_task(folder.write("a.csv", "id,t,x,label\n\n" + rows)) == "classify");
+  CHECK(read("Date;Time;v\n13/03/2004;09.00.00;2,6\n13/03/2004;09.10.00;2\n13/03/2004;09.20.00;2\n")
+            .timeline.step == 600);
+
+  CHECK(shown(read("T\n5\n9\n8\n7\n6\n4\n").targets) == "5 9 8 7 6 4");
+
   const SequenceData each = read("id,x,y\n1,1,0.5\n1,2,0.5\n2,5,0.75\n2,3,0.75\n");
   CHECK(each.options.task == "regress");
   CHECK(!each.targets_per_step);

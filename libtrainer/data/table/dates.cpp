@@ -173,8 +173,19 @@ std::optional<int> parse_month(std::string_view text) {
   return std::nullopt;
 }
 
+std::optional<Date> parse_time_of_day(std::string_view text) {
+  std::string spelled(text);
+  if (text.find(':') == std::string_view::npos) std::replace(spelled.begin(), spelled.end(), '.', ':');
+  const auto seconds = parse_clock(spelled);
+  return seconds ? std::optional(Date{*seconds, false}) : std::nullopt;
+}
+
 std::optional<Date> parse_date(std::string_view text, DateOrder order) {
   if (text.empty() || text.size() > 64) return std::nullopt;
+  // 18.00.00 and 09.30.00 can't be dates.
+  if (text.size() == 8 && text[2] == '.' && text.ends_with(".00") &&
+      (text.substr(3, 2) == "00" || text.substr(3, 2) > "12"))
+    return parse_time_of_day(text);
   std::optional<double> clock = 0;
   if (std::size_t start = text.find(':'); start != std::string_view::npos) {
     while (start > 0 && is_digit(text[start - 1])) --start;

@@ -20,6 +20,8 @@ struct Date {
 
 /// "2024-01-31T12:00:00+01:00", "31/01/2024 1:30 PM", "Wed, 31 Jan 2024", "Jan-24", "2024-Q1", "12:30".
 std::optional<Date> parse_date(std::string_view text, DateOrder order);
+/// For a cell that is known to be one, so that "09.10.00" is no date.
+std::optional<Date> parse_time_of_day(std::string_view text);
 /// Whether it is a date in any order.
 bool is_date(std::string_view text);
 /// 1 to 12 for a month's name or its first letters, in English, German, French or Spanish.

@@ -27,10 +27,8 @@ class Casting {
     claim_named();
     if (options_.format != "ucr" && !roles_.text) {
       if (options_.id.empty()) find_id();
-      const bool mingled =
-          roles_.id && column(*roles_.id).all_listed &&
-          column(*roles_.id).runs > static_cast<std::size_t>(column(*roles_.id).distinct.size());
-      if (options_.time.empty()) roles_.time = claim(find_time_columns(layout_, profile_, free_, mingled));
+      const std::size_t restarts = roles_.id ? column(*roles_.id).runs : 0;
+      if (options_.time.empty()) roles_.time = claim(find_time_columns(layout_, profile_, free_, restarts));
     }
     if (options_.features.empty()) drop_idle_columns();
     if (roles_.task.empty()) roles_.task = infer_task();
@@ -240,7 +238,9 @@ class Casting {
           (is_label_name(layout_.names[*labels]) || column(*labels).kind == ColumnKind::category)))) {
       return "classify";
     }
-    if (roles_.id && are_classes(labels) && suits_sequences(*labels)) return "classify";
+    if (roles_.id && labels && are_classes(labels) &&
+        (suits_sequences(*labels) || column(*labels).kind == ColumnKind::category))
+      return "classify";
     if (!roles_.id && roles_.time.empty() && has_numbered_columns() && are_classes(label_at_an_end()))
       return "classify";
     if (!roles_.targets.empty() && column(roles_.targets[0]).kind == ColumnKind::category) return "classify";

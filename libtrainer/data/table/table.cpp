@@ -279,6 +279,7 @@ SequenceData load(TextFile& file, const Layout& layout, const Profile& profile, 
     trim_padding(data, file.name());
   } else if (!roles.text) {
     group_rows(data, count, owners, file);
+    if (roles.id) merge_misspelt_labels(data, file.name());
     collapse_labels(data, file);
     if (roles.task == "regress") collapse_targets(data);
     measure_timeline(data, file);

@@ -9,10 +9,10 @@ namespace trainer::internal {
 
 namespace {
 
-bool is_monotonic(const ColumnProfile& column) {
-  // Time starts over with each sequence.
-  return column.kind == ColumnKind::number &&
-         std::min(column.rises, column.falls) * 3 < column.rises + column.falls;
+bool is_monotonic(const ColumnProfile& column, std::size_t restarts) {
+  const std::size_t changes = column.rises + column.falls;
+  return column.kind == ColumnKind::number && changes > 0 &&
+         std::min(column.rises, column.falls) <= restarts + changes / 100;
 }
 
 /// 202401, 20240131, 2024013123 and so on, down to seconds.
@@ -34,7 +34,7 @@ std::optional<double> parse_packed_date(double value) {
 }  // namespace
 
 std::vector<std::size_t> find_time_columns(const Layout& layout, const Profile& profile,
-                                           const std::vector<bool>& free, bool mingled) {
+                                           const std::vector<bool>& free, std::size_t restarts) {
   std::vector<std::size_t> found;
   const auto add_first = [&](auto&& suits) {
     for (std::size_t i = 0; i < layout.width(); ++i) {
@@ -74,8 +74,7 @@ std::vector<std::size_t> find_time_columns(const Layout& layout, const Profile& 
     // A month or an hour that starts over is a season, not the time.
     const bool cycles =
         time_part_of(name) != TimePart::none && std::min(column.rises, column.falls) > 0 && column.max < 100;
-    return is_time_name(name) && (is_monotonic(column) || (mingled && column.kind == ColumnKind::number)) &&
-           !cycles;
+    return is_time_name(name) && is_monotonic(column, restarts) && !cycles;
   });
   if (found.empty() || parse_packed_date(profile.columns[found[0]].min)) add_kind(ColumnKind::clock);
   return found;
@@ -90,8 +89,8 @@ TimeReader::TimeReader(TextFile& file, const Layout& layout, const Profile& prof
     const bool named_date = key.starts_with("dat") || key == "day" || key == "month";
     Source source{index, Form::number, time_part_of(layout.names[index])};
     if (column.kind == ColumnKind::date || column.kind == ColumnKind::clock) {
-      source.form = Form::written;
-      source.order = settle_order(file, layout, profile, index);
+      source.form = column.kind == ColumnKind::date ? Form::written : Form::clock;
+      if (source.form == Form::written) source.order = settle_order(file, layout, profile, index);
     } else if (column.whole && parse_packed_date(column.min) && parse_packed_date(column.max)) {
       source.form = Form::digits;
     } else if (columns.size() > 1) {
@@ -127,8 +126,8 @@ std::optional<double> TimeReader::read(const Cells& cells) const {
   double seconds = 0;
   for (const Source& source : sources_) {
     std::string_view cell = cells[source.column];
-    if (source.form == Form::written) {
-      const auto date = parse_date(cell, source.order);
+    if (source.form == Form::written || source.form == Form::clock) {
+      const auto date = source.form == Form::clock ? parse_time_of_day(cell) : parse_date(cell, source.order);
       if (!date) return std::nullopt;
       seconds += date->seconds;
       continue;

@@ -9,10 +9,10 @@
 namespace trainer::internal {
 
 /// The columns, among those that are `free`, that tell a row's time: a date, perhaps with a time of day;
-/// year, month, day and so on; or rising or falling numbers under a name such as "time". Where the rows of
-/// several sequences are `mingled`, such numbers need no order.
+/// year, month, day and so on; or rising or falling numbers under a name such as "time". Those may start over
+/// at each of the `restarts`, where the sequence changes.
 std::vector<std::size_t> find_time_columns(const Layout& layout, const Profile& profile,
-                                           const std::vector<bool>& free, bool mingled);
+                                           const std::vector<bool>& free, std::size_t restarts);
 
 /// Puts a row's time together from its time columns.
 class TimeReader {
@@ -25,7 +25,7 @@ class TimeReader {
   std::optional<double> read(const Cells& cells) const;
 
  private:
-  enum class Form { written, number, part, serial, unix_time, digits };
+  enum class Form { written, clock, number, part, serial, unix_time, digits };
 
   struct Source {
     std::size_t column;

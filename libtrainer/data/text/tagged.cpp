@@ -20,9 +20,16 @@ constexpr std::string_view conllu_columns[] = {"id",    "form", "lemma",  "upos"
 /// Splits a line into its fields; none if it is empty but for delimiters.
 void split_words(std::string_view line, char delimiter, Fields& fields) {
   split(line, delimiter, fields);
+  const auto is_quoted = [](std::string_view field) {
+    return field.size() >= 2 && field.front() == '"' && field.back() == '"';
+  };
+  const bool all_quoted = fields.size() > 1 && std::all_of(fields.begin(), fields.end(), is_quoted);
+  for (std::string_view& field : fields) {
+    if (all_quoted) field = field == R"("""")" ? "\"" : field.substr(1, field.size() - 2);
+  }
   while (!fields.empty() && fields.back().empty()) fields.pop_back();
   // Where commas or semicolons separate, a word may be one or hold one, quoted or not.
-  if ((delimiter == ',' || delimiter == ';') && fields.size() >= 2) {
+  if (!all_quoted && (delimiter == ',' || delimiter == ';') && fields.size() >= 2) {
     std::string_view word = trim(line.substr(0, fields.back().data() - line.data()));
     word = trim(word.substr(0, word.rfind(delimiter)));
     const bool quoted = word.size() > 2 && word.front() == '"' && word.find('"', 1) == word.size() - 1;
@@ -34,8 +41,18 @@ void split_words(std::string_view line, char delimiter, Fields& fields) {
   }
 }
 
+bool is_word_with_tags(const Fields& fields) {
+  const auto is_word = [](std::string_view field) {
+    return kind_of(field) == CellKind::text && field.find(' ') == std::string_view::npos;
+  };
+  if (fields.size() == std::size(conllu_columns) && parse_digits(fields[0]))
+    return is_word(fields[1]) && is_word(fields[3]);
+  return std::all_of(fields.begin(), fields.end(), is_word);
+}
+
 /// Words may begin with '#' too, so a comment is also a line that doesn't fit the columns.
 bool is_comment(std::string_view line, const Fields& fields, const WordLayout& layout) {
+  if (line.starts_with("```") && fields.size() < layout.columns) return true;
   if (!line.starts_with('#')) return false;
   if (layout.conllu) return true;
   const bool is_prose = line.starts_with("# ") && trim(line).size() > 1;
@@ -152,9 +169,7 @@ WordLayout sniff_words(TextFile& file, const DataOptions& options) {
       ++layout.lines;
       ++lines_by_width[fields.size()];
       numbered += !fields[0].empty() && is_digit(fields[0][0]);
-      const std::string_view word = fields[fields.size() == std::size(conllu_columns) ? 1 : 0];
-      worded += kind_of(word) == CellKind::text && !is_digit(fields.back()[0]) &&
-                word.find(' ') == std::string_view::npos && fields.back().find(' ') == std::string_view::npos;
+      worded += is_word_with_tags(fields);
     }
     file.rewind();
     std::size_t most = 0;
