@@ -68,6 +68,14 @@ void DataParallel::share_elements(const Tensor& tensor) const {
   if (tensor.location() != Location::host) context.copy(on_host, tensor);
 }
 
+void DataParallel::require_same(const char* what, const std::string& own) const {
+  std::string leading = own;
+  share(leading);
+  if (group_.any(leading != own)) {
+    throw InvalidArgument(concat("the ranks differ in their ", what, "; give all of them the same"));
+  }
+}
+
 void DataParallel::require_agreement() const {
   const Model& model = trainer_.model;
   std::string layers;
@@ -76,20 +84,13 @@ void DataParallel::require_agreement() const {
   }
   for (const auto& [name, state] : model.carried_states()) layers += state.shape().to_string();
   const Adam& adam = trainer_.optimizer.settings();
-  const std::pair<const char*, std::string> facts[] = {
-      {"kind of device", model.context().location() == Location::host ? "cpu" : "cuda"},
-      {"precision", std::string(to_string(model.precision()))},
-      {"layers", layers},
-      {"seed", concat(model.options().seed)},
-      {"optimizer", concat(static_cast<int>(trainer_.optimizer.kind()), ' ', adam.beta1, ' ', adam.beta2, ' ',
-                           adam.epsilon, ' ', adam.weight_decay, ' ', trainer_.options.clip)}};
-  for (const auto& [what, own] : facts) {
-    std::string leading = own;
-    share(leading);
-    if (group_.any(leading != own)) {
-      throw InvalidArgument(concat("the ranks differ in their ", what, "; give all of them the same"));
-    }
-  }
+  require_same("kind of device", model.context().location() == Location::host ? "cpu" : "cuda");
+  require_same("precision", std::string(to_string(model.precision())));
+  require_same("layers", layers);
+  require_same("seed", concat(model.options().seed));
+  require_same("optimizer",
+               concat(static_cast<int>(trainer_.optimizer.kind()), ' ', adam.beta1, ' ', adam.beta2, ' ',
+                      adam.epsilon, ' ', adam.weight_decay, ' ', trainer_.options.clip));
 }
 
 void DataParallel::align() {

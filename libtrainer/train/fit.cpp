@@ -54,7 +54,7 @@ class Fit {
     state_.best_weights = context_.download(weights());
     const bool leads = parallel_ == nullptr || parallel_->group().rank() == 0;
     if (leads && !options.folder.empty()) folder_.emplace(trainer.state(), data, options, state_);
-    if (parallel_ != nullptr) internal::share_progress(trainer.state(), state_);
+    if (parallel_ != nullptr) join_ranks();
     seconds_before_ = state_.seconds;
     last_save_ = last_look_ = seconds();
     warm_epoch_ = state_.epochs_done + (options.epochs - state_.epochs_done - 1) / 10 + 1;
@@ -86,6 +86,18 @@ class Fit {
  private:
   const Tensor& weights() const { return trainer_.model().state().values; }
   bool validates() const { return options_.validate || options_.validation != nullptr; }
+  /// Ranks that differ would end up waiting for each other, or silently train on a mixture.
+  void join_ranks() {
+    const Schedule& schedule = options_.schedule;
+    parallel_->require_same(
+        "epochs, batch size, patience or schedule",
+        concat(options_.epochs, ' ', options_.batch_size, ' ', options_.patience, ' ',
+               validates() ? options_.monitor : "", ' ', static_cast<int>(schedule.kind), ' ',
+               schedule.warmup, ' ', schedule.plateau_epochs, ' ', schedule.plateau_factor));
+    parallel_->require_same("training data",
+                            concat(internal::fingerprint(data_, options_.batch_size, context_)));
+    internal::share_progress(trainer_.state(), state_);
+  }
   /// Ranks hold the same numbers, but have clocks and signals of their own.
   bool on_any_rank(bool holds) const { return parallel_ != nullptr ? parallel_->group().any(holds) : holds; }
   bool out_of_patience() const {

@@ -1,11 +1,13 @@
 #include <sstream>
 
+#include <trainer/detail/concat.hpp>
 #include <trainer/model_file.hpp>
 
 #include "program.hpp"
 
 using test::Outcome;
 using test::Program;
+using trainer::detail::concat;
 
 namespace {
 
@@ -36,7 +38,8 @@ TEST_CASE("CTC trains on an archive, and its saved model transcribes") {
   // The last sequence has 2 steps for 3 characters.
   const std::string expected = "sequence,transcript\n1,ab\n2,ba\n3,aaø\n4,\n5,øb\n6,";
   for (const std::string beam : {"", " --beam 4"}) {
-    CHECK(trainer.must("predict run --data a.npz" + beam + cpu).out.substr(0, expected.size()) == expected);
+    CHECK(trainer.must(concat("predict run --data a.npz", beam, cpu)).out.substr(0, expected.size()) ==
+          expected);
   }
   CHECK(test_metric(trainer.must("eval run --data a.npz --json" + cpu), "error_rate") ==
         test_metric(run, "error_rate"));
@@ -52,10 +55,10 @@ TEST_CASE("a tagger with a CRF gives valid BIO even untrained, and learns") {
       "--data a.conll --test b.conll --layers 1 --hidden 16 --embedding 4 --spelling 8 --batch 8" + cpu;
   const auto invalid_tags = [&](const std::string& flags) {
     int count = 0;
-    for (const std::string seed : {"1", "2", "3", "4"}) {
-      const std::string folder = "untrained" + seed + flags;
-      trainer.must(small + " --epochs 1 --lr 1e-9 --seed " + seed + " --out " + folder + ' ' + flags);
-      std::istringstream lines(trainer.must("predict " + folder + " --data b.conll" + cpu).out);
+    for (int seed = 1; seed <= 4; ++seed) {
+      const std::string folder = concat("untrained", seed, flags);
+      trainer.must(concat(small, " --epochs 1 --lr 1e-9 --seed ", seed, " --out ", folder, ' ', flags));
+      std::istringstream lines(trainer.must(concat("predict ", folder, " --data b.conll", cpu)).out);
       for (std::string line, previous; std::getline(lines, line); previous = line) {
         count += line.ends_with("I-name") && !previous.ends_with("-name") ? 1 : 0;
       }

@@ -227,8 +227,8 @@ std::string disagreements(const Tensors& found, const Arrays& expected, double t
   std::string text;
   int count = 0;
   // Backwards, so that outputs and states come before the gradients that follow from them.
-  for (auto entry = expected.rbegin(); entry != expected.rend(); ++entry) {
-    const auto& [name, wanted] = *entry;
+  for (auto entry = expected.end(); entry != expected.begin();) {
+    const auto& [name, wanted] = *--entry;
     Array array = found.contains(name) ? to_array(found.at(name)) : Array();
     // A GPU may have padded to more steps, which must hold zeros.
     while (array.values.size() > wanted.values.size() && array.values.back() == 0) array.values.pop_back();

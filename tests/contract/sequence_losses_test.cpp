@@ -101,7 +101,7 @@ void check_diverged_scores(Target& target) {
     Arrays given = draw_crf(5, std::vector<int>(40, 6), 1);
     reference::Random random(2);
     for (double& score : given["input"].values) {
-      score = std::vector{infinity, -infinity, infinity - infinity, score}[random.integer(0, 3)];
+      score = std::vector{infinity, -infinity, std::nan(""), score}[random.integer(0, 3)];
     }
     const Case test_case = crf_case(5, {6}, Mode::infer);
     const Array best = to_array(Runner(target.context(), test_case).run(given)["best"]);

@@ -95,6 +95,18 @@ TEST_CASE("A rank's error ends the job with its message") {
   CHECK(failed.says("can't make the folder"));
 }
 
+TEST_CASE("Ranks with different data are refused") {
+  const TemporaryFolder folder;
+  folder.write("0.conll", "a\tX\nb\tY\n\n");
+  folder.write("1.conll", "a\tX\nb\tY\na\tY\n\n");
+  const Outcome job = test::mpirun(
+      2, concat("sh -c 'exec ", train, " --distributed --data $OMPI_COMM_WORLD_RANK.conll --split 1,0,0'"),
+      folder);
+  INFO(job.output);
+  CHECK(job.status == 2);
+  CHECK(job.says("differ in their training data"));
+}
+
 TEST_CASE("Ranks stop early together, and only one makes a run folder") {
   const TemporaryFolder folder;
   const Outcome job = test::mpirun(2, train + " --distributed --epochs 100000 --patience 1 --quiet", folder);

@@ -29,6 +29,8 @@ class DataParallel {
   void step(const Batch& batch, int part);
 
   const Group& group() const { return group_; }
+  /// Throws InvalidArgument on all ranks unless all give the same text.
+  void require_same(const char* what, const std::string& own) const;
   /// Overwrites the value with rank 0's.
   template <class T>
     requires std::is_trivially_copyable_v<T>

@@ -28,15 +28,15 @@ constexpr int classes = 5;
 
 struct Job {
   std::string device;
-  std::optional<Group> group;
+  Group group;
 
   Context context(bool alone) const {
     const auto log = [](LogLevel, std::string_view line) { std::cout << line << '\n'; };
     return Context({.device = device,
                     .precision = Precision::fp32,
                     .threads = 1,
-                    .log = !alone && group->rank() == 0 ? log : LogSink(),
-                    .group = alone ? std::nullopt : group});
+                    .log = !alone && group.rank() == 0 ? log : LogSink(),
+                    .group = alone ? std::nullopt : std::optional(group)});
   }
 };
 
@@ -102,10 +102,10 @@ void expect_match(const Job& job, const std::string& what, const Model& untraine
                   const Model& together) {
   const std::vector<float> own = weights_of(together);
   const double error = distance(own, weights_of(alone)) / distance(weights_of(untrained), weights_of(alone));
-  if (job.group->rank() == 0) std::cout << what << ": relative error " << error << '\n';
+  if (job.group.rank() == 0) std::cout << what << ": relative error " << error << '\n';
   expect(error <= 1e-5, what + " to match a single process");
   std::vector<float> leading = own;
-  job.group->communicator().broadcast(leading.data(), sizeof(float) * leading.size());
+  job.group.communicator().broadcast(leading.data(), sizeof(float) * leading.size());
   expect(leading == own, what + " to give all ranks the same weights");
 }
 
@@ -134,7 +134,7 @@ void match(const Job& job) {
   compare_steps(job, "SGD with dropout", false);
   compare_steps(job, "carried state", true);
   compare_steps(job, "shares in parts", false, [&](int, Trainer& trainer, Batch&) {
-    if (trainer.model().context().options().group) trainer.state().largest_part = 2 + job.group->rank();
+    if (trainer.model().context().options().group) trainer.state().largest_part = 2 + job.group.rank();
   });
   compare_steps(job, "freezing, a skipped step and a refused one", false,
                 [](int step, Trainer& trainer, Batch& batch) {
@@ -148,21 +148,22 @@ void match(const Job& job) {
 }
 
 void differing_ranks(const Job& job) {
-  Trainer trainer(make_model(job.context(false), false, 8 + job.group->rank()), CrossEntropy(), Sgd{});
+  Trainer trainer(make_model(job.context(false), false, 8 + job.group.rank()), CrossEntropy(), Sgd{});
   expect_refusal([&] { trainer.step(draw_batch(0, 4)); }, "differ in their layers");
 }
 
 /// The host program owns MPI, without threads, and gives its last rank a group of its own.
-void own_communicator(Job job) {
+void own_communicator(const std::string& device) {
   MPI_Init(nullptr, nullptr);
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm part = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, rank / 2, rank, &part);
-  job.group.emplace(GroupOptions{.communicator = &part});
-  expect(job.group->size() == (rank < 2 ? 2 : 1), "the size of the caller's communicator");
-  compare_steps(job, "the caller's communicator", false);
-  job.group.reset();
+  {
+    const Job job{device, Group({.communicator = static_cast<const void*>(&part)})};
+    expect(job.group.size() == (rank < 2 ? 2 : 1), "the size of the caller's communicator");
+    compare_steps(job, "the caller's communicator", false);
+  }
   MPI_Comm_free(&part);
   MPI_Finalize();
 }
@@ -185,22 +186,22 @@ void speed(const Job& job) {
         std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
   }
   std::sort(times.begin(), times.end());
-  if (job.group->rank() == 0) std::cout << "median step: " << times[times.size() / 2] << " ms\n";
+  if (job.group.rank() == 0) std::cout << "median step: " << times[times.size() / 2] << " ms\n";
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::map<std::string, std::function<void(const Job&)>> scenarios{
-      {"match", match},
-      {"differing-ranks", differing_ranks},
-      {"own-communicator", own_communicator},
-      {"speed", speed}};
+  const std::map<std::string, void (*)(const Job&)> scenarios{
+      {"match", match}, {"differing-ranks", differing_ranks}, {"speed", speed}};
   const std::string name = argc > 1 ? argv[1] : "";
-  expect(scenarios.contains(name), "the name of a scenario");
-  Job job{argc > 2 ? argv[2] : "cpu"};
-  if (name != "own-communicator") job.group.emplace();
-  scenarios.at(name)(job);
+  const std::string device = argc > 2 ? argv[2] : "cpu";
+  if (name == "own-communicator") {
+    own_communicator(device);
+  } else {
+    expect(scenarios.contains(name), "the name of a scenario");
+    scenarios.at(name)({device, Group()});
+  }
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "failed: " << error.what() << '\n';
