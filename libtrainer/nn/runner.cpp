@@ -89,27 +89,37 @@ Runner::Plan Runner::make_plan(const BatchLayout& layout) {
   return plan;
 }
 
-Runner::Plan& Runner::plan_for(const Batch& batch, const RunOptions& options, const BatchLayout& layout) {
+Runner::Planned Runner::plan_for(const Batch& batch, const RunOptions& options, bool pads) {
   model_.build();
   if (std::exchange(revision_, model_.revision) != model_.revision) forget_plans();
+  BatchLayout layout = lay_out(batch, options, pads && model_.context.location() == Location::device);
   auto found = plans_.find(layout.key());
   if (found == plans_.end()) {
     if (layout.is_padded()) make_plan(lay_out(batch, options, false));  // so that errors give the true shapes
+    Plan plan;
+    try {
+      plan = make_plan(layout);
+    } catch (const InvalidArgument&) {
+      if (!layout.is_padded()) throw;
+      plan.refuses_padding = true;
+    }
     if (plans_.size() == most_plans) {
       const auto oldest =
           std::ranges::min_element(plans_, {}, [](auto& entry) { return entry.second.used_at; });
       model_.context.state().graphs().erase(&oldest->second);
       plans_.erase(oldest);
     }
-    found = plans_.emplace(layout.key(), make_plan(layout)).first;
+    found = plans_.emplace(layout.key(), std::move(plan)).first;
   }
   found->second.used_at = ++clock_;
-  return found->second;
+  if (found->second.refuses_padding && pads) return plan_for(batch, options, false);
+  return {std::move(layout), found->second};
 }
 
 std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
-  const BatchLayout layout = lay_out(batch, options, model_.context.location() == Location::device);
-  Plan& plan = plan_for(batch, options, layout);
+  const Planned planned = plan_for(batch, options);
+  const BatchLayout& layout = planned.layout;
+  Plan& plan = planned.plan;
   check_batch(batch, plan.demands);
 
   ContextState& context = model_.context.state();
@@ -148,23 +158,20 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
 }
 
 void Runner::check(const Batch& batch, const RunOptions& options) {
-  const bool pads = model_.context.location() == Location::device;
-  check_batch(batch, plan_for(batch, options, lay_out(batch, options, pads)).demands);
+  check_batch(batch, plan_for(batch, options).plan.demands);
 }
 
 std::size_t Runner::bytes_needed(const Batch& batch, const RunOptions& options) {
-  const bool pads = model_.context.location() == Location::device;
-  return plan_for(batch, options, lay_out(batch, options, pads)).usage.extent;
+  return plan_for(batch, options).plan.usage.extent;
 }
 
 int Runner::sequences_that_fit(const Batch& batch, int most) {
   if (batch.size() == 0) throw InvalidArgument("the batch is empty");
   ContextState& context = model_.context.state();
-  const bool pads = model_.context.location() == Location::device;
   int count = ceil_div(batch.size(), most > 0 ? ceil_div(batch.size(), most) : 1);
   while (true) {
     const RunOptions part{.count = count};
-    const ArenaUsage usage = plan_for(batch, part, lay_out(batch, part, pads)).usage;
+    const ArenaUsage usage = plan_for(batch, part).plan.usage;
     if (usage.extent <= context.arena_capacity()) return count;
     const std::size_t room = context.arena_capacity() + context.backend().available();
     try {

@@ -207,6 +207,9 @@ std::vector<Case> sweep_cases(int rounds, double gigaflops) {
       for (const bool gru : {false, true}) {
         RecurrentSpec spec{.stack = {.gru = gru, .input = any_of({1, 3, 8, 17, 64, 129}), .hidden = hidden}};
         spec.stack.layers = random.integer(1, hidden > 512 ? 1 : hidden > 128 ? 2 : 3);
+        // Stacked single units have gradients of three or four numbers, each a sum that all but cancels.
+        // Their relative error measures that sum's condition and not the engine.
+        if (hidden == 1) spec.stack.layers = 1;
         spec.stack.directions = random.integer(1, 2);
         // The smallest layers get many rows, or a gradient of three numbers could cancel to nearly nothing.
         spec.batch =

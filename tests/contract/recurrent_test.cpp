@@ -167,6 +167,20 @@ TEST_CASE("The CPU is right on long sequences") { on_cpu(long_sequences); }
 
 TEST_CASE("cuDNN has each recurrent feature right", "[gpu][cudnn]") { on_gpu(Engine::cudnn, features); }
 TEST_CASE("cuDNN is right on a sweep of shapes", "[gpu][cudnn]") { on_gpu(Engine::cudnn, sweep); }
+TEST_CASE("cuDNN's persistent algorithms are right", "[gpu][cudnn]") {
+  static const std::vector<Case> cases{
+      make_case({.stack = {.hidden = 256}, .steps = 9, .batch = 8}),
+      make_case({.stack = {.hidden = 384, .layers = 2}, .steps = 5, .batch = 16}),
+      make_case({.stack = {.gru = true, .hidden = 1024}, .steps = 3, .batch = 24}),
+      make_case({.stack = {.hidden = 768},
+                 .steps = 6,
+                 .batch = 8,
+                 .lengths = {6, 0, 1, 2, 3, 4, 5, 6},
+                 .initial_state = true,
+                 .final_state = true}),
+      make_case({.stack = {.hidden = 640}, .steps = 256, .batch = 8, .replayed = false})};
+  on_gpu(Engine::cudnn, [](Target& target) { target.check(cases); });
+}
 TEST_CASE("cuDNN is right on long sequences", "[gpu][cudnn]") { on_gpu(Engine::cudnn, long_sequences); }
 
 TEST_CASE("The fused engine has each recurrent feature right", "[gpu][fused]") {

@@ -28,7 +28,7 @@ Precision choose_precision(const Device& device, Engine engine, Precision asked,
   if (all_fuse_in(Precision::fp32)) return Precision::fp32;
   if (engine == Engine::fused || all_fuse_in(Precision::bf16)) return Precision::bf16;
   // cuDNN's kernel for small layers has no bf16, and is hardly faster in fp16.
-  if (widest.hidden <= 128) return Precision::fp32;
+  if (widest.hidden <= 128) return from_ampere ? Precision::tf32 : Precision::fp16;
   // Only fp16 has the persistent kernel that runs a narrow batch of these more than twice as fast.
   if (widest.directions == 1 && widest.hidden > 512 && widest.hidden <= 1024) return Precision::fp16;
   return from_ampere && CudnnEngine::has_bf16() ? Precision::bf16 : Precision::fp16;

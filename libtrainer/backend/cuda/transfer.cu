@@ -50,13 +50,22 @@ __global__ void __launch_bounds__(block_threads) run_jobs(const __grid_constant_
   const int lanes = 1 << job.lane_bits;
   const int lane = threadIdx.x & (lanes - 1);
   const int vector_end = job.vectorised ? transfer.width / 4 * 4 : 0;
-#pragma unroll 2
-  for (int column = 4 * lane; column < vector_end; column += 4 * lanes) {
-    float4 v = real ? load4(transfer.from, from + column) : float4{};
-    const float4 old = real && transfer.add ? load4(transfer.to, to + column) : float4{};
-    v = {old.x + v.x * scale(column), old.y + v.y * scale(column + 1), old.z + v.z * scale(column + 2),
-         old.w + v.w * scale(column + 3)};
-    store4(transfer.to, to + column, v);
+  for (int start = 4 * lane; start < vector_end; start += 16 * lanes) {
+    // All loads come first: the compiler can't move one past a store that may be to the same place.
+    float4 v[4] = {};
+    float4 old[4] = {};
+#pragma unroll
+    for (int i = 0, column = start; i < 4; ++i, column += 4 * lanes) {
+      if (real && column < vector_end) v[i] = load4(transfer.from, from + column);
+      if (real && column < vector_end && transfer.add) old[i] = load4(transfer.to, to + column);
+    }
+#pragma unroll
+    for (int i = 0, column = start; i < 4; ++i, column += 4 * lanes) {
+      if (column >= vector_end) break;
+      store4(transfer.to, to + column,
+             {old[i].x + v[i].x * scale(column), old[i].y + v[i].y * scale(column + 1),
+              old[i].z + v[i].z * scale(column + 2), old[i].w + v[i].w * scale(column + 3)});
+    }
   }
   for (int column = vector_end + lane; column < end; column += lanes) {
     float value = 0;
@@ -79,8 +88,8 @@ void run(const Queue& queue, const std::vector<Transfer>& transfers) {
     for (std::size_t i = 0; i < most_jobs && first + i < transfers.size(); ++i) {
       const Transfer& transfer = transfers[first + i];
       const auto aligned = [](const Matrix& m) { return is_aligned_for_four(m.data, m.stride, m.format); };
-      // Some eight columns a thread, so that each has two loads in flight.
-      const auto lanes = std::bit_ceil(static_cast<unsigned>(ceil_div(transfer.width + transfer.tail, 8)));
+      // Some 16 columns a thread, so that each has four loads in flight.
+      const auto lanes = std::bit_ceil(static_cast<unsigned>(ceil_div(transfer.width + transfer.tail, 16)));
       const int lane_bits = std::countr_zero(std::min<unsigned>(lanes, block_threads));
       all.jobs[i] = {transfer, lane_bits, aligned(transfer.from) && aligned(transfer.to)};
       blocks += static_cast<int>(ceil_div(transfer.rows.count(), block_threads >> lane_bits));

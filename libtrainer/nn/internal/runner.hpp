@@ -39,13 +39,20 @@ class Runner {
   struct Plan {
     ArenaUsage usage;
     Demands demands;
+    /// A field had as many steps as the input only by chance (a state of as many layers, say).
+    bool refuses_padding = false;
     bool has_run = false;
     std::vector<Tensor> results;  ///< What a replay of the graph gives; they point into the arena.
     std::uint64_t used_at = 0;
   };
 
+  struct Planned {
+    BatchLayout layout;
+    Plan& plan;
+  };
+
   BatchLayout lay_out(const Batch& batch, const RunOptions& options, bool pads);
-  Plan& plan_for(const Batch& batch, const RunOptions& options, const BatchLayout& layout);
+  Planned plan_for(const Batch& batch, const RunOptions& options, bool pads = true);
   Plan make_plan(const BatchLayout& layout);
   std::vector<Tensor> call_body(Arena& arena, const BatchLayout& layout, const std::shared_ptr<void>& block,
                                 Demands* demands);

@@ -21,11 +21,18 @@ CudnnEngine::CudnnEngine(const Device& device, const RecurrentShape& shape, Prec
 cudnnRNNAlgo_t CudnnEngine::fastest_algorithm(const RecurrentShape& part, const Rows& rows) const {
   // The persistent ones take no projection, and in bf16 they are the standard one by another name.
   if (part.projection > 0 || precision_ == Precision::bf16) return CUDNN_RNN_ALGO_STANDARD;
-  if (part.hidden <= 128) return CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
+  // The one for small layers has coarser gate functions, which through a stack add up to more than fp32
+  // should.
+  if (part.hidden <= 128) {
+    return precision_ == Precision::fp32 && shape_.layers > 1 ? CUDNN_RNN_ALGO_STANDARD
+                                                              : CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
+  }
   // The other two fill the card with one direction of one layer. They pay for a narrow batch, where the
   // standard one has nothing to overlap.
   if (shape_.directions == 2 || part.hidden > 1024 || rows.batch * part.layers > 32)
     return CUDNN_RNN_ALGO_STANDARD;
+  // With cuDNN 9.14, the static one gave NaN gradients for sizes that don't fill its tiles.
+  if (part.hidden % 128 != 0 || rows.batch % 8 != 0) return CUDNN_RNN_ALGO_STANDARD;
   if (precision_ == Precision::fp16) return CUDNN_RNN_ALGO_PERSIST_STATIC;
   const bool repays_compiling = part.hidden > 512 && rows.batch * part.layers <= 16 && rows.steps >= 256;
   return precision_ == Precision::fp32 && repays_compiling ? CUDNN_RNN_ALGO_PERSIST_DYNAMIC

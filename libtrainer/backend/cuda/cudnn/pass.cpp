@@ -186,10 +186,9 @@ class CudnnPass final : public RecurrentTape {
     return lane;
   }
 
-  // Chunks are a multiple of 8 steps, which keeps each one's first row aligned.
-  int chunk_steps() const {
-    return rows_.steps <= most_steps_per_call ? rows_.steps : most_steps_per_call / 8 * 8;
-  }
+  // Where there must be chunks, they are short: within one, cuDNN adds up the gradients in a single fp32
+  // chain.
+  int chunk_steps() const { return rows_.steps <= most_steps_per_call ? rows_.steps : 8192; }
 
   void prepare(const Lane& lane, const std::vector<Piece>& input, int layer,
                std::vector<Transfer>& transfers) const {

@@ -1,0 +1,1 @@
+trainer_test(core USES core)

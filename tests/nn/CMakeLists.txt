@@ -1,0 +1,1 @@
+trainer_test(nn USES train GPU)
