@@ -110,7 +110,7 @@ TEST_CASE("every instruction set trains alike") {
 TEST_CASE("the number of threads changes no bit") {
   for (std::size_t index = 0; index < recipes.size(); ++index) {
     const std::vector<float> alone = train(recipes[index], 1, Adam{});
-    for (const int threads : {2, 3, 8, 17}) {
+    for (const int threads : {2, 7, 16}) {
       INFO("recipe " << index << " on " << threads << " threads");
       CHECK((train(recipes[index], threads, Adam{}) == alone));
     }

@@ -1,33 +1,8 @@
 #include "cpu_kernels.hpp"
-#include "products.hpp"
+#include "real_rows.hpp"
 
 namespace trainer::internal::cpu {
 namespace {
-
-/// The rows of a grid that are not padding.
-class RealRows {
- public:
-  RealRows(Arena& arena, const Rows& rows)
-      : count_{rows.count(), static_cast<int>(rows.count())}, table_(arena.take<std::int32_t>(rows.count())) {
-    if (arena.planning() || rows.lengths == nullptr) return;
-    count_.real = 0;
-    for (int step = 0; step < rows.steps; ++step) {
-      for (int sequence = 0; sequence < rows.batch; ++sequence) {
-        if (rows.is_real(step, sequence)) table_[count_.real++] = step * rows.batch + sequence;
-      }
-    }
-  }
-
-  RowCount count() const { return count_; }
-  template <class T>
-  Selection<T> of(T* values, int width) const {
-    return {{values, width}, count_.real == count_.most ? nullptr : table_.get()};
-  }
-
- private:
-  RowCount count_;
-  Buffer<std::int32_t> table_;
-};
 
 /// Room for a right side [depth, columns], filled by pack(columns, panels from there) on all threads.
 template <class Pack>

@@ -36,6 +36,7 @@ void ThreadPool::start_helpers(int count) {
 
 void ThreadPool::run(int workers, const void* work, Call call) {
   const int places = std::min(workers, threads_) - 1;
+  callers_processor_ = current_processor();
   start_helpers(places);
   work_ = work;
   call_ = call;
@@ -51,6 +52,8 @@ void ThreadPool::help() {
   const FastFloatMode mode;
   for (;;) {
     idle_helpers_.wait_until([this] { return vacancies_ != 0; });
+    // A scheduler often wakes a thread beside its waker, and may leave the two to share a core for long.
+    leave_processor(callers_processor_);
     int place = vacancies_;
     if (place < 0) return;
     if (place == 0 || !vacancies_.compare_exchange_strong(place, place - 1)) continue;

@@ -85,6 +85,7 @@ class ThreadPool {
   Call call_ = nullptr;
   std::atomic<int> vacancies_ = 0;  ///< Places in the current work that no helper has taken; -1 to end.
   std::atomic<int> finished_ = 0;
+  std::atomic<int> callers_processor_ = -1;
   Waiters idle_helpers_;
   Waiters caller_;
 };

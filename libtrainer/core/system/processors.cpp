@@ -15,6 +15,8 @@
 namespace trainer::internal {
 namespace {
 
+using ProcessorSets = std::array<cpu_set_t, 8>;  // one set ends at 1,024 processors
+
 #if defined(__SSE__)
 constexpr std::uint64_t fast_mode = 0x9FC0;  // MXCSR: flush to zero, all traps masked, denormals are zero
 std::uint64_t float_mode() { return _mm_getcsr(); }
@@ -74,11 +76,24 @@ int processor_quota(const std::string& root) {
 }
 
 int usable_processors() {
-  std::array<cpu_set_t, 8> sets{};  // one set ends at 1,024 processors
+  ProcessorSets sets{};
   const int allowed = sched_getaffinity(0, sizeof(sets), sets.data()) == 0
                           ? CPU_COUNT_S(sizeof(sets), sets.data())
                           : static_cast<int>(std::thread::hardware_concurrency());
   return std::max(1, tighter(allowed, processor_quota()));
+}
+
+int current_processor() { return sched_getcpu(); }
+
+void leave_processor(int processor) {
+  if (processor < 0 || current_processor() != processor) return;
+  ProcessorSets allowed{};
+  if (sched_getaffinity(0, sizeof(allowed), allowed.data()) != 0) return;
+  ProcessorSets others = allowed;
+  CPU_CLR_S(processor, sizeof(others), others.data());
+  // This fails if there is no other, and the thread then stays.
+  if (sched_setaffinity(0, sizeof(others), others.data()) == 0)
+    sched_setaffinity(0, sizeof(allowed), allowed.data());
 }
 
 void pause_processor() {

@@ -17,9 +17,9 @@ struct Multiplication {
   Matrix<const float> a;
   Panels b;
   Matrix<float> c;
-  Matrix<const float> addend;  ///< None, c itself, or a bias with stride 0.
-  int first_depth = 0;         ///< The row of b that meets column 0 of a.
-  bool a_is_tiled = false;     ///< a.data comes from pack_tiles.
+  Matrix<const float> addend{};  ///< None, c itself, or a bias with stride 0.
+  int first_depth = 0;           ///< The row of b that meets column 0 of a.
+  bool a_is_tiled = false;       ///< a.data comes from pack_tiles.
 };
 
 /// One time step of some units of some sequences. Every gate has a slot in a row of `gates`: i f g o for

@@ -11,13 +11,17 @@ namespace {
 class StackPass final : public RecurrentTape {
  public:
   StackPass(Machine& machine, Arena& arena, const RecurrentShape& shape, const RecurrentForward& pass)
-      : machine_(machine), shape_(shape), batch_(arena, pass.rows), dropout_(pass.dropout) {
+      : machine_(machine),
+        shape_(shape),
+        split_(choose_split(machine, shape, pass.rows)),
+        batch_(arena, pass.rows, split_.slices),
+        dropout_(pass.dropout) {
     const float* x = pass.x;
     for (int layer = 0; layer < shape.layers; ++layer) {
       const bool last = layer + 1 == shape.layers;
       const Buffer<float> between = last ? nullptr : take_output(arena, Use::activations);
       float* y = last ? pass.y : between.get();
-      layers_.emplace_back(machine, batch_, shape, layer);
+      layers_.emplace_back(machine, split_, batch_, shape, layer);
       layers_.back().forward(arena, {cells_of(layer, pass.weights), x, h_of(layer, pass.h_0),
                                      c_of(layer, pass.c_0), y, h_of(layer, pass.h_n), c_of(layer, pass.c_n)});
       if (!last) drop(arena, layer, y);
@@ -80,6 +84,7 @@ class StackPass final : public RecurrentTape {
 
   Machine& machine_;
   RecurrentShape shape_;
+  Split split_;
   SortedBatch batch_;
   DropoutMask dropout_;
   std::vector<LayerPass> layers_;

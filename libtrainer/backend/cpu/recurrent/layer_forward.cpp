@@ -30,14 +30,11 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
   const VectorKernels& vector = machine_.vector;
   weights_ = pass.weights;
   x_ = pass.x;
-  // A wide input's product is faster for all steps at once. A narrow one's is cheaper than the extra trip
-  // of the sums through memory, so it stays within the step.
-  const bool narrow = layout_.input <= 96;
+  const int kept_input = narrow() ? round_up(layout_.input, vector.panel_width) : 0;
   const std::int64_t most_rows = batch_.rows().most;
   for (Record& record : std::span(records_).first(directions_)) {
     record.gates = {arena, most_rows, layout_.all_columns(), Use::activations};
-    record.previous_h = {arena, most_rows, layout_.padded_state + (narrow ? layout_.input : 0),
-                         Use::activations};
+    record.previous_h = {arena, most_rows, layout_.padded_state + kept_input, Use::activations};
     if (!layout_.gru) record.previous_c = {arena, most_rows, layout_.padded_hidden, Use::activations};
     if (layout_.projects) record.unprojected = {arena, most_rows, layout_.padded_hidden, Use::activations};
   }
@@ -53,7 +50,7 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
   }
 
   const Selection<const float> x = batch_.packed(x_, layout_.input);
-  for (int direction = 0; direction < directions_ && !narrow; ++direction) {
+  for (int direction = 0; direction < directions_ && !narrow(); ++direction) {
     compute(machine_, arena,
             Product{batch_.rows(),
                     layout_.weighted_columns(),
@@ -63,14 +60,16 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
                     cells[direction].bias()});
   }
 
-  const RunningState h(machine_, arena, batch_, directions_, layout_.state, pass.h_0);
-  const RunningState c(machine_, arena, batch_, directions_, layout_.gru ? 1 : layout_.hidden, pass.c_0);
+  const RunningState h = running_state(arena, layout_.state, pass.h_0);
+  const RunningState c = running_state(arena, layout_.gru ? 1 : layout_.hidden, pass.c_0);
   if (arena.planning()) return;
   const Selection<float> y = batch_.packed(pass.y, directions_ * layout_.state);
 
   // A turn takes one step and lays out the operands of the next.
-  run_recurrence(machine_, batch_, layout_, directions_, [&](const Share& share) {
+  run_recurrence(machine_, split_, batch_, [&](const Share& share) {
     const Record& record = records_[share.direction];
+    const Interval units = part_of(layout_.hidden, share);
+    const Interval columns = part_of(layout_.state, share);
     const PackedCell& cell = cells[share.direction];
     const StepRows now = rows_of(share, share.turn - 1);
     const StepRows next = rows_of(share, share.turn);
@@ -78,20 +77,20 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
     const Matrix<float> output = layout_.projects ? record.unprojected.from(now.row, 0) : state;
     if (share.stage == 0) {
       const Matrix<const float> operands = record.previous_h.from(now.row, 0);
-      cell.step(narrow ? operands.from(0, layout_.padded_state) : Matrix<const float>{}, operands,
-                block_of(record, now, next, output, c.at(share.direction, share.ranks.first)), share.units);
+      cell.step(narrow() ? operands.from(0, layout_.padded_state) : Matrix<const float>{}, operands,
+                block_of(record, now, next, output, c.at(share.direction, share.ranks.first)), units);
       if (layout_.projects) return;
     }
-    if (share.columns.count == 0) return;
-    if (layout_.projects) cell.project(now.count, output, state, share.columns);
+    if (columns.count == 0) return;
+    if (layout_.projects) cell.project(now.count, output, state, columns);
 
-    const int first = share.columns.first;
+    const int first = columns.first;
 
-    vector.copy_rows({state.from(0, first)}, now.count, real_columns(share),
+    vector.copy_rows({state.from(0, first)}, now.count, real_count(columns),
                      y.from(now.row, share.direction * layout_.state + first));
-    vector.copy_rows({state.from(0, first)}, next.count, share.columns.count,
+    vector.copy_rows({state.from(0, first)}, next.count, columns.count,
                      {record.previous_h.from(next.row, first)});
-    if (narrow && first == 0) {
+    if (narrow() && first == 0) {
       vector.copy_rows(x.from(next.row, 0), next.count, layout_.input,
                        {record.previous_h.from(next.row, layout_.padded_state)});
     }

@@ -52,8 +52,10 @@ class RunningState {
 /// One layer on one batch: its forward pass, and what that keeps for the backward pass.
 class LayerPass {
  public:
-  LayerPass(Machine& machine, const SortedBatch& batch, const RecurrentShape& shape, int layer)
+  LayerPass(Machine& machine, const Split& split, const SortedBatch& batch, const RecurrentShape& shape,
+            int layer)
       : machine_(machine),
+        split_(split),
         batch_(batch),
         layout_(shape, layer, machine.vector.panel_width),
         directions_(shape.directions) {}
@@ -62,18 +64,23 @@ class LayerPass {
   void backward(Arena& arena, const LayerBackward& pass);
 
  private:
+  class BackwardRecurrence;
+
   /// One direction's values, by packed row.
   struct Record {
     OwnedMatrix gates;        ///< As CellBlock::gates.
-    OwnedMatrix previous_h;   ///< Followed by the step's input, if that is narrow.
+    OwnedMatrix previous_h;   ///< Followed by a narrow input, which backward replaces by its gradient.
     OwnedMatrix previous_c;   ///< LSTM only.
     OwnedMatrix unprojected;  ///< With a projection only.
   };
 
+  RunningState running_state(Arena& arena, int width, const float* values) const {
+    return {machine_, arena, batch_, directions_, width, values};
+  }
   /// The sequences of a share in the `index`-th step that its direction takes.
   StepRows rows_of(const Share& share, int index) const {
     if (index < 0 || index >= share.steps) return {};
-    return batch_.at(share.direction == 0 ? index : share.steps - 1 - index, share.ranks);
+    return batch_.at(share.ranks, share.direction == 0 ? index : share.steps - 1 - index);
   }
   /// A step's rows of the record, with `h` and `c` from their first on.
   CellBlock block_of(const Record& record, StepRows rows, StepRows next, Matrix<float> h,
@@ -87,18 +94,27 @@ class LayerPass {
             (layout_.gru ? record.previous_h : record.previous_c).from(rows.row, 0),
             next.count == 0 ? 0 : next.row - rows.row};
   }
-  /// How many of a share's columns of the state are not padding.
-  int real_columns(const Share& share) const {
-    return std::min(share.columns.end(), layout_.state) - share.columns.first;
+  /// A share's part of some columns, in whole panels.
+  Interval part_of(int columns, const Share& share) const {
+    const int panel = machine_.vector.panel_width;
+    return Interval{0, round_up(columns, panel)}.piece(share.part, split_.parts, panel);
   }
+  /// How many of these columns of the state are not padding.
+  int real_count(Interval columns) const { return std::min(columns.end(), layout_.state) - columns.first; }
+  /// A wide input's products are faster for all steps at once. A narrow one's cost less than another trip of
+  /// the gates through memory, so they stay within the step.
+  bool narrow() const { return layout_.input <= 96; }
 
   /// Packs the input or recurrent matrix of each direction as [weighted_columns, columns].
   OwnedMatrix pack_for_backward(Arena& arena, bool recurrent) const;
-  void recur_backward(Arena& arena, const LayerBackward& pass);
+  /// Leaves the gradients of the sums in the records' gates.
+  void recur_backward(Arena& arena, const LayerBackward& pass) const;
   void add_weight_gradients(Arena& arena, const LayerBackward& pass) const;
-  void write_input_gradient(Arena& arena, float* dx) const;
+  void write_wide_input_gradient(Arena& arena, float* dx) const;
+  void write_narrow_input_gradient(float* dx) const;
 
   Machine& machine_;
+  Split split_;
   const SortedBatch& batch_;
   CellLayout layout_;
   int directions_;

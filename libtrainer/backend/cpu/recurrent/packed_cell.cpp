@@ -68,13 +68,8 @@ void PackedCell::step(Matrix<const float> x, Matrix<const float> h, const CellBl
 }
 
 void PackedCell::project(int rows, Matrix<const float> output, Matrix<float> h, Interval columns) const {
-  vector_.multiply({rows,
-                    columns.count,
-                    layout_.hidden,
-                    output,
-                    projection_.from(columns.first),
-                    h.from(0, columns.first),
-                    {}});
+  vector_.multiply({rows, columns.count, layout_.hidden, output, projection_.from(columns.first),
+                    h.from(0, columns.first)});
 }
 
 }  // namespace trainer::internal::cpu

@@ -8,31 +8,6 @@ namespace {
 
 constexpr int most_parts = 32;
 
-struct Split {
-  int slices;  ///< Of the batch.
-  int parts;   ///< Of the units.
-};
-
-Split choose_split(int threads, int batch, const CellLayout& layout, int panel_width) {
-  constexpr double cached_weights = 128 * 1024;  // floats that stay in a core's own cache
-  constexpr int rows_to_hide_reading = 32;       // weights from the shared cache
-  constexpr int least_rows = 4;
-  constexpr int most_rows = 128;
-  constexpr double least_flops_between_meetings = 2e5;
-
-  const double weights = 1.0 * layout.weighted_columns() * layout.state;
-  Split split{threads, 1};
-  for (int parts = 2; parts <= std::min({threads, most_parts, layout.padded_hidden / panel_width}); ++parts) {
-    if (batch / split.slices >= (weights / split.parts > cached_weights ? rows_to_hide_reading : least_rows))
-      break;
-    const int slices = threads / parts;
-    if (2 * weights * std::max(batch / slices, least_rows) / parts < least_flops_between_meetings) continue;
-    if (slices * parts * 8 >= threads * 7) split = {slices, parts};
-  }
-  split.slices = std::min(batch, split.slices * divide_up(batch, split.slices * most_rows));
-  return split;
-}
-
 /// Takes the parts of a chain through its phases. A thread prefers its own part, whose weights are in its
 /// cache, but takes any that no other has begun, so it waits only for work that is under way.
 class Lockstep {
@@ -65,27 +40,47 @@ class Lockstep {
 
 }  // namespace
 
-void run_recurrence(Machine& machine, const SortedBatch& batch, const CellLayout& layout, int directions,
-                    const std::function<void(const Share&)>& work) {
-  constexpr int gate_cost = 64;  // of a gate's function, as a depth of its product
-  const int panel = machine.vector.panel_width;
-  const int workers = machine.pool.threads_for(2.0 * batch.rows().real * directions *
-                                               layout.weighted_columns() * (layout.state + gate_cost));
-  const Split split = choose_split(std::max(1, workers / directions), batch.grid().batch, layout, panel);
-  const int chains = directions * split.slices;
-  const int stages = layout.projects ? 2 : 1;
-  std::vector<Lockstep> locksteps(split.parts > 1 ? chains : 0);
+Split choose_split(const Machine& machine, const RecurrentShape& shape, const Rows& rows) {
+  constexpr int gate_cost = 64;                  // of a gate's function, as a depth of its product
+  constexpr double cached_weights = 128 * 1024;  // floats that stay in a core's own cache
+  constexpr int rows_to_hide_reading = 32;       // weights from the shared cache
+  constexpr int least_rows = 4;
+  constexpr int most_rows = 128;
+  constexpr double least_flops_between_meetings = 2e5;
 
-  machine.pool.for_each(chains * split.parts, workers, [&](int task, int) {
+  const CellLayout layout(shape, 0, machine.vector.panel_width);
+  const double weights = 1.0 * layout.weighted_columns() * layout.state;
+  const int workers = machine.pool.threads_for(2.0 * rows.count() * shape.directions *
+                                               layout.weighted_columns() * (layout.state + gate_cost));
+  const int threads = std::max(1, workers / shape.directions);
+  const int panels = layout.padded_hidden / machine.vector.panel_width;
+  Split split{workers, shape.directions, layout.projects ? 2 : 1, threads, 1};
+  for (int parts = 2; parts <= std::min({threads, most_parts, panels}); ++parts) {
+    const int enough_rows = weights / split.parts > cached_weights ? rows_to_hide_reading : least_rows;
+    if (rows.batch / split.slices >= enough_rows) break;
+    const int slices = threads / parts;
+    const bool busies_most_threads = slices * parts * 8 >= threads * 7;
+    const double flops = 2 * weights * std::max(rows.batch / slices, least_rows) / parts;
+    if (busies_most_threads && flops >= least_flops_between_meetings)
+      split.slices = slices, split.parts = parts;
+  }
+  split.slices = std::min(rows.batch, split.slices * divide_up(rows.batch, split.slices * most_rows));
+  return split;
+}
+
+void run_recurrence(Machine& machine, const Split& split, const SortedBatch& batch,
+                    const std::function<void(const Share&)>& work) {
+  const int chains = split.directions * split.slices;
+  std::vector<Lockstep> locksteps(split.parts > 1 ? chains : 0);
+  machine.pool.for_each(chains * split.parts, split.workers, [&](int task, int) {
     const int chain = task / split.parts;
-    const Interval ranks = batch.slice(chain / directions, split.slices);
+    const Interval ranks = batch.slice(chain / split.directions);
     if (ranks.count == 0) return;
     const int steps = batch.length(ranks.first);
-    const std::int64_t phases = (std::int64_t{steps} + 1) * stages;
+    const std::int64_t phases = (std::int64_t{steps} + 1) * split.stages;
     const auto run_phase = [&](std::int64_t phase, int part) {
-      work({chain % directions, ranks, Interval{0, layout.padded_hidden}.piece(part, split.parts, panel),
-            Interval{0, layout.padded_state}.piece(part, split.parts, panel), steps,
-            static_cast<int>(phase / stages), static_cast<int>(phase % stages)});
+      work({chain % split.directions, ranks, steps, static_cast<int>(phase / split.stages),
+            static_cast<int>(phase % split.stages), part});
     };
     if (split.parts > 1) return locksteps[chain].join(task % split.parts, split.parts, phases, run_phase);
     for (std::int64_t phase = 0; phase < phases; ++phase) run_phase(phase, 0);

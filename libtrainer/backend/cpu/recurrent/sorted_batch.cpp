@@ -5,12 +5,15 @@
 
 namespace trainer::internal::cpu {
 
-SortedBatch::SortedBatch(Arena& arena, const Rows& rows)
+SortedBatch::SortedBatch(Arena& arena, const Rows& rows, int slices)
     : grid_(rows),
+      slices_(slices),
+      real_rows_(arena, rows),
       sequences_(arena.take<std::int32_t>(rows.batch)),
       rows_before_(arena.take<std::int32_t>(rows.batch + 1)),
-      step_starts_(arena.take<std::int32_t>(rows.steps + 1)),
-      origins_(arena.take<std::int32_t>(rows.count())) {
+      step_ends_(arena.take<std::int32_t>(rows.count())),
+      origins_(arena.take<std::int32_t>(rows.count())),
+      places_(arena.take<std::int32_t>(rows.count())) {
   if (arena.planning()) return;
   std::iota(sequences_.get(), sequences_.get() + rows.batch, 0);
   std::sort(sequences_.get(), sequences_.get() + rows.batch,
@@ -19,27 +22,32 @@ SortedBatch::SortedBatch(Arena& arena, const Rows& rows)
   rows_before_[0] = 0;
   for (int rank = 0; rank < rows.batch; ++rank) rows_before_[rank + 1] = rows_before_[rank] + length(rank);
 
-  step_starts_[0] = 0;
-  for (int step = 0, alive = rows.batch; step < rows.steps; ++step) {
-    while (alive > 0 && length(alive - 1) <= step) --alive;
-    for (int rank = 0; rank < alive; ++rank) origins_[real_rows_++] = step * rows.batch + sequences_[rank];
-    step_starts_[step + 1] = real_rows_;
+  for (int index = 0, row = 0; index < slices; ++index) {
+    const Interval ranks = slice(index);
+    for (int step = 0; ranks.count > 0 && step < length(ranks.first); ++step) {
+      for (int rank = ranks.first; rank < ranks.end() && step < length(rank); ++rank, ++row) {
+        origins_[row] = step * rows.batch + sequences_[rank];
+        places_[origins_[row]] = row;
+      }
+      step_ends_[rows_before_[ranks.first] + step] = row;
+    }
   }
+  for (int row = 0; row < real_rows_.count().real; ++row) places_[row] = places_[real_rows_[row]];
 }
 
-StepRows SortedBatch::at(int step, Interval ranks) const {
-  if (step < 0 || step >= grid_.steps) return {};
-  const int alive = step_starts_[step + 1] - step_starts_[step];
-  if (alive <= ranks.first) return {};
-  return {std::min(alive - ranks.first, ranks.count), ranks.first, step_starts_[step] + ranks.first};
-}
-
-Interval SortedBatch::slice(int part, int parts) const {
+Interval SortedBatch::slice(int index) const {
   const auto cut = [&](std::int64_t at) {
     const std::int32_t* before = rows_before_.get();
-    return static_cast<int>(std::lower_bound(before, before + grid_.batch, real_rows_ * at / parts) - before);
+    return static_cast<int>(std::lower_bound(before, before + grid_.batch, rows().real * at / slices_) -
+                            before);
   };
-  return {cut(part), cut(part + 1) - cut(part)};
+  return {cut(index), cut(index + 1) - cut(index)};
+}
+
+StepRows SortedBatch::at(Interval slice, int step) const {
+  const int first = rows_before_[slice.first];
+  const int start = step == 0 ? first : step_ends_[first + step - 1];
+  return {step_ends_[first + step] - start, start};
 }
 
 }  // namespace trainer::internal::cpu

@@ -1,47 +1,62 @@
 #pragma once
 
-#include "products.hpp"
+#include "real_rows.hpp"
 
 namespace trainer::internal::cpu {
 
-/// Some sequences at one time step.
+/// The first `count` sequences of a slice at one time step, which are the packed rows from `row` on.
 struct StepRows {
   int count = 0;
-  int rank = 0;  ///< Of the first among the sorted sequences, which is its row in a state.
-  int row = 0;   ///< Of the first among the packed rows.
+  int row = 0;
 };
 
-/// A batch with its sequences ranked from longest to shortest. Those that reach a step are then the first
-/// few, and the *packed rows*, step after step, hold no padding.
+/// A batch with its sequences ranked from longest to shortest, and cut into slices of about equal work. The
+/// sequences of a slice that reach a step are then its first few.
+///
+/// The *packed rows* hold slice after slice, step after step, without padding. Threads on different slices
+/// thus stay out of each other's pages, where their prefetchers would take each other's cache lines.
 class SortedBatch {
  public:
-  SortedBatch(Arena& arena, const Rows& rows);
+  SortedBatch(Arena& arena, const Rows& rows, int slices);
 
   const Rows& grid() const { return grid_; }
-  RowCount rows() const { return {grid_.count(), real_rows_}; }
+  RowCount rows() const { return real_rows_.count(); }
   int length(int rank) const { return grid_.length(sequences_[rank]); }
-  /// Those of `ranks` that reach `step`; none if that is outside the batch.
-  StepRows at(int step, Interval ranks) const;
-  /// The `part`-th of `parts` runs of ranks that hold about as many rows each.
-  Interval slice(int part, int parts) const;
+  /// The ranks of a slice: maybe none.
+  Interval slice(int index) const;
+  /// `step` must be below the length of the slice's first sequence.
+  StepRows at(Interval slice, int step) const;
 
   /// A padded matrix by packed rows, and a state [batch, width] by ranks.
   template <class T>
   Selection<T> packed(T* values, int width) const {
-    return {{values, width}, real_rows_ == grid_.count() ? nullptr : origins_.get()};
+    return {{values, width}, packs_as_grid() ? nullptr : origins_.get()};
   }
   template <class T>
   Selection<T> ranked(T* state, int width) const {
     return {{state, width}, sequences_.get()};
   }
 
+  /// The real rows of a padded matrix and of a packed one, both in the grid's order. Sums over rows take this
+  /// order, because the slices follow the number of threads.
+  Selection<const float> padded_in_order(const float* values, int width) const {
+    return real_rows_.of(values, width);
+  }
+  Selection<const float> packed_in_order(Matrix<const float> matrix) const {
+    return {matrix, packs_as_grid() ? nullptr : places_.get()};
+  }
+
  private:
+  bool packs_as_grid() const { return slices_ == 1 && real_rows_.all(); }
+
   Rows grid_;
-  int real_rows_ = 0;
+  int slices_;
+  RealRows real_rows_;
   Buffer<std::int32_t> sequences_;    ///< [batch], by rank
   Buffer<std::int32_t> rows_before_;  ///< [batch + 1]: how many rows the lower ranks hold
-  Buffer<std::int32_t> step_starts_;  ///< [steps + 1]
-  Buffer<std::int32_t> origins_;      ///< [packed rows]: the row in the padded grid
+  Buffer<std::int32_t> step_ends_;    ///< For each slice, from its first packed row on: where each step ends
+  Buffer<std::int32_t> origins_;      ///< [packed rows]: the row in the grid
+  Buffer<std::int32_t> places_;       ///< [real rows]: the packed row
 };
 
 }  // namespace trainer::internal::cpu

@@ -12,6 +12,12 @@ int usable_processors();
 /// for none. `root` stands before /proc and /sys.
 int processor_quota(const std::string& root = "");
 
+/// The one that the calling thread runs on; negative if that is unknown.
+int current_processor();
+
+/// If the calling thread runs on this processor, moves it to another that it may use. Its affinity stays.
+void leave_processor(int processor);
+
 /// Tells the processor that the thread is in a short wait for another.
 void pause_processor();
 
