@@ -1,11 +1,32 @@
 # The library that users link: every component's objects, and only their public headers.
 get_property(components GLOBAL PROPERTY TRAINER_COMPONENTS)
 get_property(public_folders GLOBAL PROPERTY TRAINER_PUBLIC_FOLDERS)
-list(TRANSFORM components PREPEND trainer_)
+list(TRANSFORM components REPLACE ".+" "$<TARGET_OBJECTS:trainer_\\0>" OUTPUT_VARIABLE objects)
 
-add_library(trainer SHARED)
+if(TRAINER_STATIC)
+  add_library(trainer STATIC ${objects})
+  # A plug-in exports none of our names, so two with different releases can share a process.
+  target_compile_definitions(trainer INTERFACE TRAINER_STATIC)
+  target_link_options(trainer INTERFACE LINKER:--exclude-libs,libtrainer.a)
+else()
+  add_library(trainer SHARED ${objects})
+  target_link_options(trainer PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+                      $<$<NOT:$<BOOL:${TRAINER_SANITIZE}>>:LINKER:--no-undefined>)
+  set_target_properties(trainer PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                        LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+endif()
 add_library(libtrainer::trainer ALIAS trainer)
-target_link_libraries(trainer PRIVATE ${components})
 target_include_directories(trainer PUBLIC "$<BUILD_INTERFACE:${public_folders}>")
 target_compile_features(trainer PUBLIC cxx_std_20)
-set_target_properties(trainer PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+find_package(spdlog REQUIRED)
+find_package(hwy REQUIRED)
+find_package(ZLIB REQUIRED)
+target_link_libraries(trainer PRIVATE spdlog::spdlog hwy::hwy ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+
+# Whoever builds the library gets the modules that it loads.
+foreach(module trainer_cuda trainer_mpi)
+  if(TARGET ${module})
+    add_dependencies(trainer ${module})
+  endif()
+endforeach()

@@ -10,6 +10,7 @@
 #include "internal/catalogue.hpp"
 #include "internal/report.hpp"
 #include "internal/settings.hpp"
+#include "internal/state_dict.hpp"
 
 namespace trainer {
 namespace {
@@ -129,12 +130,16 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
   const Context first_choice(machine);
   std::optional<StoredTask> source;
   Settings settings = job.settings;
-  if (!job.from.empty()) {
+  std::optional<internal::StateDict> state_dict;
+  if (internal::StateDict::is_meant(job)) {
+    state_dict.emplace(job.from, job.from_prefix);
+  } else if (!job.from.empty()) {
     internal::fill_unset(settings, internal::architecture_of(source.emplace(job.from).settings));
     if (!settings.vectors.empty())
       throw InvalidArgument("--vectors would undo --from; give only one of them");
   }
   const std::string name = task_name(job, source);
+  if (state_dict) internal::fill_unset(settings, state_dict->architecture(name));
   if (settings.crf && name != "tag") throw InvalidArgument("--crf is for --task tag, not " + name);
   if (settings.beam != Settings::unset && name != "ctc")
     throw InvalidArgument("--beam is for --task ctc, not " + name);
@@ -150,6 +155,7 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
   }
   task->initialise(model);
   if (source) start_from(model, source->file);
+  if (state_dict) state_dict->start(model);
   TrainResult result{.run = internal::describe_run(name, *task, model)};
   const bool leads = !machine.group || machine.group->rank() == 0;
   if (leads) result.run.folder = job.out.empty() ? default_folder(name, job.resume) : job.out;

@@ -29,9 +29,7 @@ function(trainer_test name)
 endfunction()
 
 # What several folders share comes first.
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/reference/CMakeLists.txt)
-  add_subdirectory(reference)
-endif()
+add_subdirectory(reference)
 file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 list(REMOVE_ITEM lists reference/CMakeLists.txt)
 foreach(list IN LISTS lists)

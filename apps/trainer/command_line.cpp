@@ -119,7 +119,8 @@ void add_settings(CLI::App& app, trainer::TrainJob& job) {
             "Hide a word seen n times with probability X/(X+n)");
   model.add("--init", settings.init, "NAME", "Recurrent weights: uniform or orthogonal");
   model.file("--vectors", settings.vectors, "FILE", "Word vectors in GloVe or word2vec text form");
-  model.file("--from", job.from, "MODEL", "Start from this model's vocabulary and weights");
+  model.file("--from", job.from, "MODEL", "Start from this model, or from a PyTorch state_dict");
+  model.add("--from-prefix", job.from_prefix, "TEXT", "What the state_dict's keys start with");
 
   const Group training(app, "Training");
   training.add("--epochs", settings.epochs, "N", "Passes over the training data");
@@ -189,6 +190,17 @@ void generate(CLI::App& app, Options& options) {
   text.add("--temperature", options.generation.temperature, "X", "Lower is safer; 0 takes the likeliest (1)");
   text.add("--seed", options.generation.seed, "N", "Of the draws");
   add_machine(app, options.machine);
+}
+
+void export_model(CLI::App& app, Options& options) {
+  add_model(app, options);
+  const Group files(app, "Files");
+  files.add("--format", options.format, "NAME", "torch (a state_dict in safetensors) or onnx")
+      ->required()
+      ->check([](const std::string& name) {
+        return name == "torch" || name == "onnx" ? "" : "must be torch or onnx";
+      });
+  files.file("--output", options.output, "FILE", "The file to write")->required();
 }
 
 void inspect(CLI::App& app, Options& options) {
@@ -264,6 +276,7 @@ constexpr Command commands[] = {
     {"eval", "Score a model on labelled data", eval},
     {"predict", "Write a model's predictions", predict},
     {"generate", "Write text with a language model", generate},
+    {"export", "Write a model for PyTorch or ONNX", export_model},
     {"inspect", "Show how a file is read, without training", inspect},
     {"bench", "Measure speed and memory: lstm, soak, allocator, handles or linalg", bench},
     {"doctor", "Examine the driver and the libraries, and what they cost in memory", doctor},

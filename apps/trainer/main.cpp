@@ -13,6 +13,7 @@ int run(const cli::Options& options) {
   if (options.command == "eval") return cli::run_eval(options);
   if (options.command == "predict") return cli::run_predict(options);
   if (options.command == "generate") return cli::run_generate(options);
+  if (options.command == "export") return cli::run_export(options);
   if (options.command == "inspect") return cli::run_inspect(options);
   if (options.command == "bench") return cli::run_bench(options);
   if (options.command == "doctor") return cli::run_doctor(options);

@@ -41,6 +41,7 @@ struct Options {
   trainer::TrainJob job;  ///< Other commands use its `data` and `reading`.
   std::string model;      ///< A run folder or a model file.
   std::string output;     ///< Empty for standard output.
+  std::string format;     ///< Of an export.
   trainer::GenerateOptions generation;
   BenchOptions bench;
   std::string library;  ///< For the doctor.

@@ -70,10 +70,13 @@ Metadata load_metadata(const std::filesystem::path& path) {
   return metadata;
 }
 
-std::vector<NamedTensor> load_tensors(const std::filesystem::path& path) {
+std::vector<NamedTensor> load_tensors(const std::filesystem::path& path,
+                                      const std::function<bool(std::string_view)>& wanted) {
   TensorFile file(path);
   std::vector<NamedTensor> tensors;
-  for (const auto& [name, entry] : file.entries()) tensors.push_back({name, file.read(name)});
+  for (const auto& [name, entry] : file.entries()) {
+    if (!wanted || wanted(name)) tensors.push_back({name, file.read(name)});
+  }
   return tensors;
 }
 

@@ -101,10 +101,12 @@ std::vector<std::int64_t> extents(const Shape& shape) {
 
 std::string make_header(std::string_view kind, const std::vector<NamedTensor>& tensors,
                         const Metadata& metadata) {
-  Json text;
-  text.set("trainer.checksum", zero_checksum)
-      .set("trainer.kind", kind)
-      .set("trainer.version", format_version);
+  Json text = Json::object();
+  if (!kind.empty()) {
+    text.set("trainer.checksum", zero_checksum)
+        .set("trainer.kind", kind)
+        .set("trainer.version", format_version);
+  }
   for (const auto& [key, value] : metadata) text.set(key, value);
   Json header;
   header.set("__metadata__", std::move(text));
@@ -145,7 +147,8 @@ void write_tensors(const std::filesystem::path& path, std::string_view kind, con
       append({static_cast<const char*>(host.address()), host.bytes()});
     });
   }
-  file.overwrite(sizeof length + header.find(checksum_key) + checksum_key.size(), checksum.digits());
+  if (!kind.empty())
+    file.overwrite(sizeof length + header.find(checksum_key) + checksum_key.size(), checksum.digits());
   file.commit();
 }
 

@@ -1,6 +1,6 @@
 # A module that the library loads on demand, so that nothing else depends on MPI.
 set(TRAINER_MPI AUTO CACHE STRING "Build the MPI module: ON, OFF, or AUTO (where MPI is found)")
-if(NOT TRAINER_MPI)
+if(NOT TRAINER_MPI OR TRAINER_STATIC)
   return()
 endif()
 set(MPI_CXX_SKIP_MPICXX ON)

@@ -12,7 +12,7 @@
 namespace trainer::internal {
 
 /// Writes tensors from either side of `context`, a piece at a time, and adds the format's version and a
-/// checksum to the metadata. `kind` is "model" or "checkpoint".
+/// checksum to the metadata. `kind` is "model" or "checkpoint", or empty for a file that has neither.
 void write_tensors(const std::filesystem::path& path, std::string_view kind, const Context& context,
                    const std::vector<NamedTensor>& tensors, const Metadata& metadata);
 

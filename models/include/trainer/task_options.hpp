@@ -48,7 +48,9 @@ struct TrainJob {
   std::string test;
   std::string out;  ///< The run folder; empty for a new one under runs/.
   bool resume = false;
-  std::string from;  ///< A model file or run folder whose vocabularies and weights to start from.
+  /// A model file or run folder whose vocabularies and weights to start from, or a PyTorch state_dict.
+  std::string from;
+  std::string from_prefix;  ///< What the state_dict's keys start with, as "encoder.".
   DataOptions reading;
   Settings settings;
   double checkpoint_seconds = 30;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -28,7 +29,8 @@ TRAINER_API void load_weights(const Model& model, const std::filesystem::path& p
 /// What save() was given, or the metadata of a foreign file.
 TRAINER_API Metadata load_metadata(const std::filesystem::path& path);
 
-/// A file's tensors, on the host.
-TRAINER_API std::vector<NamedTensor> load_tensors(const std::filesystem::path& path);
+/// A file's tensors, or those whose names are `wanted`, on the host.
+TRAINER_API std::vector<NamedTensor> load_tensors(const std::filesystem::path& path,
+                                                  const std::function<bool(std::string_view)>& wanted = {});
 
 }  // namespace trainer

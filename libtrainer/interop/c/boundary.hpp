@@ -1,0 +1,65 @@
+#pragma once
+
+// What every function of the C interface does with its arguments and its failures.
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+
+#include <trainer/trainer.h>
+#include <trainer/detail/concat.hpp>
+#include <trainer/model.hpp>
+
+// NOLINTBEGIN(readability-identifier-naming): C's names
+struct trainer_context {
+  trainer::Context context;
+};
+struct trainer_model {
+  trainer::Model model;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace trainer::c {
+
+/// Inside a catch block: keeps the exception's message for trainer_last_error() and returns its status.
+trainer_status record_failure() noexcept;
+
+trainer_status guarded(const auto& work) noexcept {
+  try {
+    work();
+    return TRAINER_OK;
+  } catch (...) {
+    return record_failure();
+  }
+}
+
+template <class T>
+T* required(T* pointer, std::string_view name) {
+  if (pointer == nullptr) throw InvalidArgument(detail::concat(name, " must not be null"));
+  return pointer;
+}
+
+inline std::string_view text_or(const char* text, std::string_view otherwise) {
+  return text != nullptr ? text : otherwise;
+}
+
+/// Throws unless a struct of that size could come from some release of the header.
+void check_size(std::size_t size, std::string_view name);
+/// Throws if the caller's struct is longer than `known` and sets anything there.
+void check_unknown_fields(const void* fields, std::size_t size, std::size_t known, std::string_view name);
+
+/// The caller's struct in this release's layout, with zeros for what it lacks. Structs end without padding,
+/// or a later field would lie in bytes that earlier callers leave undefined.
+template <class Struct>
+Struct read(const Struct* given, std::string_view name) {
+  Struct fields{};
+  if (given == nullptr) return fields;
+  check_size(given->size, name);
+  check_unknown_fields(given, given->size, sizeof fields, name);
+  std::memcpy(&fields, given, std::min(given->size, sizeof fields));
+  return fields;
+}
+
+/// A view of the caller's arrays.
+Sequences view(const trainer_sequences* given, std::string_view name);
+
+}  // namespace trainer::c

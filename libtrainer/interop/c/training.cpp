@@ -1,0 +1,177 @@
+#include <atomic>
+#include <optional>
+#include <utility>
+
+#include <trainer/ctc.hpp>
+#include <trainer/training.hpp>
+
+#include "c/boundary.hpp"
+
+using namespace trainer;
+using namespace trainer::c;
+using detail::concat;
+
+struct trainer_training {  // NOLINT(readability-identifier-naming): C's name
+  Trainer trainer;
+  std::atomic<bool> cancel = false;
+};
+
+namespace {
+
+/// Cuts batches from the caller's padded arrays, which are never copied as a whole.
+class CallersArrays final : public Examples {
+ public:
+  CallersArrays(const trainer_sequences* input, const trainer_sequences* target, std::string_view role)
+      : all_(view(input, concat(role, "input")), view(target, concat(role, "target"))) {
+    for (const auto& [name, field] : all_.fields()) {
+      if (field.values.location() != Location::host)
+        throw InvalidArgument(
+            "fit takes arrays on the host; call trainer_training_step for those on the device");
+      for (int example = 0; example < field.batch(); ++example) {
+        if (const int steps = length(field, example); steps < 0 || steps > field.steps()) {
+          throw InvalidArgument(concat("sequence ", example, " of ", role, name, " has length ", steps,
+                                       ", which is not from 0 to its ", field.steps(), " steps"));
+        }
+      }
+    }
+  }
+
+  std::size_t size() const override { return all_.size(); }
+  int steps(std::size_t example) const override { return length(all_["input"], example); }
+
+  Batch gather(std::span<const std::size_t> examples, Random* /*noise*/) override {
+    const Sequences &input = all_["input"], &target = all_["target"];
+    // A target with the input's steps may have a value for each, so the two are cut alike.
+    const bool in_step = target.steps() == input.steps();
+    int longest = 1;
+    for (const std::size_t example : examples) {
+      longest = std::max(
+          {longest, length(input, example), in_step && target.lengths ? length(target, example) : 0});
+    }
+    return {cut(input, examples, longest), cut(target, examples, in_step ? longest : target.steps())};
+  }
+
+ private:
+  static int length(const Sequences& field, std::size_t example) {
+    return field.lengths ? field.lengths.data<std::int32_t>()[example] : field.steps();
+  }
+
+  static Sequences cut(const Sequences& field, std::span<const std::size_t> examples, int steps) {
+    const std::int64_t batch = std::ssize(examples);
+    const Sequences part{Tensor(field.values.shape().with(0, steps).with(1, batch), field.values.dtype()),
+                         field.lengths ? Tensor({batch}, DType::int32) : Tensor()};
+    const std::size_t row = field.features() * sizeof(float);
+    const auto* from = static_cast<const std::byte*>(field.values.address());
+    auto* to = static_cast<std::byte*>(part.values.address());
+    for (std::size_t step = 0; std::cmp_less(step, steps); ++step) {
+      for (const std::size_t example : examples)
+        to = std::copy_n(from + (step * field.batch() + example) * row, row, to);
+    }
+    for (std::int64_t b = 0; part.lengths && b < batch; ++b)
+      part.lengths.data<std::int32_t>()[b] = length(field, examples[b]);
+    return part;
+  }
+
+  Batch all_;
+};
+
+std::shared_ptr<Loss> loss_named(std::string_view name) {
+  if (name == "cross_entropy") return std::make_shared<CrossEntropy>();
+  if (name == "mse") return std::make_shared<MeanSquaredError>();
+  if (name == "ctc") return std::make_shared<CtcLoss>();
+  throw InvalidArgument(concat("loss must be cross_entropy, mse or ctc, not \"", name, '"'));
+}
+
+Optimizer optimizer_of(const trainer_training_options& given) {
+  const auto with_given = [&](auto options) {
+    if (given.rate != 0) options.rate = given.rate;
+    options.weight_decay = given.weight_decay;
+    return Optimizer(options);
+  };
+  const std::string_view name = text_or(given.optimizer, "adam");
+  if (name == "sgd") return with_given(Sgd{.momentum = given.momentum});
+  if (name != "adam" && name != "adamw")
+    throw InvalidArgument(concat("optimizer must be adam, adamw or sgd, not \"", name, '"'));
+  if (given.momentum != 0) throw InvalidArgument("momentum is for the optimizer sgd; leave it 0 for Adam");
+  return name == "adam" ? with_given(Adam()) : with_given(AdamW());
+}
+
+trainer_score score_of(const Metrics& metrics) {
+  const double* accuracy = metrics.find("accuracy");
+  return {sizeof(trainer_score), metrics["loss"], accuracy != nullptr ? *accuracy : 0};
+}
+
+/// Fills as much as the caller's struct has. It is checked first, since taking the totals may clear them.
+void write_score(trainer_score* score, const auto& take_totals) {
+  check_size(required(score, "score")->size, "score");
+  const Totals totals = take_totals();
+  const trainer_score full{score->size, totals.mean_loss(), totals.accuracy()};
+  std::memcpy(score, &full, std::min(score->size, sizeof full));
+}
+
+}  // namespace
+
+trainer_status trainer_training_create(trainer_model* model, const trainer_training_options* options,
+                                       trainer_training** training) {
+  return guarded([&] {
+    required(training, "training");
+    const trainer_training_options given = read(options, "options");
+    *training = new trainer_training{Trainer(required(model, "model")->model,
+                                             loss_named(text_or(given.loss, "cross_entropy")),
+                                             optimizer_of(given), {.clip = given.clip})};
+  });
+}
+
+void trainer_training_destroy(trainer_training* training) { delete training; }
+
+trainer_status trainer_training_fit(trainer_training* training, const trainer_sequences* input,
+                                    const trainer_sequences* target, const trainer_fit_options* options) {
+  const trainer_status status = guarded([&] {
+    const trainer_fit_options given = read(options, "options");
+    FitOptions fit{.cancel = &required(training, "training")->cancel};
+    if (given.epochs != 0) fit.epochs = given.epochs;
+    if (given.batch_size != 0) fit.batch_size = given.batch_size;
+    CallersArrays data(input, target, "");
+    std::optional<CallersArrays> validation;
+    if (given.validation_input != nullptr || given.validation_target != nullptr)
+      fit.validation = &validation.emplace(given.validation_input, given.validation_target, "validation_");
+    if (given.on_epoch != nullptr) {
+      fit.on_epoch = [&](const FitStatus& now) {
+        const trainer_score train = score_of(now.train), valid = score_of(now.valid);
+        if (given.on_epoch(given.user, now.epoch, &train, validation ? &valid : nullptr) != 0)
+          training->cancel = true;
+      };
+    }
+    training->trainer.fit(data, fit);
+  });
+  if (training != nullptr) training->cancel = false;
+  return status;
+}
+
+void trainer_training_cancel(trainer_training* training) {
+  if (training != nullptr) training->cancel = true;
+}
+
+trainer_status trainer_training_step(trainer_training* training, const trainer_sequences* input,
+                                     const trainer_sequences* target) {
+  return guarded(
+      [&] { required(training, "training")->trainer.step({view(input, "input"), view(target, "target")}); });
+}
+
+trainer_status trainer_training_take_progress(trainer_training* training, trainer_score* score) {
+  return guarded([&] {
+    write_score(score, [&] { return required(training, "training")->trainer.take_progress().totals; });
+  });
+}
+
+trainer_status trainer_training_evaluate(trainer_training* training, const trainer_sequences* input,
+                                         const trainer_sequences* target, trainer_score* score) {
+  return guarded([&] {
+    const Batch batch(view(input, "input"), view(target, "target"));
+    write_score(score, [&] { return required(training, "training")->trainer.evaluate(batch).totals; });
+  });
+}
+
+trainer_status trainer_training_set_rate(trainer_training* training, double rate) {
+  return guarded([&] { required(training, "training")->trainer.set_rate(rate); });
+}

@@ -1,0 +1,64 @@
+#include <system_error>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/detail/files.hpp>
+#include <trainer/export.hpp>
+#include <trainer/tasks.hpp>
+
+#include "internal/layer_description.hpp"
+#include "internal/safetensors.hpp"
+#include "onnx/layers.hpp"
+#include "onnx/tasks.hpp"
+
+namespace trainer {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+/// Without our checksum, since PyTorch's users pass the metadata on when they save new weights.
+void write_torch(const Model& model, Metadata metadata, const fs::path& output) {
+  metadata["format"] = "pt";
+  metadata.emplace("layers", internal::describe_layers(model.layers()).dump());
+  internal::write_tensors(output, {}, model.context(), model.parameters(), metadata);
+}
+
+void write_onnx(const Model& model, const Metadata& metadata, const fs::path& output) {
+  static_cast<void>(model.parameters());  // builds the model
+  onnx::Graph graph;
+  if (metadata.contains("task") && metadata.contains("task.state")) {
+    onnx::add_task(graph, model, metadata.at("task"), detail::Json::parse(metadata.at("task.state")));
+  } else {
+    graph.output(onnx::add_layers(graph, model));
+  }
+  const std::string bytes = graph.serialise(metadata);
+  detail::AtomicFile file(output);
+  file.append(bytes);
+  file.commit();
+}
+
+void write(const Model& model, const Metadata& metadata, ExportFormat format, const fs::path& output) {
+  format == ExportFormat::onnx ? write_onnx(model, metadata, output) : write_torch(model, metadata, output);
+}
+
+}  // namespace
+
+void export_model(const Model& model, ExportFormat format, const fs::path& output) {
+  write(model, {}, format, output);
+}
+
+void export_model(const fs::path& model, ExportFormat format, const fs::path& output) {
+  std::error_code absent;
+  const fs::path file = fs::is_directory(model, absent) ? model / "model.safetensors" : model;
+  if (fs::equivalent(file, output, absent)) {
+    throw InvalidArgument(detail::concat("the export would overwrite the model ", file.string(),
+                                         "; name another file for the output"));
+  }
+  const Metadata metadata = load_metadata(file);
+  const Context context({.device = "cpu", .threads = 1});
+  // Restoring a task checks its scalers against its layers.
+  write(metadata.contains("task.state") ? TrainedModel(context, file.string()).model() : load(context, file),
+        metadata, format, output);
+}
+
+}  // namespace trainer

@@ -1,0 +1,198 @@
+/* libtrainer for C99 and later, and for any language that can call C.
+ *
+ * A function that can fail returns a status, leaves its objects usable and its results unwritten, and never
+ * throws. Strings are UTF-8. A context and all that is made from it serve one thread at a time.
+ *
+ * Each struct starts with its own size, and a field that is 0 takes its default:
+ *
+ *     trainer_context_options options = {.size = sizeof options, .device = "cpu"};
+ *
+ * So structs can grow: a program runs with any later library, and with an earlier one if it sets no field
+ * that is unknown there. A null pointer to options stands for all defaults.
+ */
+#ifndef TRAINER_TRAINER_H
+#define TRAINER_TRAINER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include <trainer/detail/export.hpp>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-using, readability-identifier-naming): this is C */
+
+typedef enum trainer_status {
+  TRAINER_OK = 0,
+  TRAINER_INVALID_ARGUMENT = 1, /* a wrong option, shape, label or length, or a null pointer */
+  TRAINER_DATA_ERROR = 2,       /* an input file is missing, malformed or corrupt */
+  TRAINER_IO_ERROR = 3,
+  TRAINER_OUT_OF_MEMORY = 4,
+  TRAINER_UNAVAILABLE = 5, /* the device, engine or precision that was named can't be used here */
+  TRAINER_DEVICE_ERROR = 6,
+  TRAINER_DIVERGED = 7,
+  TRAINER_OTHER_ERROR = 8
+} trainer_status;
+
+/* The cause and remedy of this thread's last failure, until its next one. */
+TRAINER_API const char* trainer_last_error(void);
+/* Such as "0.1.0". */
+TRAINER_API const char* trainer_version(void);
+
+/* Handles may be destroyed in any order. Destroying null does nothing. */
+typedef struct trainer_context trainer_context;
+typedef struct trainer_model trainer_model;
+typedef struct trainer_training trainer_training;
+
+/* Contexts */
+
+enum { TRAINER_LOG_INFO = 1, TRAINER_LOG_WARNING = 2 };
+
+typedef struct trainer_context_options {
+  size_t size;
+  const char* device;    /* "auto" (the default), "cpu", "cuda" or "cuda:N" */
+  const char* engine;    /* "auto", "cudnn" or "fused" */
+  const char* precision; /* "auto", "fp32", "tf32", "bf16" or "fp16" */
+  size_t memory_limit;   /* in bytes */
+  int32_t threads;       /* by default as many as the process may use */
+  int32_t use_stream;    /* if not 0, work is queued on `stream` */
+  void* stream;          /* a cudaStream_t */
+  void (*log)(void* user, int32_t level, const char* message);
+  void* user;
+} trainer_context_options;
+
+TRAINER_API trainer_status trainer_context_create(const trainer_context_options* options,
+                                                  trainer_context** context);
+TRAINER_API void trainer_context_destroy(trainer_context* context);
+/* "cpu" or "cuda:N", for the context's life. */
+TRAINER_API const char* trainer_context_device(const trainer_context* context);
+/* Waits for the queued work. */
+TRAINER_API trainer_status trainer_context_synchronize(trainer_context* context);
+/* Gives back all memory but weights and optimizer state. The next step takes what it needs. */
+TRAINER_API trainer_status trainer_context_trim(trainer_context* context);
+
+/* The caller's arrays: time-major and padded. They are never written to or kept. One label or row of values
+ * for each sequence has steps = 1. */
+typedef struct trainer_sequences {
+  size_t size;
+  const void* values;     /* float [steps, batch, features], or int32_t [steps, batch] */
+  const int32_t* lengths; /* [batch], or null if all sequences are full */
+  int32_t steps;
+  int32_t batch;
+  int32_t features;  /* 0 for ids and labels */
+  int32_t on_device; /* if not 0, both arrays lie on the context's GPU, and are read in stream order */
+} trainer_sequences;
+
+/* Models: layers in turn, all added before the first use. A layer's name prefixes those of its weights, as in
+ * PyTorch; if it is null, the layer's position does. */
+
+typedef struct trainer_recurrent_options {
+  size_t size;
+  int32_t input;
+  int32_t hidden;
+  int32_t layers; /* 1 by default */
+  int32_t bidirectional;
+  int32_t projection; /* LSTM only: the width of its output */
+  float dropout;      /* on the output of every layer */
+} trainer_recurrent_options;
+
+TRAINER_API trainer_status trainer_model_create(trainer_context* context, uint64_t seed,
+                                                trainer_model** model);
+TRAINER_API void trainer_model_destroy(trainer_model* model);
+
+TRAINER_API trainer_status trainer_model_add_lstm(trainer_model* model, const char* name,
+                                                  const trainer_recurrent_options* options);
+TRAINER_API trainer_status trainer_model_add_gru(trainer_model* model, const char* name,
+                                                 const trainer_recurrent_options* options);
+TRAINER_API trainer_status trainer_model_add_linear(trainer_model* model, const char* name, int32_t input,
+                                                    int32_t output);
+TRAINER_API trainer_status trainer_model_add_embedding(trainer_model* model, const char* name,
+                                                       int32_t symbols, int32_t width);
+TRAINER_API trainer_status trainer_model_add_dropout(trainer_model* model, float rate);
+/* These two leave one step of each sequence. */
+TRAINER_API trainer_status trainer_model_add_final_state(trainer_model* model);
+TRAINER_API trainer_status trainer_model_add_mean_pool(trainer_model* model);
+/* Keeps the weights of the layer at that position, from 0, as they are, or lets them learn again. */
+TRAINER_API trainer_status trainer_model_set_frozen(trainer_model* model, int32_t layer, int32_t frozen);
+
+/* Writes [steps, batch, features] to `output`, which lies where the input does and holds exactly `count`
+ * floats. On the device, this is only queued. */
+TRAINER_API trainer_status trainer_model_predict(trainer_model* model, const trainer_sequences* input,
+                                                 float* output, size_t count);
+
+/* A safetensors file, which is replaced as a whole or not at all. */
+TRAINER_API trainer_status trainer_model_save(const trainer_model* model, const char* path);
+TRAINER_API trainer_status trainer_model_load(trainer_context* context, const char* path,
+                                              trainer_model** model);
+/* Fills the weights from a file that may be PyTorch's state_dict, whose keys start with `prefix` (or null).
+ */
+TRAINER_API trainer_status trainer_model_load_weights(trainer_model* model, const char* path,
+                                                      const char* prefix);
+/* `format` is "torch" or "onnx". */
+TRAINER_API trainer_status trainer_model_export(const trainer_model* model, const char* format,
+                                                const char* path);
+
+/* Training */
+
+typedef struct trainer_training_options {
+  size_t size;
+  const char* loss;      /* "cross_entropy" (the default; the label -1 is left out), "mse" or "ctc" */
+  const char* optimizer; /* "adam" (the default), "adamw" or "sgd" */
+  double rate;           /* by default 0.001, and 0.1 for SGD */
+  double momentum;       /* SGD only */
+  double weight_decay;   /* none by default, also for AdamW */
+  double clip;           /* the largest norm of the gradient */
+} trainer_training_options;
+
+typedef struct trainer_score {
+  size_t size;
+  double loss;     /* the mean over targets; NaN if there were none */
+  double accuracy; /* for cross-entropy */
+} trainer_score;
+
+typedef struct trainer_fit_options {
+  size_t size;
+  int32_t epochs;     /* 10 by default */
+  int32_t batch_size; /* 32 by default */
+  /* With these, the model ends with the weights of the epoch that did best on them. */
+  const trainer_sequences* validation_input;
+  const trainer_sequences* validation_target;
+  /* Epochs count from 1, and `validation` is null without such data. Returning other than 0 cancels. */
+  int32_t (*on_epoch)(void* user, int32_t epoch, const trainer_score* training,
+                      const trainer_score* validation);
+  void* user;
+} trainer_fit_options;
+
+TRAINER_API trainer_status trainer_training_create(trainer_model* model,
+                                                   const trainer_training_options* options,
+                                                   trainer_training** training);
+TRAINER_API void trainer_training_destroy(trainer_training* training);
+
+/* Runs epochs of shuffled batches over all of the sequences, which lie on the host. */
+TRAINER_API trainer_status trainer_training_fit(trainer_training* training, const trainer_sequences* input,
+                                                const trainer_sequences* target,
+                                                const trainer_fit_options* options);
+/* Makes the running fit, or else the next, return TRAINER_OK before another step, with the latest weights.
+ * Unlike all else, this may be called from any thread or a signal handler. */
+TRAINER_API void trainer_training_cancel(trainer_training* training);
+
+/* Queues one update on a batch. Arrays on the host are free for other use on return. */
+TRAINER_API trainer_status trainer_training_step(trainer_training* training, const trainer_sequences* input,
+                                                 const trainer_sequences* target);
+/* Waits for the steps queued since it was last called, and scores them. */
+TRAINER_API trainer_status trainer_training_take_progress(trainer_training* training, trainer_score* score);
+/* Scores a batch without dropout, and changes no weight. */
+TRAINER_API trainer_status trainer_training_evaluate(trainer_training* training,
+                                                     const trainer_sequences* input,
+                                                     const trainer_sequences* target, trainer_score* score);
+TRAINER_API trainer_status trainer_training_set_rate(trainer_training* training, double rate);
+
+/* NOLINTEND(modernize-use-using, readability-identifier-naming) */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

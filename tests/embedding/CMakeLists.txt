@@ -1,0 +1,1 @@
+trainer_test(embedding USES train GPU)
