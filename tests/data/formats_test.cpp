@@ -195,8 +195,7 @@ TEST_CASE("A damaged file gives consistent data or an error of ours") {
                        read_file(arrays / "labelled.npz"),
                        read_file(arrays / "types.npz"),
                        read_file(arrays / "x_train.npy"),
-                       "Report\ndate;hour;load;kind\n01.02.2024;1;1.200,5;a\n01.02.2024;2;3 "
-                       "%;b\n13.02.2024;0;NA;a\nTotal;;4;\n",
+                       "Report\nday;hour;load\n01.02.24;1;1.200,5\n13.02.24;2;3 %\n13.02.24;3;NA\nTotal;;4\n",
                        "id,t,x,label\nb,1,0.5,walk\na,0,1.5,sit\nb,0,2.5,walk\na,1,3.5,sit\n",
                        "year,month,x,y\n2020,1,1,2.5\n2020,2,3,1\n2020,3,2,7\n",
                        "label,text\nham,\"one two, three\nfour\"\nspam,five six seven\n",

@@ -1,3 +1,4 @@
+#include <trainer/detail/concat.hpp>
 #include <trainer/inspect.hpp>
 
 #include "files.hpp"
@@ -26,7 +27,7 @@ TEST_CASE("A table reads the same however it was saved") {
   const auto dates = [](const std::string& before, const std::string& after) {
     std::string text = clean;
     for (const char* day : {"11", "12", "13", "14"})
-      text = replaced(text, std::string("2024-01-") + day, (before + day).append(after));
+      text = replaced(text, detail::concat("2024-01-", day), detail::concat(before, day, after));
     return text;
   };
   const std::pair<std::string, std::size_t> files_and_skipped[] = {

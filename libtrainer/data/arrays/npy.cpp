@@ -80,8 +80,8 @@ Header read_header(const ReadBytes& read, std::size_t most_bytes, const std::str
     const std::int64_t size = parse_digits(digits.substr(0, digits.find('L'))).value_or(-1);
     require(size >= 0);
     header.shape.push_back(size);
-    if (static_cast<std::size_t>(size) > most_bytes ||
-        (header.count *= size) > most_bytes / header.item_bytes) {
+    header.count *= size;
+ if (static_cast<std::size_t>(size) > most_bytes || header.count > most_bytes / header.item_bytes) {
       fail_at(name, 0, "the array's shape asks for more than the file holds. Save or copy it again.");
     }
   }

@@ -90,7 +90,7 @@ class Assembly {
     for (const std::size_t at : {std::size_t{0}, stem.size() - 1}) {
       if (to_lower(stem[at]) != 'x' || (stem.size() > 1 && is_letter(stem[at == 0 ? 1 : at - 1]))) continue;
       for (const char* letter : {"y", "Y"}) {
-        const auto path = file_.parent_path() / (std::string(stem).replace(at, 1, letter) + ".npy");
+        auto path = file_.parent_path() / (std::string(stem).replace(at, 1, letter) + ".npy");
         if (std::error_code ignored; std::filesystem::exists(path, ignored)) return path;
       }
     }

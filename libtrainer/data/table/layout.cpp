@@ -36,7 +36,7 @@ Sample take_sample(TextFile& file, Dialect dialect) {
     Row row{{records.cells().begin(), records.cells().end()}, records.line(), after_gap};
     after_gap = row.filled() == 0;
     if (after_gap || row[0].starts_with("```") || row[0].starts_with("sep=")) continue;
-    for (const std::string& cell : row.cells) bytes += sizeof cell + cell.size();
+    for (const std::string& cell : row.cells) bytes += sizeof(std::string) + cell.size();
     sample.push_back(std::move(row));
     if (bytes > 1 << 20 && sample.size() >= 4) break;
   }
@@ -280,7 +280,10 @@ Layout find_layout(TextFile& file, Dialect dialect, const DataOptions& options) 
   }
   if (!header && (options.header.value_or(false) || holds_a_named_column(sample[first], options)))
     header = first;
-  if (header && !options.header.value_or(true)) first = *std::exchange(header, std::nullopt);
+  if (header && !options.header.value_or(true)) {
+first = *header;
+header.reset();
+}
   if (header) {
     layout.header = sample[*header].cells;
     // R writes no name above its row names.

@@ -136,7 +136,7 @@ void group_rows(SequenceData& data, std::size_t rows, const std::vector<std::uin
       std::reverse(first, last);
       reversed = true;
     } else {
-      std::stable_sort(first, last, earlier);
+      std::sort(first, last, [&](auto a, auto b) { return std::pair(times[a], a) < std::pair(times[b], b); });
       shuffled = true;
     }
   }

@@ -46,7 +46,7 @@ WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptio
                         " are expected. The file may be cut off."));
     }
     const std::size_t first = fields.size() - size;
-    const std::string_view word = trim({fields[0].data(), fields[first].data()});
+    const std::string_view word = trim(line.substr(0, fields[first].data() - line.data()));
     if (wanted != nullptr && wanted->find(word) == Vocabulary::absent) continue;
     if (const int known = vectors.words.size(); vectors.words.add(word) < known) {
       ++repeated;
