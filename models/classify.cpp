@@ -231,7 +231,8 @@ class ClassifyTask final : public SequenceTask {
     }
     std::vector<int> order(restored() ? 0 : seen.size());
     std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin(), order.end(), [&](int a, int b) { return std::pair(-counts[a], a) < std::pair(-counts[b], b); });
+    std::sort(order.begin(), order.end(),
+              [&](int a, int b) { return std::pair(-counts[a], a) < std::pair(-counts[b], b); });
     for (int i = 0; i < std::min<int>(order.size(), most_words); ++i) words_.add(seen[order[i]]);
     add_common_words(vectors_, words_);
 

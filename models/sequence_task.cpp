@@ -87,7 +87,8 @@ std::array<std::vector<std::size_t>, 3> split_sequences(const SequenceData& data
     const double before = std::exchange(placed[group.label], placed[group.label] + group.members.size());
     group.place = before == 0 ? 0 : (before + group.members.size() / 2.0) / class_sizes[group.label];
   }
-  std::sort(order.begin(), order.end(), [&](auto a, auto b) { return std::pair(groups[a].place, a) < std::pair(groups[b].place, b); });
+  std::sort(order.begin(), order.end(),
+            [&](auto a, auto b) { return std::pair(groups[a].place, a) < std::pair(groups[b].place, b); });
 
   const auto sizes = split_sizes(job, total, {0.1, 0.1}, "sequences");
   std::array<std::vector<std::size_t>, 3> parts;

@@ -81,7 +81,7 @@ Header read_header(const ReadBytes& read, std::size_t most_bytes, const std::str
     require(size >= 0);
     header.shape.push_back(size);
     header.count *= size;
- if (static_cast<std::size_t>(size) > most_bytes || header.count > most_bytes / header.item_bytes) {
+    if (static_cast<std::size_t>(size) > most_bytes || header.count > most_bytes / header.item_bytes) {
       fail_at(name, 0, "the array's shape asks for more than the file holds. Save or copy it again.");
     }
   }

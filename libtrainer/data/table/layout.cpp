@@ -281,9 +281,9 @@ Layout find_layout(TextFile& file, Dialect dialect, const DataOptions& options) 
   if (!header && (options.header.value_or(false) || holds_a_named_column(sample[first], options)))
     header = first;
   if (header && !options.header.value_or(true)) {
-first = *header;
-header.reset();
-}
+    first = *header;
+    header.reset();
+  }
   if (header) {
     layout.header = sample[*header].cells;
     // R writes no name above its row names.

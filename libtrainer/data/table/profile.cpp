@@ -118,7 +118,7 @@ std::optional<DateOrder> decide_order(const ColumnProfile& column) {
   std::array<bool, 2> even{};
   for (const int order : {0, 1}) {
     std::vector<double> times;
-times.reserve(column.readings.size());
+    times.reserve(column.readings.size());
     for (const auto& reading : column.readings) times.push_back(reading[order]);
     even[order] = is_evenly_spaced(times);
   }
