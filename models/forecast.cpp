@@ -14,6 +14,7 @@ using detail::concat;
 
 constexpr int most_steps = 65'536;
 constexpr std::int64_t most_values = 1 << 24;  // of a window or a horizon, over all targets
+constexpr std::int64_t most_direct_weights = 1 << 22;
 
 /// The day, the week and the year, where training has several of each and several steps in each.
 std::vector<double> find_seasons(const Timeline& timeline, std::span<const RowRange> training) {
@@ -94,10 +95,14 @@ class ForecastTask final : public SequenceTask {
         add_recurrent(model, targets + encoder.features() + 2 * static_cast<int>(shape_.seasons.size()))
             .output();
 
-    auto& summary = model.add<Concat>();
-    summary.branch().add<FinalState>();
-    summary.branch().add<Input>({"past"});
-    width += shape_.window * targets;
+    if (std::int64_t{shape_.window} * targets * shape_.horizon * targets <= most_direct_weights) {
+      auto& summary = model.add<Concat>();
+      summary.branch().add<FinalState>();
+      summary.branch().add<Input>({"past"});
+      width += shape_.window * targets;
+    } else {
+      model.add<FinalState>();
+    }
 
     head_ = &model.add<Linear>({width, shape_.horizon * targets}).set_name("head");
   }
