@@ -161,7 +161,8 @@ class CachingAllocator::State {
     order.retire(block);
     try {
       if (!options.caching) trim();
-    } catch (...) {  // NOLINT(bugprone-empty-catch): the block stays cached, and the next trim reports why
+    } catch (...) {  // NOLINT(bugprone-empty-catch)
+      // The block stays cached, and the next trim reports why.
     }
   }
 
@@ -170,7 +171,8 @@ class CachingAllocator::State {
     ++block->holds;
     try {
       block->owner->captured->push_back(block);
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): held for good, which is the safe side
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+      // Held for good, which is the safe side.
     }
   }
 
@@ -183,9 +185,8 @@ class CachingAllocator::State {
                format_bytes(capacity.free), " free of ", format_bytes(capacity.total), '.');
     std::array<std::size_t, use_count> uses{};
     std::iota(uses.begin(), uses.end(), 0);
-    std::stable_sort(uses.begin(), uses.end(), [&](std::size_t a, std::size_t b) {
-      return statistics.by_use[a] > statistics.by_use[b];
-    });
+    std::sort(uses.begin(), uses.end(),
+              [&](std::size_t a, std::size_t b) { return statistics.by_use[a] > statistics.by_use[b]; });
     for (const std::size_t use : uses) {
       if (statistics.by_use[use] == 0) break;
       text += concat(use == uses[0] ? " Largest holders: " : ", ", to_string(static_cast<Use>(use)), ' ',
@@ -250,7 +251,8 @@ void CachingAllocator::fence(Stream stream) noexcept {
   const std::lock_guard lock(state_->mutex);
   try {
     if (!state_->driver->capturing(stream)) state_->order.fence(state_->order.cache_of(stream));
-  } catch (...) {  // NOLINT(bugprone-empty-catch): without the mark, a release waits for the whole device
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+    // Without the mark, a release waits for the whole device.
   }
 }
 

@@ -30,7 +30,8 @@ StreamOrder::~StreamOrder() {
   }
   try {
     settle_all();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): a device that has failed or shut down runs no more work
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+    // A device that has failed or shut down runs no more work.
   }
   for (auto& [id, cache] : caches_) recycle(cache.fence);
   for (Block* block = waiting_; block != nullptr; block = block->next) {

@@ -165,7 +165,7 @@ TEST_CASE("random use never overlaps, reuses early or miscounts") {
   CAPTURE(setup, seed);
   Exerciser exerciser(setups[setup], seed);
   exerciser.run(2000);
-  CHECK(exerciser.finish() == std::vector<std::string>());
+  test::check_none(exerciser.finish());
 }
 
 TEST_CASE("whichever request to the driver fails, nothing leaks and the allocator goes on") {
@@ -177,7 +177,7 @@ TEST_CASE("whichever request to the driver fails, nothing leaks and the allocato
     exerciser.device().fail_request(nth);
     exerciser.run(250);
     reached = !exerciser.device().failure_pending();
-    REQUIRE(exerciser.finish() == std::vector<std::string>());
+    test::check_none(exerciser.finish());
   }
   CHECK(nth > 20);
 }
@@ -235,5 +235,5 @@ TEST_CASE("threads share an allocator") {
   CHECK(damaged == 0);
   CHECK(device->used() == 0);
   CHECK(on_host.statistics().in_use == 0);
-  CHECK(device->faults() == std::vector<std::string>());
+  test::check_none(device->faults());
 }

@@ -18,7 +18,7 @@ struct Rig {
   ~Rig() {  // NOLINT(bugprone-exception-escape)
     owner.reset();
     CHECK(device->empty());
-    CHECK(device->faults() == std::vector<std::string>());
+    test::check_none(device->faults());
   }
 
   std::shared_ptr<SimulatedDriver> device;

@@ -37,9 +37,9 @@ Run train(const Context& lender, bool caching, std::size_t failing_from) {
     }
   };
   const Context context({.device = lender.device(), .threads = 1, .upstream = upstream, .caching = caching});
-  std::optional<Trainer> training;
+  std::unique_ptr<Trainer> training;
   // With caching, only blocks too large to share a segment reach the upstream.
-  twice([&] { training = test::small_trainer(context, caching ? 128 : 8); });
+  twice([&] { training = std::make_unique<Trainer>(test::small_trainer(context, caching ? 128 : 8)); });
   for (const int steps : {5, 20, 40}) twice([&] { training->step(test::small_batch(steps, 1)); });
   run.weights = test::weights_of(*training);
   training.reset();

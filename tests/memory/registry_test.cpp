@@ -41,14 +41,15 @@ struct Library {
       ++handle.destroyed;
       device->deallocate(handle.memory, 64_MiB);
     };
-    registry.emplace(device, internal::HandleKind{"simulated", cap, serves_graphs, create, bind, destroy});
+    registry = std::make_unique<HandleRegistry>(
+        device, internal::HandleKind{"simulated", cap, serves_graphs, create, bind, destroy});
   }
   ~Library() {  // NOLINT(bugprone-exception-escape)
     registry.reset();
     for (const Handle& handle : handles) CHECK(handle.destroyed == 1);
     CHECK(misuses == 0);
     CHECK(device->empty());
-    CHECK(device->faults() == std::vector<std::string>());
+    test::check_none(device->faults());
   }
 
   SimulatedDriver::Work product(Stream stream, CachingAllocator* cache = nullptr) {
@@ -67,7 +68,7 @@ struct Library {
   std::mutex mutex;
   std::deque<Handle> handles;
   std::atomic<int> misuses = 0;
-  std::optional<HandleRegistry> registry;
+  std::unique_ptr<HandleRegistry> registry;
 };
 
 }  // namespace

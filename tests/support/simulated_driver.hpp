@@ -11,7 +11,14 @@
 
 #include <trainer/driver.hpp>
 
+#include "support/test.hpp"
+
 namespace test {
+
+inline void check_none(const std::vector<std::string>& faults) {
+  CAPTURE(faults);
+  CHECK(faults.empty());
+}
 
 /// A device whose addresses have no memory behind them, and whose work finishes only when a test or a wait
 /// says so. It notes every broken rule in faults().
@@ -73,7 +80,8 @@ class SimulatedDriver final : public trainer::Driver {
   /// Counts a request; simulated libraries call this too.
   bool refuses() {
     const Lock lock(mutex_);
-    return until_failure_ > 0 && --until_failure_ == 0;
+    if (until_failure_ == 0) return false;
+    return --until_failure_ == 0;
   }
   bool failure_pending() const { return locked(until_failure_) > 0; }
 

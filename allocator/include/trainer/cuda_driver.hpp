@@ -246,6 +246,7 @@ class CudaDriver final : public Driver {
     return id;
   }
 
+  // NOLINTBEGIN(bugprone-macro-parentheses): it declares a member
 #define TRAINER_ENTRY_POINT(member, function) \
   decltype(function)* member = cuda_entry_point<decltype(function)>(#function)
   TRAINER_ENTRY_POINT(get_device_, cuDeviceGet);
@@ -264,6 +265,7 @@ class CudaDriver final : public Driver {
   TRAINER_ENTRY_POINT(unmap_, cuMemUnmap);
   TRAINER_ENTRY_POINT(set_access_, cuMemSetAccess);
 #undef TRAINER_ENTRY_POINT
+  // NOLINTEND(bugprone-macro-parentheses)
 
   int ordinal_;
   CudaMemory kind_;

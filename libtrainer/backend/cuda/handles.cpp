@@ -42,7 +42,8 @@ Handle* create_charged(const char* name, const SharedLibrary& (*load)(), void (*
 void destroy_charged(const char* name, const std::function<void()>& destroy) noexcept {
   try {
     charge(name, destroy);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the device has failed, and the handle went with it
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+    // The device has failed, and the handle went with it.
   }
 }
 
@@ -222,8 +223,8 @@ void retire_handles(int device, Stream stream) noexcept {
     const OnDevice current(device);
     if (current.driver().capturing(stream)) return;
     for (HandleRegistry& registry : current.pool().registries) registry.retire(stream);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): CUDA has failed or shut down; at worst, handles pass on at
-                   // the cap
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+    // CUDA has failed or shut down; at worst, handles pass on at the cap.
   }
 }
 

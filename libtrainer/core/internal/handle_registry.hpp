@@ -167,8 +167,8 @@ class HandleRegistry {
   void give_back(Place entry, std::optional<Stream> stream) noexcept {
     try {
       if (stream && !driver_->capturing(*stream)) driver_->record(entry->last_work, *stream);
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): the device has failed, as its next call will say
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // The device has failed, as its next call will say.
     }
     const std::lock_guard lock(mutex_);
     if (entry->handle == nullptr) {
@@ -185,7 +185,8 @@ class HandleRegistry {
     if (entry.last_work == nullptr) return;
     try {
       driver_->wait(entry.last_work);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device runs no more work
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // A failed device runs no more work.
     }
     if (entry.handle != nullptr) kind_.destroy(entry.handle);
     driver_->destroy_event(entry.last_work);

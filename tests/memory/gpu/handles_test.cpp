@@ -29,7 +29,8 @@ void* product(const Context& context, const Tensor& twos, cudaStream_t stream) {
   const bool worked =
       TRAINER_SYMBOL(cublas(), cublasGetStream)(lease.get(), &bound) == 0 &&
       TRAINER_SYMBOL(cublas(), cublasSdot)(lease.get(), count, twos.data(), 1, twos.data(), 1, &sum) == 0;
-  return worked && bound == stream && sum == 4.0F * count ? lease.get() : nullptr;
+  void* const handle = lease.get();
+  return worked && bound == stream && sum == 4.0F * count ? handle : nullptr;
 }
 
 Tensor twos_on(const Context& context) { return context.upload(Tensor({4096}, std::vector(4096, 2.0F))); }
