@@ -1,7 +1,11 @@
 find_package(hwy 1.0 REQUIRED)
 
 trainer_component(cpu USES core LIBRARIES hwy::hwy Threads::Threads FOLDERS recurrent vector)
-# Tiles stay in registers only if their loops are unrolled, whatever the build type. The other two options let
-# plain loops with roots and selections vectorise, and change no result.
+# Plain loops vectorise only at -O3, so that holds for every build type, except under sanitizers, where it takes
+# three times as long to compile. The other options admit roots and selections to those loops, and change no result.
+set(level -O3)
+if(TRAINER_SANITIZE)
+  set(level -O1)
+endif()
 set_source_files_properties(vector/vector_kernels.cpp PROPERTIES
-                            COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
+                            COMPILE_OPTIONS "${level};-fno-math-errno;-fno-trapping-math")
