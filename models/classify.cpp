@@ -78,7 +78,8 @@ class ClassifyTask final : public SequenceTask {
     };
     const auto train = part(0);
     train->hiding = std::move(hiding);
-    train->jitter = 0.4;
+    // Many columns make up for each other's noise, and a single one can't.
+    train->jitter = std::min(0.4, 0.12 * std::sqrt(encoder.numbers()));
     return with_files({train, part(1), part(2)}, job);
   }
 
