@@ -75,7 +75,9 @@ struct CrfLattice {
   constexpr float& weight_gradient(int weight) const {
     const CrfWeights<float>& of = field.gradients;
     const int from = weight / tags();
-    return from < tags() ? of.transitions[weight] : (from == tags() ? of.start : of.end)[weight % tags()];
+    if (from < tags()) return of.transitions[weight];
+    const int tag = weight % tags();
+    return from == tags() ? of.start[tag] : of.end[tag];
   }
 
   /// One row's part of the loss's derivative by a weight.
