@@ -25,8 +25,7 @@ class LocalGpu final : public Gpu {
 
   GpuRoom room() override {
     if (context_ && context_->location() == Location::host)
-      throw Unavailable(
-          "the context is on the CPU; give one on the GPU, or none, or use the placement isolated");
+      throw Unavailable("the context is on the CPU, from where only the placement isolated reaches a GPU");
     const internal::SolverSurvey card = internal::cuda_module().solvers().survey(ordinal_);
     ordinal_ = card.ordinal;
     GpuRoom room = context_ ? room_in(*context_) : GpuRoom{};

@@ -42,11 +42,11 @@ TEST_CASE("known factors come out exactly as documented") {
 }
 
 TEST_CASE("a stride may exceed 32 bits") {
-  constexpr std::int64_t stride = (1LL << 32) + 1024;
+  constexpr std::int64_t stride = 1LL << 32;
   const auto driver = trainer::make_host_driver();
-  const std::size_t page = driver->traits().page, gap = stride * sizeof(float) / page * page;
+  const std::size_t page = driver->traits().page, gap = stride * sizeof(float);
   auto* a = static_cast<float*>(driver->reserve(gap + page));
-  REQUIRE((a != nullptr && driver->map(a, page) && driver->map(a + gap / sizeof(float), page)));
+  REQUIRE((a != nullptr && driver->map(a, page) && driver->map(a + stride, page)));
   a[0] = 3;
   a[stride] = 4;
   CHECK(Solver().qr<float>({a, 2, 1, Order::row_major, stride}).r(0, 0) == 5);

@@ -125,7 +125,7 @@ TEST_CASE("an isolated solve leaves nothing on the card, and loads nothing in th
     const auto solve = message_of<test::FirstSolve>(caller);
     CHECK((solve.right && solve.where == Placement::isolated));
     CHECK((!solve.loaded_cusolver && !solve.has_context));
-    WARN("free before " << before << ", with the isolating caller still alive " << free_memory());
+    CHECK(free_memory() + 2_MiB >= before);  // while the caller still lives
   }
 
   Solver solver(*context, {.placement = Placement::isolated, .keep_helper = true});
@@ -138,7 +138,7 @@ TEST_CASE("an isolated solve leaves nothing on the card, and loads nothing in th
   const std::size_t during = free_memory();
   solver.release();
   const std::size_t after = free_memory();
-  WARN("the helper took " << before - during << " of " << planned << " planned; free after " << after);
+  INFO("the helper took " << before - during << " of " << planned << " planned; free after " << after);
   CHECK((during + 100_MiB < before && before - during <= planned));
   CHECK((after + 2_MiB >= before && after <= before + 2_MiB));
 }
