@@ -44,7 +44,8 @@ void CpuKernels::linear_backward(Arena& arena, const LinearOperands& operands, c
   if (dweight != nullptr) {
     const OutputGradient all{rows.of(dy, output), {dweight}, {dbias}};
     compute(machine_, arena,
-            WeightGradients{rows.count(), {Input{rows.of(operands.x, input), input}}, output, {&all, 1}});
+            std::array{WeightGradients{
+                rows.count(), {Input{rows.of(operands.x, input), input}}, output, {&all, 1}}});
   }
   if (dx == nullptr) return;
   const Matrix<const float> weight{operands.weight, input};

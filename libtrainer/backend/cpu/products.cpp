@@ -50,13 +50,15 @@ void compute(Machine& machine, Arena& arena, const Product& product) {
   });
 }
 
-void compute(Machine& machine, Arena& arena, const WeightGradients& gradients) {
+void compute(Machine& machine, Arena& arena, std::span<const WeightGradients> jobs) {
   const VectorKernels& vector = machine.vector;
-  const auto parts = static_cast<int>(gradients.parts.size());
-  const int width = gradients.inputs[0].width + gradients.inputs[1].width;
+  const WeightGradients& shape = jobs.front();
+  const auto job_count = static_cast<int>(jobs.size());
+  const auto parts = static_cast<int>(shape.parts.size());
+  const int width = shape.inputs[0].width + shape.inputs[1].width;
   const int workers =
-      machine.pool.threads_for(2.0 * gradients.rows.most * parts * gradients.outputs * (width + 16));
-  const std::int64_t deepest = std::min<std::int64_t>(block_depth, gradients.rows.most);
+      machine.pool.threads_for(2.0 * shape.rows.most * job_count * parts * shape.outputs * (width + 16));
+  const std::int64_t deepest = std::min<std::int64_t>(block_depth, shape.rows.most);
   const int column_blocks = divide_up(width, block_columns);
   const OwnedMatrix tiles(arena, workers, deepest * block_rows);
   const OwnedMatrix panels(arena, workers,
@@ -64,15 +66,16 @@ void compute(Machine& machine, Arena& arena, const WeightGradients& gradients) {
   if (arena.planning()) return;
 
   // A task takes a group of output blocks through all rows, so no sum is shared between threads. It packs the
-  // inputs once for the group, which makes large groups cheaper.
-  const int least_blocks = round_up(parts * divide_up(gradients.outputs, block_rows), workers);
-  const int blocks_per_part = std::min(divide_up(least_blocks, parts), divide_up(gradients.outputs, 16));
+  // inputs once for the group, which makes large groups cheaper. The tasks are a multiple of the threads.
+  const int multiple = workers / std::gcd(workers, job_count * column_blocks);
+  const int least_blocks = round_up(parts * divide_up(shape.outputs, block_rows), multiple);
+  const int blocks_per_part = std::min(divide_up(least_blocks, parts), divide_up(shape.outputs, 16));
   const int blocks = parts * blocks_per_part;
-  const int groups =
-      std::min(blocks, round_up(divide_up(blocks, 12), workers / std::gcd(workers, column_blocks)));
-  machine.pool.for_each(groups * column_blocks, workers, [&](int task, int worker) {
-    const Interval group = Interval{0, blocks}.piece(task % groups, groups);
-    const int column_block = task / groups;
+  const int groups = std::min(blocks, round_up(divide_up(blocks, 12), multiple));
+  machine.pool.for_each(job_count * groups * column_blocks, workers, [&](int task, int worker) {
+    const WeightGradients& gradients = jobs[task % job_count];
+    const Interval group = Interval{0, blocks}.piece(task / job_count % groups, groups);
+    const int column_block = task / job_count / groups;
     const auto columns_of = [&](const Input& input) {
       return Interval{0, input.width}.piece(column_block, column_blocks, vector.panel_width);
     };

@@ -48,6 +48,7 @@ struct WeightGradients {
   std::span<const OutputGradient> parts;
 };
 
-void compute(Machine& machine, Arena& arena, const WeightGradients& gradients);
+/// `jobs` are of one shape. Threads share a job only if there are more threads than jobs.
+void compute(Machine& machine, Arena& arena, std::span<const WeightGradients> jobs);
 
 }  // namespace trainer::internal::cpu

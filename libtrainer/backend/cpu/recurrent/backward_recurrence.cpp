@@ -40,7 +40,8 @@ class LayerPass::BackwardRecurrence {
     const SortedBatch& batch = layer_.batch_;
     const OutputGradient all{batch.packed_in_order(dprojected_[direction]), {gradient}};
     const Input unprojected{batch.packed_in_order(layer_.records_[direction].unprojected), layout_.hidden};
-    compute(layer_.machine_, arena, WeightGradients{batch.rows(), {unprojected}, layout_.state, {&all, 1}});
+    compute(layer_.machine_, arena,
+            std::array{WeightGradients{batch.rows(), {unprojected}, layout_.state, {&all, 1}}});
   }
 
  private:

@@ -36,10 +36,12 @@ void LayerPass::add_weight_gradients(Arena& arena, const LayerBackward& pass) co
   const std::int64_t hidden = layout_.hidden;
   // An LSTM's slots, unless they are padded, lie as its weights do.
   const int parts = !layout_.gru && hidden == layout_.padded_hidden ? 1 : 4;
+  std::array<std::array<OutputGradient, 4>, 2> all_slots{};
+  std::array<WeightGradients, 2> jobs{};
   for (int direction = 0; direction < directions_; ++direction) {
     const Record& record = records_[direction];
     const CellWeights<float>& to = pass.gradients[direction];
-    std::array<OutputGradient, 4> slots{};
+    std::array<OutputGradient, 4>& slots = all_slots[direction];
     for (int slot = 0; slot < 4; ++slot)
       slots[slot].dy = batch_.packed_in_order(record.gates.from(0, slot * layout_.padded_hidden));
     for (int gate = 0; gate < layout_.gates; ++gate) {
@@ -52,10 +54,9 @@ void LayerPass::add_weight_gradients(Arena& arena, const LayerBackward& pass) co
     }
     const Input x{batch_.padded_in_order(x_, layout_.input), layout_.input};
     const Input h{batch_.packed_in_order(record.previous_h), layout_.state};
-    compute(
-        machine_, arena,
-        WeightGradients{batch_.rows(), {x, h}, 4 * layout_.hidden / parts, std::span(slots).first(parts)});
+    jobs[direction] = {batch_.rows(), {x, h}, 4 * layout_.hidden / parts, std::span(slots).first(parts)};
   }
+  compute(machine_, arena, std::span(jobs).first(directions_));
 }
 
 void LayerPass::write_narrow_input_gradient(float* dx) const {
