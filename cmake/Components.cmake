@@ -1,10 +1,11 @@
-# trainer_component(NAME [USES component...] [PUBLIC_ONLY] [LIBRARIES library...] [FOLDERS subfolder...])
+# trainer_component(NAME [USES component...] [PUBLIC_ONLY] [UNINSTRUMENTED] [LIBRARIES library...]
+#                   [FOLDERS subfolder...])
 #
 # Makes the object library trainer_NAME from the .cpp files of the current folder and of FOLDERS.
 # A component sees the public headers (include/) of those that it USES, and their internal/ headers unless
-# it is PUBLIC_ONLY; any other include fails to compile.
+# it is PUBLIC_ONLY; any other include fails to compile. Sanitizers leave an UNINSTRUMENTED one alone.
 function(trainer_component name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "PUBLIC_ONLY" "" "USES;LIBRARIES;FOLDERS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "PUBLIC_ONLY;UNINSTRUMENTED" "" "USES;LIBRARIES;FOLDERS")
   list(TRANSFORM ARG_FOLDERS APPEND /*.cpp)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp ${ARG_FOLDERS})
 
@@ -13,6 +14,12 @@ function(trainer_component name)
   add_library(trainer_${name} OBJECT ${sources})
   target_include_directories(trainer_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(trainer_${name} PUBLIC trainer_${name}_public PRIVATE ${ARG_LIBRARIES})
+
+  if(ARG_UNINSTRUMENTED)
+    set_target_properties(trainer_${name} PROPERTIES TRAINER_UNINSTRUMENTED ON)
+  elseif(TRAINER_SANITIZE)
+    trainer_share_precompiled_headers(trainer_${name})
+  endif()
 
   set(closure ${name})
   foreach(used IN LISTS ARG_USES)
@@ -41,4 +48,15 @@ function(trainer_link_components target)
   list(REMOVE_DUPLICATES all)
   list(TRANSFORM all PREPEND trainer_)
   target_link_libraries(${target} PRIVATE ${all})
+endfunction()
+
+# The first target precompiles the standard headers, and later ones reuse them.
+function(trainer_share_precompiled_headers target)
+  get_property(first GLOBAL PROPERTY TRAINER_PRECOMPILING_TARGET)
+  if(first)
+    target_precompile_headers(${target} REUSE_FROM ${first})
+  else()
+    target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/standard_headers.hpp)
+    set_property(GLOBAL PROPERTY TRAINER_PRECOMPILING_TARGET ${target})
+  endif()
 endfunction()

@@ -45,8 +45,12 @@ add_compile_options(
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)  # fires inside std::string: GCC bug 105329
 endif()
+set(TRAINER_SANITIZED 0)
 if(TRAINER_SANITIZE)
-  add_compile_options(-fsanitize=${TRAINER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  set(TRAINER_SANITIZED 1)
+  # Unoptimised, the build is quick and no access is optimised away unchecked.
+  set(instrumented -fsanitize=${TRAINER_SANITIZE} -fno-sanitize-recover=all -O0 -g1)
+  add_compile_options("$<$<NOT:$<BOOL:$<TARGET_PROPERTY:TRAINER_UNINSTRUMENTED>>>:${instrumented}>")
   add_link_options(-fsanitize=${TRAINER_SANITIZE})
 endif()
 

@@ -10,10 +10,11 @@ if(TRAINER_STATIC)
   target_link_options(trainer INTERFACE LINKER:--exclude-libs,libtrainer.a)
 else()
   add_library(trainer SHARED ${objects})
-  target_link_options(trainer PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-                      $<$<NOT:$<BOOL:${TRAINER_SANITIZE}>>:LINKER:--no-undefined>)
+  configure_file(exports.map.in exports.map @ONLY)
+  target_link_options(trainer PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map
+                      $<$<NOT:${TRAINER_SANITIZED}>:LINKER:--no-undefined>)
   set_target_properties(trainer PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-                        LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+                        LINK_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 endif()
 add_library(libtrainer::trainer ALIAS trainer)
 target_include_directories(trainer PUBLIC "$<BUILD_INTERFACE:${public_folders}>")

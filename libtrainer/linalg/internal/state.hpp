@@ -33,7 +33,7 @@ int gpu_ordinal(const std::shared_ptr<const Context>& context, const SolverOptio
 std::unique_ptr<Gpu> make_local_gpu(const std::shared_ptr<const Context>& context,
                                     const SolverOptions& options);
 
-class Solver::State {
+class [[gnu::visibility("hidden")]] Solver::State {
  public:
   State(const SolverOptions& options, Machine machine);
 

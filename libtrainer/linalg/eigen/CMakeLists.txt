@@ -1,0 +1,9 @@
+find_package(Eigen3 REQUIRED NO_MODULE)
+
+# Eigen's templates take minutes to instrument or to optimise fully, and gain nothing from either. So they are
+# compiled alike with and without sanitizers, which also lets the compiler's cache serve both. Under its own
+# namespace, this copy can't be merged with one that a host program compiled with other flags.
+trainer_component(eigen UNINSTRUMENTED LIBRARIES Eigen3::Eigen)
+set_source_files_properties(routines.cpp PROPERTIES
+  COMPILE_OPTIONS "-O2;-g0;-fno-sanitize=all"
+  COMPILE_DEFINITIONS "Eigen=TrainerEigen;EIGEN_NO_DEBUG;EIGEN_DONT_PARALLELIZE;EIGEN_MPL2_ONLY")
