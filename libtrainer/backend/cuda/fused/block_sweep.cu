@@ -48,12 +48,13 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
 #pragma unroll
   for (int k = 0; k < padded; ++k) weights[k] = sweep.weights.recurrent(track.direction, track.unit, slot, k);
   const float bias = track.bias(sweep, slot);
-  float memory = track.begin(sweep);
-  if (slot == 0) h[0][track.unit] = track.read(sweep, sweep.h_0);
+  const LoadedMask mask(sweep.mask);
+  Carry carry = track.begin(sweep);
+  if (slot == 0) h[0][track.unit] = carry.h;
 
   const auto fetch = [&](int step) {
     return step < track.length
-               ? static_cast<const float*>(sweep.gates)[slots * track.index(sweep, step) + slot]
+               ? static_cast<const float*>(sweep.gates)[std::size_t{slots} * track.index(sweep, step) + slot]
                : 0;
   };
   float inputs[lookahead];
@@ -63,7 +64,8 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
   for (int first = 0; first < track.length; first += lookahead) {
     // Stores wait for the end of a chunk, where each of a unit's threads does a quarter of them.
     float4 kept_slots[lookahead / slots];
-    float2 kept_states[lookahead / slots];
+    Carry kept_before[lookahead / slots];
+    float kept_h[lookahead / slots];
     float next[lookahead];
 #pragma unroll
     for (int i = 0; i < lookahead; ++i) next[i] = fetch(first + lookahead + i);
@@ -72,25 +74,27 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
       if (first + i >= track.length) break;
       __syncthreads();
       float4 v = gather_slots(dot(weights, h[i % 2], inputs[i] + bias));
-      const float before = memory;
-      const float fresh = CellStep<cell, PreciseMath>::forward(v, memory);
-      if (slot == 0) h[(i + 1) % 2][track.unit] = fresh;
+      const Carry before = carry;
+      carry.h = CellStep<cell, PreciseMath>::forward(v, carry.memory);
+      if (slot == 0) h[(i + 1) % 2][track.unit] = carry.h;
       if (slot == i % slots) {
         kept_slots[i / slots] = v;
-        kept_states[i / slots] = {before, fresh};
+        kept_before[i / slots] = before;
+        kept_h[i / slots] = carry.h;
       }
     }
 #pragma unroll
     for (int i = 0; i < lookahead / slots; ++i) {
       const int step = first + i * slots + slot;
-      if (step < track.length) track.record(sweep, step, kept_slots[i], kept_states[i].x, kept_states[i].y);
+      if (step >= track.length) break;
+      track.record(sweep, step, kept_slots[i], kept_before[i], kept_h[i] * track.dropout(sweep, mask, step));
     }
 #pragma unroll
     for (int i = 0; i < lookahead; ++i) inputs[i] = next[i];
   }
   for (int step = track.length + slot; step < sweep.rows.steps; step += slots)
-    track.record_padding(sweep, step);
-  if (slot == 0) track.write(sweep, sweep.c_n, memory);
+    track.record(sweep, step, {}, {}, 0);
+  if (slot == 0) track.end(sweep, carry);
 }
 
 template <Cell cell, int padded>
@@ -102,7 +106,8 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
   float weights[padded];
 #pragma unroll
   for (int k = 0; k < padded; ++k) weights[k] = sweep.weights.recurrent(track.direction, k, slot, track.unit);
-  float dmemory = track.read(sweep, sweep.dc_n);
+  const LoadedMask mask(sweep.mask);
+  Carry carry = track.begin(sweep);
   float dh = 0;
   double bias_sum = 0;
 
@@ -114,7 +119,7 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
   };
   const auto fetch = [&](int step) -> Inputs {
     if (step < 0) return {};
-    const std::int64_t at = track.index(sweep, step);
+    const unsigned at = track.index(sweep, step);
     return {static_cast<const float4*>(sweep.gates)[at], sweep.memory[at],
             track.is_visible(sweep) ? *track.dy(sweep, step) : 0};
   };
@@ -130,7 +135,7 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
     for (int i = 0; i < share; ++i) {
       const int step = last - i * slots - slot;
       slopes[i] = Step::slopes(inputs[i].activations, inputs[i].before);
-      outer[i] = step >= 0 ? track.outer_gradient(sweep, step, inputs[i].dy) : 0;
+      outer[i] = step >= 0 ? track.outer_gradient(sweep, mask, step, inputs[i].dy, carry) : 0;
       inputs[i] = fetch(step - lookahead);
     }
     float gradients[lookahead] = {};
@@ -144,7 +149,7 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
                        from_owner(own.memory_kept)};
       const float outer_now = from_owner(outer[i / slots]);
       if (last - i < 0) break;
-      gradients[i] = pick(Step::backward(now, dh + outer_now, dmemory), slot);
+      gradients[i] = pick(Step::backward(now, dh + outer_now, carry.memory), slot);
       dslots[i % 2][slot][track.unit] = gradients[i];
       __syncthreads();
       const float4 parts = gather_slots(dot(weights, dslots[i % 2][slot], 0));
@@ -154,12 +159,13 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
 #pragma unroll
     for (int i = 0; i < lookahead; ++i) {
       if (last - i >= 0)
-        static_cast<float*>(sweep.gates)[slots * track.index(sweep, last - i) + slot] = gradients[i];
+        static_cast<float*>(sweep.gates)[std::size_t{slots} * track.index(sweep, last - i) + slot] =
+            gradients[i];
       sum += gradients[i];
     }
     bias_sum += sum;
   }
-  if (slot == 0) track.end(sweep, dh, dmemory);
+  if (slot == 0) track.end(sweep, dh, carry);
   sweep.bias_sums[(std::int64_t{track.sequence} * gridDim.y + track.direction) * blockDim.x + threadIdx.x] =
       static_cast<float>(bias_sum);
 }

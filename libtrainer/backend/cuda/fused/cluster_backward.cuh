@@ -25,7 +25,7 @@ struct ClusterBackward {
   struct alignas(16) Group {
     std::uint32_t shares[2][blocks][group_size / 2][units];  // a word holds two sequences
     uint2 dslots[2][group_size][units + 2];                  // the 2 puts the sequences in different banks
-    float dmemory[threads];
+    Carry carries[threads];
     int lengths[group_size];
     ptx::Mailbox mailboxes[2];
   };
@@ -81,8 +81,8 @@ struct ClusterBackward {
       for (int i = 0; i < tiles; ++i) {
         const float4 sum = chains == 2 ? sums[i][0] + sums[i][chains - 1] : sums[i][0];
         if (geometry.tiles() % geometry.warps() != 0 && places[i] < 0) continue;
-        ptx::send(share + places[i] + peers[i], uint2{pack(sum.x, sum.y, format), pack(sum.z, sum.w, format)},
-                  mailbox + peers[i]);
+        const uint2 words{pack(sum.x, sum.y, format), pack(sum.z, sum.w, format)};
+        ptx::send(share + places[i] + peers[i], words, mailbox + peers[i]);
       }
     }
   }
@@ -90,9 +90,9 @@ struct ClusterBackward {
   /// Waits for the shares that a lap sent, and adds up this thread's.
   static __device__ float receive(Group& group, int lap, const CellThread<padded>& me) {
     ptx::Mailbox& mailbox = group.mailboxes[lap & 1];
+    const int word = me.column / 2 * units + me.local_unit;
     const std::uint16_t* own =
-        reinterpret_cast<std::uint16_t*>(&group.shares[lap & 1][0][me.column / 2][me.local_unit]) +
-        me.column % 2;
+        reinterpret_cast<std::uint16_t*>(group.shares[lap & 1]) + 2 * word + me.column % 2;
     mailbox.wait(lap / 2);
     float sums[2] = {};
 #pragma unroll
@@ -106,58 +106,59 @@ struct ClusterBackward {
     using Step = CellStep<cell, FastMath>;
     const CellThread<padded> me;
     const auto track_of = [&](int group) { return me.template track<cell, format>(tile, groups, group); };
+    const LoadedMask mask(sweep.mask);
     Turn ahead;
-    const auto fetch = [&](int place) {
+    const auto fetch = [&](unsigned place) {
+      const auto track = track_of(ahead.group);
       const int step = tile.steps - 1 - ahead.lap;
-      if (const auto track = track_of(ahead.group); step >= 0 && step < track.length) {
-        const std::int64_t at = track.index(sweep, step);
+      const unsigned at = track.index(sweep, step);
+      const bool real = static_cast<unsigned>(step) < static_cast<unsigned>(track.length);
+      if (real)
         ptx::prefetch(&common.activations[place][me.index], static_cast<const uint2*>(sweep.gates) + at);
-        ptx::prefetch<float>(&common.before[place][me.index], sweep.memory + at);
-        if (track.is_visible(sweep)) ptx::prefetch(&common.dy[place][me.index], track.dy(sweep, step));
-      }
+      if (real) ptx::prefetch<float>(&common.before[place][me.index], sweep.memory + at);
+      if (real && track.is_visible(sweep)) ptx::prefetch(&common.dy[place][me.index], track.dy(sweep, step));
       ptx::close_prefetches();
       ahead.advance(tile.groups);
     };
-    for (int place = 0; place < prefetch_depth; ++place) fetch(place);
+    for (unsigned place = 0; place < prefetch_depth; ++place) fetch(place);
+#pragma unroll 1
     for (int group = 0; group < tile.groups; ++group)
-      groups[group].dmemory[me.index] = track_of(group).read(sweep, sweep.dc_n);
+      groups[group].carries[me.index] = track_of(group).begin(sweep);
 
     const int sending = laps_that_send(sweep, tile);
     float4 bias_sums{};
-    int place = 0;
+    unsigned place = 0;
     for (Turn turn; turn.lap < tile.steps; turn.advance(tile.groups), place = (place + 1) % prefetch_depth) {
       Group& group = groups[turn.group];
       const auto track = track_of(turn.group);
       const int step = tile.steps - 1 - turn.lap;
       const bool real = step < track.length;
+      Carry carry = group.carries[me.index];
       ptx::await_prefetches<prefetch_depth - 1>();
-      Slopes slopes{.memory_kept = 1};  // until a sequence's last step is reached, nothing flows
-      float dh = 0;
-      if (real) {
-        slopes = Step::slopes(load4({common.activations[place], 0, format}, slots * me.index),
-                              common.before[place][me.index]);
-        dh = track.outer_gradient(sweep, step, common.dy[place][me.index]);
-      }
-      float dmemory = group.dmemory[me.index];
+      const Slopes slopes = Step::slopes(load4({common.activations[place], 0, format}, slots * me.index),
+                                         common.before[place][me.index]);
+      float dh = track.outer_gradient(sweep, mask, step, common.dy[place][me.index], carry);
 
       if (turn.lap > 0) dh += receive(group, turn.lap - 1, me);
-      const float4 gradients = Step::backward(slopes, dh, dmemory);
+      float4 gradients = Step::backward(slopes, dh, carry.memory);
+      if (!real) gradients = {};  // nothing was fetched, and nothing flows before a sequence's last step
       const uint2 words{pack(gradients.x, gradients.y, format), pack(gradients.z, gradients.w, format)};
       group.dslots[turn.lap & 1][me.column][me.local_unit] = words;
       if (turn.lap < sending) ptx::arrive_at(1 + turn.group, 2 * threads);
 
       // The rest is off the critical path.
       if (turn.lap > 0 && me.index == 0) group.mailboxes[~turn.lap & 1].expect(mail_bytes);
-      group.dmemory[me.index] = dmemory;
       bias_sums = bias_sums + gradients;
+      if (real) group.carries[me.index].memory = carry.memory;
       if (real) static_cast<uint2*>(sweep.gates)[track.index(sweep, step)] = words;
       fetch(place);
     }
 
+#pragma unroll 1
     for (int group = 0; group < tile.groups; ++group) {
       const float dh =
           sweep.dh_0 != nullptr && tile.steps > 0 ? receive(groups[group], tile.steps - 1, me) : 0;
-      track_of(group).end(sweep, dh, groups[group].dmemory[me.index]);
+      track_of(group).end(sweep, dh, groups[group].carries[me.index]);
     }
     const std::int64_t part = blockIdx.y * group_size + me.column;
     reinterpret_cast<float4*>(sweep.bias_sums)[(part * gridDim.z + blockIdx.z) * padded + track_of(0).unit] =

@@ -10,7 +10,7 @@
 namespace trainer::internal::cuda {
 
 /// How many turns ahead a cell thread starts to fetch its inputs.
-constexpr int prefetch_depth = 4;
+constexpr unsigned prefetch_depth = 4;
 
 /// One step of one group. A tile's groups take turns, so that one's exchange hides behind the others' work.
 struct Turn {
@@ -18,9 +18,9 @@ struct Turn {
   int group = 0;
 
   __device__ void advance(int groups) {
-    if (++group < groups) return;
-    group = 0;
-    ++lap;
+    const bool wraps = ++group == groups;
+    group = wraps ? 0 : group;
+    lap += wraps;
   }
 };
 

@@ -2,7 +2,7 @@
 // then three products: for the input, and beside the next layer's sweep for the two weight matrices.
 #include "fused/engine.hpp"
 
-#include <cstdlib>
+#include <limits>
 #include <utility>
 #include <vector>
 
@@ -37,6 +37,10 @@ class FusedPass final : public RecurrentTape {
       : setup_(setup), device_(setup.device), shape_(setup.shape), pass_(pass), layers_(shape_.layers) {}
 
   void forward(Arena& arena) {
+    if (rows() * shape_.directions * setup_.sweeper->padded() > std::numeric_limits<unsigned>::max()) {
+      throw InvalidArgument(concat("a batch of ", rows(),
+                                   " steps in all is too large for the fused engine; use a smaller one"));
+    }
     const Queue main = device_.queue(arena);
     const Queue side = device_.side_queue(arena);
     for (int index = 0; index < shape_.layers; ++index) take_weights(arena, index);
@@ -82,7 +86,6 @@ class FusedPass final : public RecurrentTape {
   }
 
   void backward(Arena& arena, const RecurrentBackward& pass) override {
-    static const int mode = std::getenv("TRAINER_X") != nullptr ? std::atoi(std::getenv("TRAINER_X")) : 0;
     const Queue main = device_.queue(arena);
     const Queue side = device_.side_queue(arena);
     const bool learns = !pass.gradients.empty();
@@ -108,8 +111,7 @@ class FusedPass final : public RecurrentTape {
       const Queue& for_input = index > 0 ? side : main;
       const auto [of_input, of_recurrent] =
           learns ? weight_products(arena, layer) : std::pair<Product, Product>();
-      const bool early = index == 0 || mode != 0;
-      if (learns && early) device_.order(main, side);
+      if (learns && index == 0) device_.order(main, side);
       if (index > 0 || pass.dx != nullptr) {
         const bool in_place = index == 0 && layer.x.stride == shape_.input;
         if (!in_place) dx = Operand(arena, rows(), layer.x.stride, Format::fp32, Use::activations);
@@ -125,13 +127,12 @@ class FusedPass final : public RecurrentTape {
           run(main, {{dx, Matrix::of(pass.dx, shape_.input), pass_.rows, shape_.input}});
       }
       if (!learns) continue;
-      if (!early) device_.order(main, side);
+      if (index > 0) device_.order(main, side);
       device_.products->run(side, of_recurrent, layer.workspaces[1].get());
       device_.products->run(for_input, of_input, layer.workspaces[0].get());
       device_.order(side, for_input);
       add_gradients(for_input, weights_of(pass.gradients, index), of_input.c, of_recurrent.c,
                     layer.bias_sums.get(), bias_parts());
-      if (mode == 2) device_.order(side, main);
     }
     layers_[0] = {};
     if (pass.layer_done) pass.layer_done(0);

@@ -5,6 +5,29 @@
 
 namespace trainer::internal::cuda {
 
+/// What a unit takes from one step to the next. Forward: c (a GRU's h), and h. Backward: the gradient of the
+/// first, and that of the final h, which joins in at the sequence's last step.
+struct alignas(8) Carry {
+  float memory;
+  float h;
+};
+
+/// A sweep's dropout mask with its step's inputs in registers.
+class LoadedMask {
+ public:
+  __device__ explicit LoadedMask(const DropoutMask& mask)
+      : mask_(mask), inputs_(mask.rate > 0 ? *mask.inputs : StepInputs{}) {}
+
+  __device__ float factor(int time, int sequence, int feature) const {
+    const DropoutMask local{&inputs_, mask_.site, mask_.rate, mask_.scope};
+    return local.rate > 0 ? local.factor(local.row_key(time, sequence), feature) : 1;
+  }
+
+ private:
+  const DropoutMask& mask_;
+  StepInputs inputs_;
+};
+
 /// One unit of one direction of one sequence, and all that a sweep reads and writes for it.
 ///
 /// Steps count along the direction, from the sequence's own end if that is the reverse one. So each sequence
@@ -17,20 +40,21 @@ struct Track {
   int length;
 
   __device__ int time(int step) const { return direction == 1 && step < length ? length - 1 - step : step; }
-  __device__ int row(const Sweep& sweep, int step) const { return time(step) * sweep.rows.batch + sequence; }
-  /// In `gates` (by fours), `memory` and `previous_h`.
-  __device__ std::int64_t index(const Sweep& sweep, int step) const {
+  __device__ unsigned row(const Sweep& sweep, int step) const {
+    return time(step) * sweep.rows.batch + sequence;
+  }
+  /// In `gates` (by fours), `memory` and `previous_h`. With 64 bits, addresses would be most of a step's
+  /// work.
+  __device__ unsigned index(const Sweep& sweep, int step) const {
     const auto& layer = sweep.weights;
-    return std::int64_t{row(sweep, step)} * (layer.directions * layer.padded) +
-           (direction * layer.padded + unit);
+    return row(sweep, step) * (layer.directions * layer.padded) + (direction * layer.padded + unit);
   }
   __device__ int feature(const Sweep& sweep) const { return direction * sweep.weights.hidden + unit; }
   __device__ bool is_visible(const Sweep& sweep) const {
     return sequence < sweep.rows.batch && unit < sweep.weights.hidden;
   }
-  __device__ float dropout(const Sweep& sweep, int step) const {
-    const DropoutMask& mask = sweep.mask;
-    return mask.rate > 0 ? mask.factor(mask.row_key(time(step), sequence), feature(sweep)) : 1;
+  __device__ float dropout(const Sweep& sweep, const LoadedMask& mask, int step) const {
+    return mask.factor(time(step), sequence, feature(sweep));
   }
 
   __device__ std::int64_t state_index(const Sweep& sweep) const {
@@ -53,57 +77,51 @@ struct Track {
            of(weights.recurrent_bias, recurrent_gate(cell, slot));
   }
 
-  /// Returns the first memory.
-  __device__ float begin(const ForwardSweep& sweep) const {
+  __device__ Carry begin(const ForwardSweep& sweep) const {
     const float h = read(sweep, sweep.h_0);
-    if (length == 0) write(sweep, sweep.h_n, h);
-    if (length > 0) keep_h(sweep, 0, h);
-    return cell == Cell::lstm ? read(sweep, sweep.c_0) : h;
+    return {cell == Cell::lstm ? read(sweep, sweep.c_0) : h, h};
   }
 
-  /// For a real step: `activations` and `h` are its results, and `before` the memory that it started from.
-  __device__ void record(const ForwardSweep& sweep, int step, float4 activations, float before,
-                         float h) const {
-    output(sweep, step, h * dropout(sweep, step));
-    if (step + 1 == length) write(sweep, sweep.h_n, h);
-    if (sweep.memory == nullptr) return;
-    const std::int64_t at = index(sweep, step);
-    store4({sweep.gates, 0, format}, slots * at, activations);
-    sweep.memory[at] = before;
-    if (step + 1 < length) keep_h(sweep, step + 1, h);
+  /// Stores a step's results and what it started from. Past the sequence's end, it stores the padding.
+  __device__ void record(const ForwardSweep& sweep, int step, float4 activations, Carry before,
+                         float output) const {
+    const bool real = step < length;
+    const unsigned in_y = row(sweep, step) * static_cast<unsigned>(sweep.y.stride) + feature(sweep);
+    const bool y_is_wide = format == Format::fp32 || sweep.y.format == Format::fp32;
+    if (is_visible(sweep) && y_is_wide) store({sweep.y.data, 0, Format::fp32}, in_y, real ? output : 0);
+    if (is_visible(sweep) && !y_is_wide) store({sweep.y.data, 0, format}, in_y, real ? output : 0);
+
+    const unsigned at = index(sweep, step);
+    const bool keeps = sweep.memory != nullptr && sequence < sweep.rows.batch;
+    if (keeps && real) store4({sweep.gates, 0, format}, std::int64_t{at} * slots, activations);
+    if (keeps && real) sweep.memory[at] = before.memory;
+    if (keeps) store({sweep.previous_h.data, 0, format}, at, real ? before.h : 0);
   }
 
-  /// For a step from `length` on.
-  __device__ void record_padding(const ForwardSweep& sweep, int step) const {
-    if (sequence >= sweep.rows.batch) return;
-    output(sweep, step, 0);
-    keep_h(sweep, step, 0);
+  __device__ void end(const ForwardSweep& sweep, Carry last) const {
+    write(sweep, sweep.h_n, last.h);
+    write(sweep, sweep.c_n, last.memory);
+  }
+
+  __device__ Carry begin(const BackwardSweep& sweep) const {
+    return {read(sweep, sweep.dc_n), read(sweep, sweep.dh_n)};
   }
 
   __device__ const float* dy(const BackwardSweep& sweep, int step) const {
-    return sweep.dy + row(sweep, step) * sweep.dy_stride + feature(sweep);
+    return sweep.dy + (row(sweep, step) * static_cast<unsigned>(sweep.dy_stride) + feature(sweep));
   }
   /// The part of h's gradient that doesn't come from the next step, given what dy() points to.
-  __device__ float outer_gradient(const BackwardSweep& sweep, int step, float dy) const {
-    const float of_output = unit < sweep.weights.hidden ? dy * dropout(sweep, step) : 0;
-    return step + 1 == length ? of_output + read(sweep, sweep.dh_n) : of_output;
+  __device__ float outer_gradient(const BackwardSweep& sweep, const LoadedMask& mask, int step, float dy,
+                                  Carry carry) const {
+    const float of_output = dy * dropout(sweep, mask, step);
+    return (unit < sweep.weights.hidden ? of_output : 0) + (step + 1 == length ? carry.h : 0);
   }
 
   /// `dh` is what step 0 passed back through the recurrent weights.
-  __device__ void end(const BackwardSweep& sweep, float dh, float dmemory) const {
-    if (length == 0) dh = read(sweep, sweep.dh_n);
-    write(sweep, sweep.dh_0, cell == Cell::lstm ? dh : dh + dmemory);
-    write(sweep, sweep.dc_0, dmemory);
-  }
-
- private:
-  __device__ void output(const ForwardSweep& sweep, int step, float value) const {
-    if (unit >= sweep.weights.hidden) return;
-    const std::int64_t at = row(sweep, step) * sweep.y.stride + feature(sweep);
-    store({sweep.y.data, 0, sweep.y.format == Format::fp32 ? Format::fp32 : format}, at, value);
-  }
-  __device__ void keep_h(const ForwardSweep& sweep, int step, float h) const {
-    if (sweep.memory != nullptr) store({sweep.previous_h.data, 0, format}, index(sweep, step), h);
+  __device__ void end(const BackwardSweep& sweep, float dh, Carry carry) const {
+    if (length == 0) dh = carry.h;
+    write(sweep, sweep.dh_0, cell == Cell::lstm ? dh : dh + carry.memory);
+    write(sweep, sweep.dc_0, carry.memory);
   }
 };
 
