@@ -1,4 +1,4 @@
-"""frameworks.py BIN: holds the exports against PyTorch and ONNX Runtime. BIN is the build's folder of programs.
+"""frameworks.py BIN: holds the exports against PyTorch and ONNX Runtime. BIN is the build's bin/.
 
 Needs numpy, torch, safetensors, onnx and onnxruntime. Prints the largest difference of each comparison.
 """
@@ -148,7 +148,7 @@ def check_words():
     compare("ONNX: lm", run.onnx(batch), run.outputs(batch), ONNX_TOLERANCE)
 
     text = "label,text\n" + "".join(
-        f"{'ab'[i % 2]},we say {'yes no'.split()[i % 2]} to w{i}\n" for i in range(60)
+        f"{'ab'[i % 2]},we say {['yes', 'no'][i % 2]} to w{i}\n" for i in range(60)
     )
     run = Run("classify text", "--task classify --target label --text text --hidden 9", ("texts.csv", text))
     batch = words(len(run.state["words"]) + 1, [6, 0, 2], 7, spelled=False)

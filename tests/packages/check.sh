@@ -3,6 +3,7 @@
 #
 # Uses the packages of a release build as their users would, in a temporary folder, and prints the figures of
 # docs/embedding.md. It installs nothing on the system. FetchContent gets the last commit.
+# shellcheck source=scripts/support/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/support/common.sh"
 help_if_asked "$@"
 build=$(realpath "${1:?name the build folder}")

@@ -29,7 +29,7 @@ class Translator {
 
   Value run(const Layer& layers) {
     Flow flow = add(layers, {}, read("input"));
-    const Value output = features(flow);
+    Value output = features(flow);
     if (flow.field.empty() && flow.lengths.empty()) return output;
     return graph_.op("Where", {is_real(flow), output, graph_.scalar(0)});
   }
