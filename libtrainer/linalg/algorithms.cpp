@@ -22,24 +22,12 @@ class Algorithms {
   Algorithms(internal::DenseOps<T>& ops, Memory& memory) : ops_(ops), memory_(memory) {}
 
   Answer<T> cholesky(const View<T>& input) {
-    const Matrix<T> a = load(input, Part::lower);
-    const std::int64_t n = a.rows;
-    const Matrix<T> diagonals = make(n, 2);
-    ops_.copy(diagonal_of(a), {dense(diagonals).data, n, 1}, Part::all);
-    require_finite(a, Part::lower, "a");
-    bool definite = ops_.cholesky(dense(a));
-    ops_.copy(strided(a), dense(a), Part::lower);
-    ops_.copy(diagonal_of(a), {dense(diagonals).data + n, n, 1}, Part::all);
-    // A pivot that rounding alone left positive would be negative on another device.
-    const std::vector<T> both = read(diagonals);
-    for (std::int64_t i = 0; i < n && definite; ++i)
-      definite = both[n + i] > std::sqrt(4 * epsilon) * std::sqrt(both[i]);
-    if (!definite) {
-      throw NotPositiveDefinite(
-          "the matrix is not positive definite to working precision; add to its diagonal, or use lu_solve or "
-          "least_squares");
-    }
-    return {{a}, n};
+    if (const Matrix<T> l = load(input, Part::lower); factor_in_place(l)) return {{l}, l.rows};
+    // An entry that isn't finite spoils the pivot of its row, so only a failure calls for a scan.
+    require_finite(load(input, Part::lower), Part::lower, "a");
+    throw NotPositiveDefinite(
+        "the matrix is not positive definite to working precision; add to its diagonal, or use lu_solve or "
+        "least_squares");
   }
 
   Answer<T> cholesky_solve(const View<T>& factor, const View<T>& right) {
@@ -149,6 +137,19 @@ class Algorithms {
 
  private:
   static constexpr T epsilon = std::numeric_limits<T>::epsilon();
+
+  bool factor_in_place(const Matrix<T>& a) {
+    const std::int64_t n = a.rows;
+    const Matrix<T> diagonals = make(n, 2);
+    ops_.copy(diagonal_of(a), {dense(diagonals).data, n, 1}, Part::all);
+    if (!ops_.cholesky(dense(a))) return false;
+    ops_.copy(strided(a), dense(a), Part::lower);
+    ops_.copy(diagonal_of(a), {dense(diagonals).data + n, n, 1}, Part::all);
+    // A pivot that rounding alone left positive would be negative on another device.
+    const std::vector<T> both = read(diagonals);
+    return std::equal(both.begin(), both.begin() + n, both.begin() + n,
+                      [](double entry, double root) { return root * root > 4 * epsilon * entry; });
+  }
 
   struct TallSvd {
     Matrix<T> u, values, vt;

@@ -91,14 +91,16 @@ class LocalGpu final : public Gpu {
       } else {
         work(*solvers.double_ops(resources));
       }
-      backend.synchronize();
     });
   }
 
   template <class T>
   Answer<T> run_job(const Job<T>& job) {
     Answer<T> answer;
-    with_ops<T>([&](internal::DenseOps<T>& ops) { answer = compute(job, ops, *memory_); });
+    with_ops<T>([&](internal::DenseOps<T>& ops) {
+      answer = compute(job, ops, *memory_);
+      context_->synchronize();
+    });
     if (job.a.location == Location::host) {
       for (Matrix<T>& part : answer.parts) part = copy_to(heap(), part, *memory_);
     }

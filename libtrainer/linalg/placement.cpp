@@ -17,8 +17,8 @@ struct Crossover {
 };
 
 // By operation. The first two come from `trainer bench linalg`; see docs/linalg.md.
-constexpr Crossover crossovers[] = {{192, 384, 1024}, {192, 1024, 1024}, {192, 384, 1024}, {96, 128, 512},
-                                    {512, 512, 512},  {96, 96, 512},     {512, 512, 512}};
+constexpr Crossover crossovers[] = {{112, 160, 1024}, {256, 640, 1536}, {176, 176, 1024}, {80, 96, 512},
+                                    {384, 384, 512},  {64, 64, 512},    {384, 384, 512}};
 
 // The allocator takes memory from the driver in whole pages, and a call holds a few blocks.
 constexpr std::size_t rounding = 8_MiB;
@@ -68,9 +68,7 @@ Plan weigh(const Problem& problem, const SolverOptions& options, Gpu& gpu) {
 double equivalent_size(const Problem& problem) {
   const auto rows = static_cast<double>(problem.rows), columns = static_cast<double>(problem.columns);
   const double solves = 3 * static_cast<double>(problem.right_sides);
-  // With the factor given, only fetching it from the device takes as long as factoring.
-  const bool given = problem.operation == Operation::cholesky_solve && problem.location == Location::host;
-  return std::cbrt(rows * columns * (solves + (given ? 0 : std::min(rows, columns))));
+  return std::cbrt(rows * columns * (solves + std::min(rows, columns)));
 }
 
 bool suits_gpu(const Problem& problem, bool warm) {

@@ -204,6 +204,11 @@ void check_errors(Caller& call) {
        {std::numeric_limits<double>::quiet_NaN(), -std::numeric_limits<double>::infinity()}) {
     Table spoilt = good, above = good, spoilt_b = b;
     spoilt(4, 2) = above(2, 4) = spoilt_b(4, 1) = bad;
+    for (const auto& [row, column] : {std::pair{0, 0}, {149, 0}, {149, 148}, {149, 149}}) {
+      Table sparse = identity(150);
+      sparse(row, column) = -bad;
+      CHECK_ERROR(call(Operation::cholesky, sparse), NotFinite, "NaN");
+    }
     for (const Operation operation : all_operations)
       CHECK_ERROR(call(operation, spoilt, b), NotFinite, "NaN");
     for (const Operation operation :

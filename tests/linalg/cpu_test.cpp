@@ -19,6 +19,7 @@ TEST_CASE("large problems on the CPU are accurate and agree with Eigen") {
   test::Caller call{.solver = &solver, .wide = GENERATE(false, true), .expected = Placement::cpu};
   test::check_accuracy(call, 130);
   test::check_agreement(call, 130);
+  test::check_errors(call);
   CHECK_ERROR(call(Operation::cholesky, test::graded(200, 200, 1, 100, true, 1)), NotPositiveDefinite, "");
   CHECK_ERROR(call(Operation::lu_solve, Table{200, 200}, Table{200, 1}), Singular, "singular");
 }

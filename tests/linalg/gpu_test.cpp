@@ -148,7 +148,7 @@ TEST_CASE("with the card held by another process all falls back, and returns whe
   if (!context) return;
   Solver solver(*context);
   const Table a = test::definite(1100, 1);
-  // Solving with a given factor is worth the GPU only for many right-hand sides.
+  // Solving with a given factor is worth loading cuSOLVER only for many right-hand sides.
   const auto run = [&](Operation operation) {
     test::Caller call{.solver = &solver, .wide = false};
     if (operation != Operation::cholesky_solve) return test::check_operation(call, operation, a).plan;

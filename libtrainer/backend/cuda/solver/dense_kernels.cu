@@ -50,17 +50,42 @@ __device__ void load_tile(T (&to)[tile][tile + 1], Strided<T> from, Size top, Si
 }
 
 template <class T>
-__global__ void copy_kernel(Strided<T> from, Dense<T> to, Part part) {
+__global__ void transposing_copy_kernel(Strided<T> from, Dense<T> to, Part part) {
   __shared__ T values[tile][tile + 1];
-  const bool in_place = from.data == to.data;
   for_tiles(to.rows, to.columns, [&](Size top, Size left) {
-    if (!in_place) load_tile(values, from, top, left, part);
+    load_tile(values, from, top, left, part);
     for (int j = threadIdx.y; j < tile; j += warps) {
       const Size row = top + threadIdx.x, column = left + j;
-      if (row >= to.rows || column >= to.columns || (in_place && in_part(part, row, column))) continue;
-      to.data[column * to.rows + row] = in_place ? T{0} : values[j][threadIdx.x];
+      if (row < to.rows && column < to.columns) to.data[column * to.rows + row] = values[j][threadIdx.x];
     }
   });
+}
+
+// A straight copy goes by long runs down a column, with all of a thread's loads in flight at once.
+constexpr int loads = 16;
+constexpr Size runs_in(Size rows) { return (rows + loads * threads - 1) / (loads * threads); }
+
+template <class T>
+__global__ void copy_kernel(Strided<T> from, Dense<T> to, Part part) {
+  const bool in_place = from.data == to.data;
+  const Size runs = runs_in(to.rows);
+  for (Size index = blockIdx.x; index < runs * to.columns; index += gridDim.x) {
+    const Size column = index / runs,
+               first = index % runs * loads * threads + threadIdx.y * tile + threadIdx.x;
+    T values[loads];
+#pragma unroll
+    for (int i = 0; i < loads; ++i) {
+      const Size row = first + i * threads;
+      const bool wanted = row < to.rows && !in_place && in_part(part, row, column);
+      values[i] = wanted ? from.data[row * from.row_step + column * from.column_step] : T{0};
+    }
+#pragma unroll
+    for (int i = 0; i < loads; ++i) {
+      const Size row = first + i * threads;
+      if (row < to.rows && !(in_place && in_part(part, row, column)))
+        to.data[column * to.rows + row] = values[i];
+    }
+  }
 }
 
 // Magnitudes order as their bits do, with infinity and NaN on top.
@@ -159,7 +184,9 @@ Size tiles_of(Dense<T> a) {
 
 template <class T>
 cudaError_t DenseKernels<T>::copy(Strided<T> from, Dense<T> to, Part part) const {
-  return launch(copy_kernel<T>, tiles_of(to), stream, from, to, part);
+  if (from.row_step == 1 || to.columns == 1)
+    return launch(copy_kernel<T>, runs_in(to.rows) * to.columns, stream, from, to, part);
+  return launch(transposing_copy_kernel<T>, tiles_of(to), stream, from, to, part);
 }
 
 template <class T>
