@@ -41,7 +41,10 @@ class LanguageTask final : public Task {
                   .embedding = small ? 64 : 128,
                   .dropout = 0.3,
                   .epochs = 15,
-                  .batch = static_cast<int>(std::clamp<std::size_t>(sizes[0] / 5000, 4, 64))});
+                  .batch = static_cast<int>(std::clamp<std::size_t>(sizes[0] / 5000, 4, 64)),
+                  .rate = 3e-3,
+                  .schedule = "cosine",
+                  .warmup = 0.2});
 
     std::string_view rest = text;
     const std::string_view first = take_characters(rest, sizes[0]);
