@@ -116,6 +116,12 @@ Runner::Planned Runner::plan_for(const Batch& batch, const RunOptions& options, 
   return {std::move(layout), found->second};
 }
 
+// Graphs for rare shapes would save little time, and make memory creep up for as long as new ones turn up.
+// So a shape must have had a hundredth of all runs, or have become the steady one.
+bool Runner::deserves_graph(const Plan& plan) const {
+  return plan.runs > 0 && (100 * plan.runs >= runs_ || (last_run_ == &plan && runs_in_a_row_ >= 4));
+}
+
 std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
   const Planned planned = plan_for(batch, options);
   const BatchLayout& layout = planned.layout;
@@ -133,7 +139,7 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
 
     Graph* graph = context.graphs().find(&plan);
     std::optional<Cost> before_capture;
-    if (graph == nullptr && uses_graphs_ && plan.has_run && plan.demands.capturable &&
+    if (graph == nullptr && uses_graphs_ && deserves_graph(plan) && plan.demands.capturable &&
         context.graphs().make_room()) {
       before_capture = context.memory_in_use();
       auto captured = backend.capture([&] { results = call_body(arena, layout, block, nullptr); });
@@ -153,7 +159,9 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
       results = call_body(arena, layout, block, nullptr);
     }
   });
-  plan.has_run = true;
+  ++plan.runs;
+  ++runs_;
+  runs_in_a_row_ = std::exchange(last_run_, &plan) == &plan ? runs_in_a_row_ + 1 : 1;
   return results;
 }
 

@@ -41,7 +41,7 @@ class Runner {
     Demands demands;
     /// A field had as many steps as the input only by chance (a state of as many layers, say).
     bool refuses_padding = false;
-    bool has_run = false;
+    std::uint64_t runs = 0;
     std::vector<Tensor> results;  ///< What a replay of the graph gives; they point into the arena.
     std::uint64_t used_at = 0;
   };
@@ -53,6 +53,7 @@ class Runner {
 
   BatchLayout lay_out(const Batch& batch, const RunOptions& options, bool pads);
   Planned plan_for(const Batch& batch, const RunOptions& options, bool pads = true);
+  bool deserves_graph(const Plan& plan) const;
   Plan make_plan(const BatchLayout& layout);
   std::vector<Tensor> call_body(Arena& arena, const BatchLayout& layout, const std::shared_ptr<void>& block,
                                 Demands* demands);
@@ -66,6 +67,9 @@ class Runner {
   std::set<const void*> device_addresses_;
   std::uint64_t revision_ = 0;
   std::uint64_t clock_ = 0;
+  std::uint64_t runs_ = 0;
+  const Plan* last_run_ = nullptr;  // only compared
+  std::uint64_t runs_in_a_row_ = 0;
 };
 
 }  // namespace trainer::internal
