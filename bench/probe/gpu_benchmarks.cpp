@@ -70,26 +70,21 @@ class Products {
   std::set<void*> cublas_seen_, cudnn_seen_;
 };
 
-struct HandleCosts {
-  double cublas = 0, cudnn = 0;
-};
+/// The streams are the host program's own cost, with or without a pool.
+std::vector<OwnStream> make_streams(int device) {
+  std::vector<OwnStream> streams;
+  while (streams.size() < 64) streams.push_back(make_stream(device));
+  return streams;
+}
 
-// Of several handles, since the driver counts in pages. They are left to the end of the process, as the pool
-// would otherwise get their memory for nothing.
-HandleCosts measure_unpooled(const Products& products) {
-  constexpr int count = 8;
-  const double start = device_used();
-  for (int i = 0; i < count; ++i) {
-    cublasHandle_t handle = nullptr;
-    TRAINER_CUBLAS(cublasCreate, &handle);
-    products.multiply(handle);
+/// 1,000 of them, eight at a time, each with a stream of its own.
+void in_short_lived_threads(int device, const std::function<void(cudaStream_t)>& work) {
+  for (int wave = 0; wave < 125; ++wave) {
+    std::vector<std::future<void>> threads(8);
+    for (auto& thread : threads)
+      thread = std::async(std::launch::async, [&] { work(make_stream(device).get()); });
+    for (auto& thread : threads) thread.get();
   }
-  const double middle = device_used();
-  for (int i = 0; i < count; ++i) {
-    cudnnHandle_t handle = nullptr;
-    TRAINER_CUDNN(cudnnCreate, &handle);
-  }
-  return {(middle - start) / count, (device_used() - middle) / count};
 }
 
 }  // namespace
@@ -119,37 +114,52 @@ Json measure_leases(int device) {
   const Context context({.device = concat("cuda:", device)});
   start_gpu(device);
   Products products(context);
-  // The streams are the host program's own cost, with or without a pool.
-  std::vector<OwnStream> streams;
-  while (streams.size() < 64) streams.push_back(make_stream(device));
+  const std::vector<OwnStream> streams = make_streams(device);
 
   const double start = device_used();
   products.run_on(streams[0].get());
-  const double first = device_used() - start;
-  Json loads = Json().push(products.row("one stream", first));
+  Json loads = Json().push(products.row("one stream", device_used() - start));
   for (int round = 0; round < 4; ++round) {
     for (const OwnStream& stream : streams) products.run_on(stream.get());
   }
   loads.push(products.row("64 streams in turn", device_used() - start));
-  for (int wave = 0; wave < 125; ++wave) {
-    std::vector<std::future<void>> threads(8);
-    for (auto& thread : threads)
-      thread = std::async(std::launch::async, [&] { products.run_on(make_stream(device).get()); });
-    for (auto& thread : threads) thread.get();
+  for (const char* load : {"then 1,000 short-lived threads", "then 1,000 more"}) {
+    in_short_lived_threads(device, [&](cudaStream_t stream) { products.run_on(stream); });
+    loads.push(products.row(load, device_used() - start));
   }
-  loads.push(products.row("then 1,000 short-lived threads", device_used() - start));
 
   const double lease_ns = bench::median_ns(200, [&](int) { cuda::lease_cublas(context, streams[0].get()); });
-  const HandleCosts each = measure_unpooled(products);
-  // The first handles also pay for the libraries' kernels. Each cuBLAS handle at work has a workspace.
-  const double cap_worth =
-      first + (cuda::cublas_handle_cap - 1) * (each.cublas + bench::mebibytes(cuda::cublas_workspace_bytes)) +
-      (cuda::cudnn_handle_cap - 1) * each.cudnn;
-  return Json()
-      .set("loads", loads)
-      .set("cap_worth_mib", cap_worth)
-      .set("unpooled_stream_mib", each.cublas + each.cudnn)
-      .set("lease_ns", lease_ns);
+  return Json().set("loads", loads).set("lease_ns", lease_ns);
+}
+
+// The handles and workspaces last until the process ends, which is next.
+Json measure_cap_without_pool(int device) {
+  const Context context({.device = concat("cuda:", device)});
+  start_gpu(device);
+  const Products products(context);
+  const Tensor touched = context.tensor({1});
+  const std::vector<OwnStream> streams = make_streams(device);
+
+  const double start = device_used();
+  for (std::size_t i = 0; i < cuda::cublas_handle_cap; ++i) {
+    cublasHandle_t handle = nullptr;
+    void* workspace = nullptr;
+    TRAINER_CUBLAS(cublasCreate, &handle);
+    TRAINER_CUBLAS(cublasSetStream, handle, streams[i].get());
+    cuda_require(cudaMalloc(&workspace, cuda::cublas_workspace_bytes), "cudaMalloc");
+    TRAINER_CUBLAS(cublasSetWorkspace, handle, workspace, cuda::cublas_workspace_bytes);
+    products.multiply(handle);
+  }
+  for (std::size_t i = 0; i < cuda::cudnn_handle_cap; ++i) {
+    cudnnHandle_t handle = nullptr;
+    TRAINER_CUDNN(cudnnCreate, &handle);
+    TRAINER_CUDNN(cudnnSetStream, handle, streams[i].get());
+  }
+  const double handles = device_used() - start;
+  in_short_lived_threads(device, [&](cudaStream_t stream) {
+    cuda_require(cudaMemsetAsync(touched.address(), 0, touched.bytes(), stream), "cudaMemsetAsync");
+  });
+  return Json().set("handles_mib", handles).set("threads_mib", device_used() - start - handles);
 }
 
 }  // namespace trainer::probe

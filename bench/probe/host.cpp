@@ -77,7 +77,8 @@ Json judge_cycles(const std::string& kind, std::size_t bytes, const std::functio
   cycle(bytes);
   const Reading after_first = read_memory();
   for (int round = 1; round < rounds; ++round) cycle(bytes);
-  const Reading first = after_first - before, later = read_memory() - after_first;
+  const Reading last = read_memory();
+  const Reading first = after_first - before, later = last - after_first;
 
   // A driver sets itself up at first use. What tells a leak is that each round adds to the last.
   const auto larger = [](const Reading& reading) {
@@ -85,7 +86,7 @@ Json judge_cycles(const std::string& kind, std::size_t bytes, const std::functio
   };
   const bool leaks = larger(later) > mebibytes(bytes) / 8;
   const char* verdict = leaks ? "is NOT given back: what stays grows with each round"
-                        : larger(first) > mebibytes(bytes) / 2
+                        : larger(last - before) > mebibytes(bytes) / 2
                             ? "is kept after its first use, but reused: it doesn't grow"
                             : "is given back";
   if (leaks)

@@ -16,6 +16,7 @@ Json measure(const std::vector<std::string>& arguments) {
   if (command == "versions") return describe_cuda(device);
   if (command == "allocator") return time_device_allocators(device);
   if (command == "handles") return measure_leases(device);
+  if (command == "cap") return measure_cap_without_pool(device);
   if (command == "cycles") {
     Findings findings;
     Json kinds = Json().push(cycle_host_memory(findings));

@@ -19,5 +19,6 @@ Json measure_vendor_libraries(int) { refuse(); }
 void cycle_gpu_memory(int, Json&, Findings&) { refuse(); }
 Json time_device_allocators(int) { refuse(); }
 Json measure_leases(int) { refuse(); }
+Json measure_cap_without_pool(int) { refuse(); }
 
 }  // namespace trainer::probe

@@ -46,5 +46,7 @@ Json measure_vendor_libraries(int device);
 void cycle_gpu_memory(int device, Json& kinds, Findings& findings);
 Json time_device_allocators(int device);
 Json measure_leases(int device);
+/// What the cap's number of handles costs when made directly, and what threads cost that use no handle.
+Json measure_cap_without_pool(int device);
 
 }  // namespace trainer::probe

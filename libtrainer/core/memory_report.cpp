@@ -141,7 +141,7 @@ std::string to_string(const MemoryReport& report) {
       "Unexplained on the host: the program's own data, stacks and other contexts.\n";
   if (report.device) {
     text +=
-        "Unexplained on the device: kernels loaded at first use, other contexts and other processes.\n"
+        "Unexplained on both: kernels loaded at first use. On the device: other contexts and processes.\n"
         "The CUDA context's figure includes all that was on the device when the library first saw it.\n";
   }
   return text;

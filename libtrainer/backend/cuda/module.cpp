@@ -31,14 +31,16 @@ int count_devices() {
 class Module final : public CudaModule {
  public:
   std::unique_ptr<Backend> make_backend(const ContextOptions& options, int ordinal, LogSink log) override {
-    const int count = count_devices();
-    if (ordinal < 0 && options.group && !options.stream) ordinal = options.group->local_rank() % count;
-    if (ordinal < 0) TRAINER_CUDA(cudaGetDevice(&ordinal));
-    if (ordinal >= count) {
-      throw Unavailable(concat("there is no device cuda:", ordinal, "; the last is cuda:", count - 1));
-    }
     std::optional<DeviceGuard> guard;
-    charge_context([&] { guard.emplace(ordinal); });
+    charge_context([&] {  // most of the host's share goes to starting the driver, at the first call
+      const int count = count_devices();
+      if (ordinal < 0 && options.group && !options.stream) ordinal = options.group->local_rank() % count;
+      if (ordinal < 0) TRAINER_CUDA(cudaGetDevice(&ordinal));
+      if (ordinal >= count) {
+        throw Unavailable(concat("there is no device cuda:", ordinal, "; the last is cuda:", count - 1));
+      }
+      guard.emplace(ordinal);
+    });
     return std::make_unique<CudaBackend>(options, ordinal, std::move(log));
   }
 
