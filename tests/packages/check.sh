@@ -91,11 +91,9 @@ check_examples() { # PREFIX
   ctest --test-dir examples/build --output-on-failure --no-tests=error
   compile "$1" cc c_interface -std=c99 examples/c_interface.c -Wl,--no-as-needed -lm
   quietly ./c_interface
-  if [[ -f $root/README.md ]]; then
-    # shellcheck disable=SC2016
-    sed -n '/^```cpp$/,/^```$/{/^```$/q;/^```/!p}' "$root/README.md" | diff - examples/classifier.cpp ||
-      die "the README's first C++ is not apps/examples/classifier.cpp"
-  fi
+  # shellcheck disable=SC2016
+  sed -n '/^```cpp$/,/^```$/{/^```$/q;/^```/!p}' "$root/README.md" | diff - examples/classifier.cpp ||
+    die "the README's first C++ is not apps/examples/classifier.cpp"
 }
 
 check_fetching() { # OPTION...
