@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <optional>
 
@@ -72,7 +73,11 @@ trainer::TrainedModel load_model(const Options& options) {
 
 int run_train(const Options& options) {
   trainer::ContextOptions machine = context_options(options);
-  if (options.distributed) machine.group.emplace();
+  if (options.distributed) {
+    // Or the thread that sums gradients spins on the core that computes them. The user's choice stands.
+    setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
+    machine.group.emplace();
+  }
   const bool leads = !machine.group || machine.group->rank() == 0;
   if (!leads) {
     machine.log = nullptr;
