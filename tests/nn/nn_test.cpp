@@ -224,6 +224,7 @@ TEST_CASE("large batches queued without waiting train as when each is awaited", 
   const auto context = test::gpu_context();
   if (!context) return;
   std::vector<Batch> batches;
+  batches.reserve(8);
   for (unsigned i = 0; i < 8; ++i) batches.push_back(regression(400 + 60 * (i % 3), 256, i));
   const auto train = [&](bool waits) {
     Trainer training(regressor(*context), MeanSquaredError{}, Adam{});

@@ -116,6 +116,7 @@ class Cell {
     Array* d_bias_ih = gradient("bias_ih");
     Array* d_bias_hh = gradient("bias_hh");
 
+    // NOLINTNEXTLINE(modernize-loop-convert): <ranges> is slow to compile
     for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
       const int rows = static_cast<int>(step->live.size());
       Array d_out = gather(dh, index_, step->live);
