@@ -66,7 +66,7 @@ Json measure(const Context& context, const Workload& workload, bool ragged, bool
 }
 
 void print(std::ostream& table, const Json& row) {
-  table << std::left << std::setw(14) << row["shape"].as<std::string>() + " " << std::setw(7)
+  table << std::left << std::setw(14) << row["shape"].as<std::string>() + " " << std::setw(12)
         << row["engine"].as<std::string>() << std::setw(10) << row["precision"].as<std::string>()
         << std::right << std::fixed << std::setprecision(3);
   for (const char* key : {"ms", "floor_ms", "step_ms"}) {
@@ -83,16 +83,22 @@ Json time_recurrent_passes(const ContextOptions& machine, const ShapeOptions& sh
   const Context chosen(machine);
   std::vector<Engine> engines{machine.engine};
   const bool compares = machine.engine == Engine::automatic && chosen.location() == Location::device;
-  if (compares) engines = {Engine::cudnn, Engine::fused};
+  if (compares) engines = {Engine::cudnn, Engine::fused, Engine::automatic};
   if (table != nullptr) {
     *table << chosen.device() << " (" << chosen.description() << ")" << (shapes.ragged ? ", ragged" : "")
-           << "\nshape         engine precision    pass ms  floor ms" << (whole_step ? "   step ms\n" : "\n");
+           << "\nshape         engine      precision    pass ms  floor ms"
+           << (whole_step ? "   step ms\n" : "\n");
   }
 
   Json results = Json::array();
   std::map<Precision, double> rates;
   for (const Workload& workload : workloads) {
+    Model by_default(chosen);
+    workload.add_to(by_default);
+    const std::string default_engine = compares ? by_default.engine() : "";
     for (const Engine engine : engines) {
+      // `auto` gets a row of its own only where it is not simply one of the two.
+      if (compares && engine == Engine::automatic && default_engine != "cudnn+fused") continue;
       ContextOptions options = machine;
       options.device = chosen.device();
       options.engine = engine;
@@ -107,10 +113,7 @@ Json time_recurrent_passes(const ContextOptions& machine, const ShapeOptions& sh
       const Precision precision = parse_precision(row["precision"].as<std::string>());
       if (!rates.contains(precision)) rates[precision] = product_rate(options, precision);
       row.set("floor_ms", workload.operations() / rates[precision]);
-
-      Model by_default(chosen);
-      if (compares) workload.add_to(by_default);
-      row.set("default", compares && by_default.engine() == row["engine"].as<std::string>());
+      row.set("default", default_engine == row["engine"].as<std::string>());
       if (table != nullptr) print(*table, row);
       results.push(row);
     }

@@ -71,9 +71,11 @@ void ModelState::make_engines(const std::vector<Layer*>& all) {
       if (work.shape.cell == Cell::lstm) work.carried[mode].c = carry("c", work.shape.hidden);
     }
   }
-  engine.clear();
-  for (const std::string_view name : names) engine += concat(engine.empty() ? "" : "+", name);
-  if (engine.empty()) engine = context.location() == Location::host ? "cpu" : "none";
+  if (names.empty()) {
+    engine = context.location() == Location::host ? "cpu" : "none";
+  } else {
+    engine = names.size() > 1 ? "cudnn+fused" : *names.begin();
+  }
 }
 
 void ModelState::build() {

@@ -34,7 +34,7 @@ class CudaGraph final : public Graph {
 Device describe(int ordinal) {
   cudaDeviceProp properties{};
   TRAINER_CUDA(cudaGetDeviceProperties(&properties, ordinal));
-  return {ordinal, properties.name, properties.major * 10 + properties.minor, properties.multiProcessorCount};
+  return {ordinal, properties.name, properties.major * 10 + properties.minor};
 }
 
 }  // namespace

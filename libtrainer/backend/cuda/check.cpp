@@ -3,19 +3,6 @@
 #include <trainer/cuda_driver.hpp>
 
 namespace trainer::internal::cuda {
-namespace {
-
-struct ContextCalls {
-  decltype(cuCtxGetCurrent)* get = detail::cuda_entry_point<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
-  decltype(cuCtxSetCurrent)* set = detail::cuda_entry_point<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
-};
-
-const ContextCalls& context_calls() {
-  static const ContextCalls calls;
-  return calls;
-}
-
-}  // namespace
 
 void fail(cudaError_t status, const char* call) {
   static_cast<void>(cudaGetLastError());
@@ -28,7 +15,10 @@ void fail(cudaError_t status, const char* call) {
 }
 
 DeviceGuard::DeviceGuard(int ordinal) {
-  detail::cuda_require(context_calls().get(&previous_), "cuCtxGetCurrent");
+  static auto* const get_current = detail::cuda_entry_point<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  static void* const set_current = detail::cuda_entry_point<void>("cuCtxSetCurrent");
+  restore_ = set_current;
+  detail::cuda_require(get_current(&previous_), "cuCtxGetCurrent");
   TRAINER_CUDA(cudaSetDevice(ordinal));
   TRAINER_CUDA(cudaThreadExchangeStreamCaptureMode(&mode_));
 }
@@ -37,7 +27,7 @@ DeviceGuard::DeviceGuard(int ordinal) {
 DeviceGuard::~DeviceGuard() {
   // These fail only once the driver has shut down, when there is nothing left to put back.
   static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode_));
-  static_cast<void>(context_calls().set(previous_));
+  static_cast<void>(reinterpret_cast<decltype(&cuCtxSetCurrent)>(restore_)(previous_));
 }
 
 OwnedStream make_stream(bool urgent) {

@@ -29,6 +29,7 @@ class DeviceGuard {
 
  private:
   CUctx_st* previous_ = nullptr;
+  void* restore_;  // the driver's cuCtxSetCurrent
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 

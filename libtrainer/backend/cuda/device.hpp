@@ -33,7 +33,6 @@ struct Device {
   int ordinal;
   std::string name;
   int capability;  ///< 90 for Hopper.
-  int multiprocessors;
 
   cudaStream_t home;    ///< The context's stream.
   cudaStream_t stream;  ///< Where work goes now: `home`, or a private stream during a capture.

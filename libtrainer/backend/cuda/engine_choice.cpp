@@ -9,7 +9,45 @@
 
 namespace trainer::internal::cuda {
 
+namespace {
+
 using detail::concat;
+
+/// Above 512 units a cluster has room for only eight sequences, so a wide batch takes many waves of clusters,
+/// and from four on cuDNN is faster. Which of the two runs a batch depends on its shape alone.
+class EitherEngine final : public RecurrentEngine {
+ public:
+  static constexpr int narrowest = 513;
+
+  EitherEngine(const Device& device, const RecurrentShape& shape, Precision precision)
+      : device_(device),
+        shape_(shape),
+        precision_(precision),
+        fused_(make_fused_engine(device, shape, precision)) {}
+
+  std::string_view name() const override { return "cudnn+fused"; }
+  std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
+    constexpr int sequences_in_three_waves = 168;
+    if (pass.rows.batch * shape_.directions <= sequences_in_three_waves) return fused_->forward(arena, pass);
+    if (!for_wide_batches_) {
+      try {
+        for_wide_batches_ = std::make_unique<CudnnEngine>(device_, shape_, precision_);
+      } catch (const Unavailable&) {
+        for_wide_batches_ = make_fused_engine(device_, shape_, precision_);
+      }
+    }
+    return for_wide_batches_->forward(arena, pass);
+  }
+
+ private:
+  const Device& device_;
+  RecurrentShape shape_;
+  Precision precision_;
+  std::unique_ptr<RecurrentEngine> fused_;
+  std::unique_ptr<RecurrentEngine> for_wide_batches_;
+};
+
+}  // namespace
 
 Precision choose_precision(const Device& device, Engine engine, Precision asked,
                            std::span<const RecurrentShape> layers) {
@@ -38,6 +76,9 @@ std::unique_ptr<RecurrentEngine> make_engine(const Device& device, Engine asked,
                                              Precision precision) {
   if (asked != Engine::cudnn) {
     const std::string refusal = fused_engine_refusal(device, shape, precision);
+    if (refusal.empty() && asked == Engine::automatic && shape.hidden >= EitherEngine::narrowest) {
+      return std::make_unique<EitherEngine>(device, shape, precision);
+    }
     if (refusal.empty()) return make_fused_engine(device, shape, precision);
     if (asked == Engine::fused)
       throw Unavailable(

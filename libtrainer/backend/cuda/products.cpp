@@ -74,7 +74,7 @@ const Products::Prepared& Products::prepare(const Product& p) {
   const std::uint32_t a_alignment = alignment_of(p.a, p.a_step);
   const std::uint32_t b_alignment = alignment_of(p.b, p.b_step);
   const std::uint32_t c_alignment = alignment_of(p.c, p.c_step);
-  const std::array<std::int64_t, 17> key{
+  const std::array<std::int64_t, 16> key{
       p.m,
       p.n,
       p.k,
@@ -90,7 +90,6 @@ const Products::Prepared& Products::prepare(const Product& p) {
       a_alignment,
       b_alignment,
       c_alignment,
-      p.multiprocessors,
       (p.a_transposed ? 1 : 0) + (p.b_transposed ? 2 : 0) + (p.tf32 ? 4 : 0)};
   if (const auto found = prepared_.find(key); found != prepared_.end()) return *found->second;
 
@@ -104,7 +103,6 @@ const Products::Prepared& Products::prepare(const Product& p) {
   };
   describe(CUBLASLT_MATMUL_DESC_TRANSA, p.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   describe(CUBLASLT_MATMUL_DESC_TRANSB, p.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-  describe(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, p.multiprocessors);
   prepared->a = make_layout(p.a, p.m, p.k, p.a_transposed, p.count, p.a_step);
   prepared->b = make_layout(p.b, p.k, p.n, p.b_transposed, p.count, p.b_step);
   prepared->c = make_layout(p.c, p.m, p.n, false, p.count, p.c_step);
@@ -140,6 +138,18 @@ void Products::run(const Queue& queue, const Product& product) {
 }
 
 void Products::run(const Queue& queue, const Product& product, void* workspace) {
+  // In fp32, a long product is split along k, and so spread over the card, only when it comes alone.
+  if (product.count > 1 && product.a.format == Format::fp32) {
+    for (int i = 0; i < product.count; ++i) {
+      Product one = product;
+      one.a = product.a.at(0, i * product.a_step);
+      one.b = product.b.at(0, i * product.b_step);
+      one.c = product.c.at(0, i * product.c_step);
+      one.count = 1;
+      run(queue, one, workspace);
+    }
+    return;
+  }
   const cublasLtHandle_t handle = cublaslt_handle(ordinal_);  // a plan counts on the library being loaded
   if (queue.arena.planning()) return;
   const Prepared& prepared = prepare(product);

@@ -26,7 +26,6 @@ struct Product {
   std::int64_t a_step = 0;
   std::int64_t b_step = 0;
   std::int64_t c_step = 0;
-  int multiprocessors = 0;  ///< How many to choose the kernel for; 0 for all.
 };
 
 /// Matrix products through cuBLASLt. Each shape's kernel is chosen once, by the library's rule and not by
@@ -47,7 +46,7 @@ class Products {
   const Prepared& prepare(const Product& product);
 
   int ordinal_;
-  std::map<std::array<std::int64_t, 17>, std::unique_ptr<Prepared>> prepared_;
+  std::map<std::array<std::int64_t, 16>, std::unique_ptr<Prepared>> prepared_;
 };
 
 }  // namespace trainer::internal::cuda

@@ -21,12 +21,11 @@ CudnnEngine::CudnnEngine(const Device& device, const RecurrentShape& shape, Prec
 cudnnRNNAlgo_t CudnnEngine::fastest_algorithm(const RecurrentShape& part, const Rows& rows) const {
   // The persistent ones take no projection, and in bf16 they are the standard one by another name.
   if (part.projection > 0 || precision_ == Precision::bf16) return CUDNN_RNN_ALGO_STANDARD;
-  // The one for small layers has coarser gate functions, which through a stack add up to more than fp32
-  // should.
-  if (part.hidden <= 128) {
-    return precision_ == Precision::fp32 && shape_.layers > 1 ? CUDNN_RNN_ALGO_STANDARD
-                                                              : CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
-  }
+  // The one for small layers is less exact. Through a stack, or over very many steps, that adds up to more
+  // than fp32 should.
+  const bool needs_exact = precision_ == Precision::fp32 && (shape_.layers > 1 || rows.steps > 4096);
+  if (part.hidden <= 128)
+    return needs_exact ? CUDNN_RNN_ALGO_STANDARD : CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
   // The other two fill the card with one direction of one layer. They pay for a narrow batch, where the
   // standard one has nothing to overlap.
   if (shape_.directions == 2 || part.hidden > 1024 || rows.batch * part.layers > 32)

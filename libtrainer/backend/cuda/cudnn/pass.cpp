@@ -186,8 +186,7 @@ class CudnnPass final : public RecurrentTape {
     return lane;
   }
 
-  // Where there must be chunks, they are short: within one, cuDNN adds up the gradients in a single fp32
-  // chain.
+  // A multiple of 8, which keeps each chunk's first row aligned.
   int chunk_steps() const { return rows_.steps <= most_steps_per_call ? rows_.steps : 8192; }
 
   void prepare(const Lane& lane, const std::vector<Piece>& input, int layer,
