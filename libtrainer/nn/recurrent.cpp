@@ -80,13 +80,26 @@ DropoutMask output_mask(const Pass& pass, const std::string& path, const Recurre
   return pass.state().mask(path, options.dropout, scope);
 }
 
-// Multiplies the recurrent matrix of a cell, or its gradient, by that cell's mask.
-void drop_weights(const Pass& pass, const std::string& path, float rate, int cell, const float* from,
-                  const Tensor& to) {
-  PassState& state = pass.state();
-  const DropoutMask mask = state.mask(path + ".weight_hh", rate, DropoutMask::Scope::weights).at(cell);
-  state.kernels().dropout(state.arena, rows_of(to.shape(), {}), static_cast<int>(to.shape()[2]), mask, from,
-                          to.data());
+// Room for every cell's recurrent matrix, each aligned as engines expect: [cells, elements].
+Tensor new_matrices(const Pass& pass, const RecurrentShape& shape) {
+  const std::int64_t elements = std::int64_t{shape.gates()} * shape.hidden * shape.state();
+  return pass.tensor({shape.layers * shape.directions, (elements + 15) / 16 * 16});
+}
+
+// Puts each cell's matrix of `dropped` in the place of its recurrent one, and returns the transfers from the
+// one that was there.
+template <class T>
+std::vector<internal::DroppedMatrix> divert_recurrent(const Pass& pass, const std::string& path, float rate,
+                                                      const RecurrentShape& shape, const Tensor& dropped,
+                                                      std::vector<CellWeights<T>>& cells) {
+  const DropoutMask mask = pass.state().mask(path + ".weight_hh", rate, DropoutMask::Scope::weights);
+  std::vector<internal::DroppedMatrix> matrices;
+  for (int cell = 0; dropped && cell < std::ssize(cells); ++cell) {
+    float* own = dropped.slice(cell, 1).data();
+    matrices.push_back({shape.gates() * shape.hidden, shape.state(), mask.at(cell),
+                        const_cast<float*>(std::exchange(cells[cell].recurrent, own)), own});
+  }
+  return matrices;
 }
 
 internal::CarriedState carried_view(const Pass& pass, const Tensor& carried, int batch) {
@@ -162,12 +175,12 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input, const Recurrent
 
   Work::Kept kept{.input = input, .initial = initial_state, .gave_final_state = final_state != nullptr};
   kept.weights = weight_table<const float>(*this, shape, &Parameter::value);
-  for (int cell = 0; pass.training() && options_.weight_dropout > 0 && cell < std::ssize(kept.weights);
-       ++cell) {
-    const Tensor& dropped =
-        kept.dropped_weights.emplace_back(pass.tensor({1, shape.gates() * shape.hidden, shape.state()}));
-    drop_weights(pass, path(), options_.weight_dropout, cell, kept.weights[cell].recurrent, dropped);
-    kept.weights[cell].recurrent = dropped.data();
+  if (pass.training() && options_.weight_dropout > 0) {
+    kept.dropped_weights = new_matrices(pass, shape);
+    state.kernels().drop_matrices(
+        state.arena,
+        divert_recurrent(pass, path(), options_.weight_dropout, shape, kept.dropped_weights, kept.weights),
+        false);
   }
   const RecurrentState last =
       new_state(pass, shape, input.batch(), kept.gave_final_state, kept.gave_final_state);
@@ -217,28 +230,20 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
                             output_gradient.data(), undropped.data());
   }
 
-  std::vector<CellWeights<float>> totals;
-  if (!frozen()) totals = weight_table<float>(*this, shape, &Parameter::gradient);
-  std::vector<CellWeights<float>> targets = totals;
-  std::vector<Tensor> of_dropped;
-  for (std::size_t cell = 0; cell < targets.size() && !kept.dropped_weights.empty(); ++cell) {
-    state.zero(of_dropped.emplace_back(pass.tensor(kept.dropped_weights[cell].shape())));
-    targets[cell].recurrent = of_dropped[cell].data();
-  }
+  std::vector<CellWeights<float>> targets;
+  if (!frozen()) targets = weight_table<float>(*this, shape, &Parameter::gradient);
+  const Tensor of_dropped = kept.dropped_weights && !frozen() ? new_matrices(pass, shape) : Tensor();
+  state.zero(of_dropped);
+  auto diverted = divert_recurrent(pass, path(), options_.weight_dropout, shape, of_dropped, targets);
   std::function<void(int)> layer_done;
-  if (state.gradients_ready && !totals.empty() && of_dropped.empty()) {
-    layer_done = [&](int layer) { state.gradients_ready(totals[layer * shape.directions].input); };
+  if (state.gradients_ready && !frozen() && !of_dropped) {
+    layer_done = [&](int layer) { state.gradients_ready(targets[layer * shape.directions].input); };
   }
   kept.tape->backward(state.arena,
                       {targets, undropped.data(), final_gradient.h.data(), final_gradient.c.data(),
                        input_gradient.data(), first.h.data(), first.c.data(), layer_done});
-  for (int cell = 0; cell < std::ssize(of_dropped); ++cell) {
-    const Tensor& gradient = of_dropped[cell];
-    drop_weights(pass, path(), options_.weight_dropout, cell, gradient.data(), gradient);
-    state.kernels().copy_columns(state.arena, rows_of(gradient.shape(), {}), shape.state(),
-                                 {gradient.data(), shape.state()}, {totals[cell].recurrent, shape.state()},
-                                 true, nullptr);
-  }
+  for (internal::DroppedMatrix& matrix : diverted) std::swap(matrix.from, matrix.to);
+  state.kernels().drop_matrices(state.arena, diverted, true);
   if (wants_state) *initial_gradient = first;
   return input_gradient;
 }

@@ -46,6 +46,15 @@ struct Columns {
   std::int64_t stride;
 };
 
+/// A weight matrix [rows, width] on its way through dropout, or its gradient on the way back.
+struct DroppedMatrix {
+  int rows;
+  int width;
+  DropoutMask mask;
+  float* from;
+  float* to;
+};
+
 /// What every loss reads and writes.
 struct LossOperands {
   Rows rows;
@@ -120,6 +129,15 @@ class Kernels {
   /// y [rows, width] = x times the mask; its own backward pass. x and y may be the same.
   virtual void dropout(Arena& arena, const Rows& rows, int width, const DropoutMask& mask, const float* x,
                        float* y) = 0;
+
+  /// For each, to = from times the mask; or with `add`, to += that, and `from` is spoilt. A device on which
+  /// every launch counts does them all at once.
+  virtual void drop_matrices(Arena& arena, std::span<const DroppedMatrix> matrices, bool add) {
+    for (const auto& [rows, width, mask, from, to] : matrices) {
+      dropout(arena, {1, rows}, width, mask, from, add ? from : to);
+      if (add) copy_columns(arena, {1, rows}, width, {from, width}, {to, width}, true, nullptr);
+    }
+  }
 
   /// y [batch, width] from x [rows, width]; zeros for an empty sequence.
   virtual void pool(Arena& arena, const Pooling& pooling, const float* x, float* y) = 0;

@@ -19,7 +19,7 @@ struct Recurrent::Work {
     RecurrentState initial;
     bool gave_final_state = false;
     std::vector<internal::CellWeights<const float>> weights;
-    std::vector<Tensor> dropped_weights;  ///< One per direction of each layer, or none.
+    Tensor dropped_weights;  ///< The recurrent matrices after dropout, or none.
   };
 
   internal::RecurrentShape shape;

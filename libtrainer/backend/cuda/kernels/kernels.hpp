@@ -28,6 +28,7 @@ class CudaKernels final : public Kernels {
   // sequences
   void dropout(Arena& arena, const Rows& rows, int width, const DropoutMask& mask, const float* x,
                float* y) override;
+  void drop_matrices(Arena& arena, std::span<const DroppedMatrix> matrices, bool add) override;
   void copy_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from, Columns<float> to,
                     bool add, const float* factor) override;
   void pool(Arena& arena, const Pooling& pooling, const float* x, float* y) override;

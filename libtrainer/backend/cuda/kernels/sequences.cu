@@ -70,6 +70,19 @@ void CudaKernels::dropout(Arena& arena, const Rows& rows, int width, const Dropo
                               .mask = mask}});
 }
 
+void CudaKernels::drop_matrices(Arena& arena, std::span<const DroppedMatrix> matrices, bool add) {
+  std::vector<Transfer> transfers;
+  for (const auto& [rows, width, mask, from, to] : matrices) {
+    transfers.push_back({.from = Matrix::of(from, width),
+                         .to = Matrix::of(to, width),
+                         .rows = plain_rows(rows),
+                         .width = width,
+                         .add = add,
+                         .mask = mask});
+  }
+  run(device_.queue(arena), transfers);
+}
+
 void CudaKernels::copy_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
                                Columns<float> to, bool add, const float* factor) {
   run(device_.queue(arena), {{.from = Matrix::of(from.first, from.stride),
