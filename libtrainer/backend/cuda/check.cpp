@@ -23,7 +23,6 @@ DeviceGuard::DeviceGuard(int ordinal) {
   TRAINER_CUDA(cudaThreadExchangeStreamCaptureMode(&mode_));
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has found the calls already
 DeviceGuard::~DeviceGuard() {
   // These fail only once the driver has shut down, when there is nothing left to put back.
   static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode_));
