@@ -138,7 +138,8 @@ void Products::run(const Queue& queue, const Product& product) {
 }
 
 void Products::run(const Queue& queue, const Product& product, void* workspace) {
-  // In fp32, a long product is split along k, and so spread over the card, only when it comes alone.
+  // A long fp32 product spreads over the card only if cuBLASLt splits it along k, as it does for these
+  // singly.
   if (product.count > 1 && product.a.format == Format::fp32) {
     for (int i = 0; i < product.count; ++i) {
       Product one = product;
