@@ -5,7 +5,7 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/${TRAINER_MODULE_FOLDER})
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/libtrainer)
 
-install(TARGETS trainer trainer_allocator_alone EXPORT libtrainer
+install(TARGETS trainer_library trainer_allocator_alone EXPORT libtrainer
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 get_property(public_folders GLOBAL PROPERTY TRAINER_PUBLIC_FOLDERS)
 foreach(folder IN LISTS public_folders)

@@ -4,30 +4,31 @@ get_property(public_folders GLOBAL PROPERTY TRAINER_PUBLIC_FOLDERS)
 list(TRANSFORM components REPLACE ".+" "$<TARGET_OBJECTS:trainer_\\0>" OUTPUT_VARIABLE objects)
 
 if(TRAINER_STATIC)
-  add_library(trainer STATIC ${objects})
+  add_library(trainer_library STATIC ${objects})
   # A plug-in exports none of our names, so two with different releases can share a process.
-  target_compile_definitions(trainer INTERFACE TRAINER_STATIC)
-  target_link_options(trainer INTERFACE LINKER:--exclude-libs,libtrainer.a)
+  target_compile_definitions(trainer_library INTERFACE TRAINER_STATIC)
+  target_link_options(trainer_library INTERFACE LINKER:--exclude-libs,libtrainer.a)
 else()
-  add_library(trainer SHARED ${objects})
+  add_library(trainer_library SHARED ${objects})
   configure_file(exports.map.in exports.map @ONLY)
-  target_link_options(trainer PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map
+  target_link_options(trainer_library PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map
                       $<$<NOT:${TRAINER_SANITIZED}>:LINKER:--no-undefined>)
-  set_target_properties(trainer PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  set_target_properties(trainer_library PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                         LINK_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 endif()
-add_library(libtrainer::trainer ALIAS trainer)
-target_include_directories(trainer PUBLIC "$<BUILD_INTERFACE:${public_folders}>")
-target_compile_features(trainer PUBLIC cxx_std_20)
+add_library(libtrainer::trainer ALIAS trainer_library)
+set_target_properties(trainer_library PROPERTIES OUTPUT_NAME trainer EXPORT_NAME trainer)
+target_include_directories(trainer_library PUBLIC "$<BUILD_INTERFACE:${public_folders}>")
+target_compile_features(trainer_library PUBLIC cxx_std_20)
 
 find_package(spdlog REQUIRED)
 find_package(hwy REQUIRED)
 find_package(ZLIB REQUIRED)
-target_link_libraries(trainer PRIVATE spdlog::spdlog hwy::hwy ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(trainer_library PRIVATE spdlog::spdlog hwy::hwy ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 
 # Whoever builds the library gets the modules that it loads.
 foreach(module trainer_cuda trainer_mpi)
   if(TARGET ${module})
-    add_dependencies(trainer ${module})
+    add_dependencies(trainer_library ${module})
   endif()
 endforeach()

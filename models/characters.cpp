@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <trainer/text_data.hpp>
+#include <trainer/detail/utf8.hpp>
 
 #include "internal/characters.hpp"
 
@@ -29,7 +29,7 @@ std::string_view take_characters(std::string_view& text, std::size_t count) {
 Alphabet::Alphabet(std::string_view text) {
   std::vector<bool> seen(0x110000);
   while (!text.empty()) {
-    for (const char32_t character : decode_utf8(take_characters(text, piece))) {
+    for (const char32_t character : detail::decode_utf8(take_characters(text, piece))) {
       if (!seen.at(character)) characters_ += character;
       seen[character] = true;
     }
@@ -41,7 +41,7 @@ Alphabet::Alphabet(std::string_view text) {
 
 std::vector<std::int32_t> Alphabet::encode(std::string_view text) const {
   std::vector<std::int32_t> ids;
-  for (const char32_t character : decode_utf8(text)) {
+  for (const char32_t character : detail::decode_utf8(text)) {
     const auto found = std::lower_bound(characters_.begin(), characters_.end(), character);
     ids.push_back(found != characters_.end() && *found == character ? found - characters_.begin() + 1 : 0);
   }
@@ -50,13 +50,13 @@ std::vector<std::int32_t> Alphabet::encode(std::string_view text) const {
 
 std::string Alphabet::decode(int id) const {
   std::string text;
-  append_utf8(text, characters_.at(id - 1));
+  detail::append_utf8(text, characters_.at(id - 1));
   return text;
 }
 
 std::string Alphabet::text() const {
   std::string text;
-  for (const char32_t character : characters_) append_utf8(text, character);
+  for (const char32_t character : characters_) detail::append_utf8(text, character);
   return text;
 }
 

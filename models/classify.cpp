@@ -64,7 +64,7 @@ class ClassifyTask final : public SequenceTask {
       hiding = learn_words(data, parts[0]);
     } else {
       if (!settings().vectors.empty())
-        throw InvalidArgument("--vectors is for text, and " + job.data + " holds numbers");
+        throw InvalidArgument(detail::concat("--vectors is for text, and ", job.data, " holds numbers"));
       if (!restored()) change_ = usual_change(data, parts[0]);
       use_defaults({.hidden = 128,
                     .dropout = 0.3,

@@ -3,8 +3,8 @@
 
 #include <trainer/ctc.hpp>
 #include <trainer/detail/concat.hpp>
+#include <trainer/detail/utf8.hpp>
 #include <trainer/layers.hpp>
-#include <trainer/text_data.hpp>
 
 #include "internal/sequence_task.hpp"
 
@@ -50,7 +50,8 @@ SequenceData generate_recordings(int count, std::uint64_t seed) {
 
 std::vector<std::string> characters_of(std::string_view text) {
   std::vector<std::string> characters;
-  for (const char32_t character : decode_utf8(text)) append_utf8(characters.emplace_back(), character);
+  for (const char32_t character : detail::decode_utf8(text))
+    detail::append_utf8(characters.emplace_back(), character);
   return characters;
 }
 
@@ -72,7 +73,7 @@ class CtcTask final : public SequenceTask {
 
   Parts prepare(const TrainJob& job) override {
     const bool generated = job.data.empty();
-    const std::string name = generated ? "the generated data" : job.data;
+    const std::string name = generated ? "the generated data" : job.data.string();
     SequenceData data = generated ? generate_recordings(1500, settings().seed)
                                   : read_file(job.data, job.reading, "ctc", Labels::required);
     if (!settings().class_weights.empty()) throw InvalidArgument("--task ctc takes no --class-weights");

@@ -46,7 +46,7 @@ class ForecastTask final : public SequenceTask {
     }
     choose_steps(job.reading, data.timeline, parts[0]);
     const auto series = make_series(std::move(data), job.data);
-    const auto train = windows(series, parts[0], "the training part of " + job.data);
+    const auto train = windows(series, parts[0], concat("the training part of ", job.data));
     for (std::size_t target = 0; !restored() && target < targets_.width(); ++target)
       shape_.spreads.push_back(train->usual_spread(target));
     series->shape = shape_;

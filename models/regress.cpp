@@ -45,7 +45,7 @@ class Chunks final : public Dataset {
   }
 
  private:
-  Windows windows_;
+  WindowedDataset windows_;
   std::vector<Stretch> stretches_;
 };
 

@@ -135,9 +135,8 @@ std::string settings_list(const RunInfo& run) {
 void write_report(const TrainResult& result, const TrainJob& job, const Figures& figures,
                   std::string_view notice) {
   const RunInfo& run = result.run;
-  const std::filesystem::path folder = run.folder;
-  const std::string data =
-      job.data.empty() ? "generated data" : std::filesystem::path(job.data).filename().string();
+  const std::filesystem::path& folder = run.folder;
+  const std::string data = job.data.empty() ? "generated data" : job.data.filename().string();
   const std::string title = escape_html(concat(run.task, ": ", run.settings.model, " on ", data));
 
   std::string html =

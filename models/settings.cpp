@@ -77,10 +77,13 @@ void check_value(const char* name, const std::string& value, Choices choices) {
 
 void check_value(const char* /*name*/, const std::vector<std::string>& /*values*/, Choices /*any*/) {}
 
+const auto& plain(const auto& value) { return value; }
+const std::string& plain(const std::filesystem::path& path) { return path.native(); }
+
 Json to_json(const Settings& settings, Role last) {
   Json json;
   for_each_setting([&](const char* name, auto member, Role role, auto /*allowed*/) {
-    if (role <= last && !is_unset(settings.*member)) json.set(name, settings.*member);
+    if (role <= last && !is_unset(settings.*member)) json.set(name, plain(settings.*member));
   });
   return json;
 }
@@ -89,7 +92,7 @@ Json to_json(const Settings& settings, Role last) {
 
 void check(const Settings& settings) {
   for_each_setting([&](const char* name, auto member, Role /*role*/, auto allowed) {
-    if (!is_unset(settings.*member)) check_value(name, settings.*member, allowed);
+    if (!is_unset(settings.*member)) check_value(name, plain(settings.*member), allowed);
   });
   if (settings.rate == 0) throw InvalidArgument("--lr must be more than 0");
   if (settings.crf && !settings.class_weights.empty()) {
@@ -140,8 +143,9 @@ Json describe(const Settings& settings) {
 
 Settings stored_settings(const Json& json) {
   Settings settings;
-  for_each_setting([&]<class T>(const char* name, T Settings::* member, Role /*role*/, auto /*allowed*/) {
-    if (const Json* value = json.find(name)) settings.*member = value->as<T>();
+  for_each_setting([&](const char* name, auto member, Role /*role*/, auto /*allowed*/) {
+    using Plain = std::remove_cvref_t<decltype(plain(settings.*member))>;
+    if (const Json* value = json.find(name)) settings.*member = value->as<Plain>();
   });
   check(settings);
   return settings;

@@ -1,4 +1,4 @@
-#include <trainer/text_data.hpp>
+#include <trainer/detail/utf8.hpp>
 
 #include "internal/tokens.hpp"
 
@@ -34,11 +34,11 @@ Kind kind_of(char32_t c) {
 std::vector<std::string> tokenise(std::string_view text) {
   std::vector<std::string> tokens;
   Kind last = Kind::space;
-  for (const char32_t character : decode_utf8(text)) {
+  for (const char32_t character : detail::decode_utf8(text)) {
     const char32_t folded = fold(character);
     const Kind kind = kind_of(folded);
     if (kind != Kind::space && (kind != last || kind == Kind::sign)) tokens.emplace_back();
-    if (kind != Kind::space) append_utf8(tokens.back(), folded);
+    if (kind != Kind::space) detail::append_utf8(tokens.back(), folded);
     last = kind;
   }
   for (std::string& token : tokens) {

@@ -34,7 +34,7 @@ std::string task_name(const TrainJob& job, const std::optional<StoredTask>& sour
 }
 
 /// A new folder such as runs/007-tag, or for a resume, the task's latest.
-std::string default_folder(const std::string& task, bool resume) {
+fs::path default_folder(const std::string& task, bool resume) {
   const fs::path runs = "runs";
   std::error_code failure;
   fs::create_directories(runs, failure);
@@ -47,11 +47,11 @@ std::string default_folder(const std::string& task, bool resume) {
     highest = std::max<long>(highest, number);
     if (rest == "-" + task && number > latest.first) latest = {number, entry.path()};
   }
-  if (resume && latest.first > 0) return latest.second.string();
+  if (resume && latest.first > 0) return latest.second;
   while (!failure) {
     ++highest;
-    const fs::path folder = runs / concat(highest < 10 ? "00" : highest < 100 ? "0" : "", highest, '-', task);
-    if (fs::create_directory(folder, failure)) return folder.string();
+    fs::path folder = runs / concat(highest < 10 ? "00" : highest < 100 ? "0" : "", highest, '-', task);
+    if (fs::create_directory(folder, failure)) return folder;
   }
   throw IoError("can't make a folder under runs/: " + failure.message() + "; name another with --out");
 }

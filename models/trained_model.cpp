@@ -18,7 +18,7 @@ DataOptions for_task(DataOptions options, const std::string& task) {
 
 }  // namespace
 
-TrainedModel::TrainedModel(const Context& context, const std::string& path) : model_(context) {
+TrainedModel::TrainedModel(const Context& context, const std::filesystem::path& path) : model_(context) {
   internal::StoredTask stored(path);
   internal::fill_unset(stored.settings, internal::common_defaults());
   task_ = stored.restore(context, stored.settings);
@@ -37,7 +37,7 @@ void TrainedModel::set_beam(int beam) {
   task_->set_beam(info_.settings.beam = beam);
 }
 
-Metrics TrainedModel::evaluate(const std::string& file, const DataOptions& options) const {
+Metrics TrainedModel::evaluate(const std::filesystem::path& file, const DataOptions& options) const {
   const std::shared_ptr<Dataset> data = task_->read(file, for_task(options, info_.task));
   Trainer trainer(model_, task_->loss(), Sgd());
   Metrics metrics = task_->score(trainer, *data, nullptr);
@@ -45,9 +45,9 @@ Metrics TrainedModel::evaluate(const std::string& file, const DataOptions& optio
   return metrics;
 }
 
-void TrainedModel::predict(const std::string& file, const Write& write, const DataOptions& options,
-                           bool json) const {
-  internal::Predictions predictions(write, json);
+void TrainedModel::predict(const std::filesystem::path& file, const Write& write, const DataOptions& options,
+                           PredictionFormat format) const {
+  internal::Predictions predictions(write, format == PredictionFormat::json);
   task_->predict(model_, file, for_task(options, info_.task), predictions);
   predictions.finish();
 }

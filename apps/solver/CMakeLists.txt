@@ -3,4 +3,4 @@ add_executable(trainer_solver main.cpp)
 trainer_link_components(trainer_solver linalg)
 set_target_properties(trainer_solver PROPERTIES OUTPUT_NAME trainer-solver
                       RUNTIME_OUTPUT_DIRECTORY ${TRAINER_MODULE_DIR})
-add_dependencies(trainer trainer_solver)
+add_dependencies(trainer_library trainer_solver)

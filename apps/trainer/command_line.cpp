@@ -28,8 +28,15 @@ class Group {
     if constexpr (std::is_arithmetic_v<T>) option->check(refuse_negative);
     return option;
   }
-  CLI::Option* file(const char* name, std::string& value, const char* placeholder, const char* help) const {
-    return add(name, value, placeholder, help)->check(refuse_empty);
+  template <class Path>
+  CLI::Option* file(const char* name, Path& value, const char* placeholder, const char* help) const {
+    return app_
+        .add_option_function<std::string>(
+            name, [&value](const std::string& given) { value = given; }, help)
+        ->group(heading_)
+        ->option_text(placeholder)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+        ->check(refuse_empty);
   }
   CLI::Option* flag(const char* name, bool& value, const char* help) const {
     return app_.add_flag(name, value, help)->group(heading_);

@@ -121,7 +121,7 @@ int run_train(const Options& options) {
                    .set("stopped", fit.cancelled)
                    .set("seconds", result.seconds)
                    .set("memory", Json::object(fit.memory))
-                   .set("out", result.run.folder));
+                   .set("out", result.run.folder.string()));
   } else if (!fit.cancelled) {
     print(concat(table(result.run, parts), fit.epochs, " epochs in ", fixed(result.seconds, 1), " s on ",
                  result.run.device, "; the model of epoch ", fit.best_epoch, " and report.html are in ",
@@ -138,8 +138,8 @@ int run_eval(const Options& options) {
 }
 
 int run_predict(const Options& options) {
-  for (const std::filesystem::path input :
-       {options.job.data, options.model, options.model + "/model.safetensors"}) {
+  const std::filesystem::path stored = options.model;
+  for (const std::filesystem::path& input : {options.job.data, stored, stored / "model.safetensors"}) {
     if (std::error_code absent; std::filesystem::equivalent(input, options.output, absent)) {
       throw trainer::InvalidArgument(
           concat("--output would overwrite ", input.string(), "; name another file"));
@@ -158,7 +158,8 @@ int run_predict(const Options& options) {
     pending += text;
     if (pending.size() >= 65536) flush();
   };
-  model.predict(options.job.data, write, options.job.reading, options.json);
+  model.predict(options.job.data, write, options.job.reading,
+                options.json ? trainer::PredictionFormat::json : trainer::PredictionFormat::text);
   flush();
   if (file) file->commit();
   if (file && options.json) print_json(Json().set("output", options.output));
@@ -179,7 +180,7 @@ int run_generate(const Options& options) {
 int run_inspect(const Options& options) {
   const trainer::Inspection inspection = trainer::inspect(options.job.data, options.job.reading);
   for (const std::string& warning : inspection.warnings) tell("warning", warning);
-  print(options.json ? to_json(inspection) + '\n' : to_text(inspection));
+  print(options.json ? to_json(inspection) + '\n' : to_string(inspection));
   return 0;
 }
 

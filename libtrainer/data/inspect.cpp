@@ -2,6 +2,7 @@
 #include <limits>
 #include <numeric>
 
+#include <trainer/detail/utf8.hpp>
 #include <trainer/inspect.hpp>
 #include <trainer/sequence_data.hpp>
 #include <trainer/text_data.hpp>
@@ -78,12 +79,12 @@ Inspection inspect_sequences(const SequenceData& data) {
 // This file writes one fixed shape of JSON, which is not worth a JSON library's time to compile.
 std::string json(std::string_view text) {
   std::string result = "\"";
-  for (const char32_t c : decode_utf8(text)) {
+  for (const char32_t c : detail::decode_utf8(text)) {
     if (c == '"' || c == '\\') result += '\\';
     if (c < ' ') {
       result += concat("\\u00", c < 16 ? '0' : '1', "0123456789abcdef"[c % 16]);
     } else {
-      append_utf8(result, c);
+      detail::append_utf8(result, c);
     }
   }
   return result + '"';
@@ -168,7 +169,7 @@ std::string to_json(const Inspection& inspection) {
   return text + "\n}";
 }
 
-std::string to_text(const Inspection& inspection) {
+std::string to_string(const Inspection& inspection) {
   const DataOptions& options = inspection.options;
   std::string text;
   const auto add = [&](std::string title, const std::string& value) {

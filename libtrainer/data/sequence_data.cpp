@@ -1,9 +1,9 @@
 #include <cmath>
 #include <limits>
 
+#include <trainer/detail/utf8.hpp>
 #include <trainer/error.hpp>
 #include <trainer/inspect.hpp>
-#include <trainer/text_data.hpp>
 
 #include "readers.hpp"
 #include "text/numbers.hpp"
@@ -90,8 +90,8 @@ void merge_misspelt_labels(SequenceData& data, const std::string& file) {
   std::vector<int> key_of, commonest;
   for (int id = 0; id < data.labels.size(); ++id) {
     std::string label;
-    for (const char32_t c : decode_utf8(data.labels[id])) {
-      append_utf8(label, c >= 0xFF01 && c <= 0xFF5E ? c - 0xFEE0 : c);  // full-width forms
+    for (const char32_t c : detail::decode_utf8(data.labels[id])) {
+      detail::append_utf8(label, c >= 0xFF01 && c <= 0xFF5E ? c - 0xFEE0 : c);  // full-width forms
     }
     const int key = keys.add(lower(label.substr(0, label.size() - label.ends_with('.'))));
     key_of.push_back(key);

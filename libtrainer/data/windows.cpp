@@ -9,13 +9,13 @@ namespace trainer {
 using detail::concat;
 using Piece = InMemoryDataset::Piece;
 
-Windows::Windows(std::shared_ptr<const InMemoryDataset> examples, int steps)
+WindowedDataset::WindowedDataset(std::shared_ptr<const InMemoryDataset> examples, int steps)
     : examples_(std::move(examples)), steps_(steps) {
-  if (!examples_) throw InvalidArgument("Windows needs examples, not a null pointer");
+  if (!examples_) throw InvalidArgument("WindowedDataset needs examples, not a null pointer");
   if (steps < 1) throw InvalidArgument(concat("a window needs at least 1 step, not ", steps));
 }
 
-std::size_t Windows::start(const Epoch& epoch) {
+std::size_t WindowedDataset::start(const Epoch& epoch) {
   if (epoch.batch_size < 1) {
     throw InvalidArgument(concat("the batch size must be at least 1, not ", epoch.batch_size));
   }
@@ -34,7 +34,7 @@ std::size_t Windows::start(const Epoch& epoch) {
   return batches;
 }
 
-std::vector<Piece> Windows::pieces(std::size_t index) const {
+std::vector<Piece> WindowedDataset::pieces(std::size_t index) const {
   std::vector<Piece> pieces(places_.size());
   for (std::size_t place = 0; place < places_.size(); ++place) {
     const std::vector<Turn>& turns = places_[place];
@@ -49,9 +49,9 @@ std::vector<Piece> Windows::pieces(std::size_t index) const {
   return pieces;
 }
 
-Batch Windows::batch(std::size_t index) { return assemble(pieces(index)); }
+Batch WindowedDataset::batch(std::size_t index) { return assemble(pieces(index)); }
 
-Batch Windows::largest() {
+Batch WindowedDataset::largest() {
   std::vector<Piece> first = pieces(0);
   for (std::size_t example = 0; example < examples_->size() && !first.empty(); ++example) {
     const int count = std::min(steps_, examples_->steps(example));
@@ -60,7 +60,7 @@ Batch Windows::largest() {
   return assemble(first);
 }
 
-Batch Windows::assemble(std::span<const Piece> pieces) const {
+Batch WindowedDataset::assemble(std::span<const Piece> pieces) const {
   if (pieces.empty()) throw InvalidArgument("the data set is empty, or start() was not called");
   Tensor restart({static_cast<std::int64_t>(pieces.size())}, DType::int32);
   std::transform(pieces.begin(), pieces.end(), restart.data<std::int32_t>(),

@@ -152,12 +152,16 @@ void rebuild_layers(const Json& layers, Sequential& container, std::size_t tenso
   }
 }
 
-Metadata model_metadata(const Model& model, const Metadata& given) {
+void refuse_reserved_keys(const Metadata& given) {
   for (const auto& [key, value] : given) {
     if (key.starts_with("trainer.")) {
       throw InvalidArgument(concat("the metadata key \"", key, "\" is the library's; choose another prefix"));
     }
   }
+}
+
+Metadata model_metadata(const Model& model, const Metadata& given) {
+  refuse_reserved_keys(given);
   Metadata all = given;
   all["trainer.layers"] = describe_layers(model.layers()).dump();
   all["trainer.seed"] = concat(model.options().seed);

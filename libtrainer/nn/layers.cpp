@@ -133,7 +133,7 @@ Tensor Dropout::backward(Pass& pass, const Tensor& output_gradient, bool wants_i
   return wants_input_gradient ? drop(pass, path(), options_, {output_gradient, lengths_}) : Tensor();
 }
 
-Sequences Pooling::forward(Pass& pass, const Sequences& input) {
+Sequences detail::Pooling::forward(Pass& pass, const Sequences& input) {
   require_features(pass, path(), input, 0);
   PassState& state = pass.state();
   const int reversed = std::exchange(state.reversed_features, 0);
@@ -150,7 +150,7 @@ Sequences Pooling::forward(Pass& pass, const Sequences& input) {
   return {output};
 }
 
-Tensor Pooling::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
+Tensor detail::Pooling::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
   require_forward(pass, path(), shape_.rank() > 0);
   require_shape(pass, path(), "output gradient", output_gradient, shape_.with(0, 1));
   if (!wants_input_gradient) return {};

@@ -1,14 +1,17 @@
+#include "internal/schedule.hpp"
+
 #include <cmath>
 #include <numbers>
 
 #include <trainer/detail/concat.hpp>
-#include <trainer/schedule.hpp>
+#include <trainer/error.hpp>
 
-namespace trainer {
+namespace trainer::internal {
 
 using detail::concat;
 
-void Schedule::check() const {
+void check_schedule(const Schedule& schedule) {
+  const auto [kind, warmup, plateau_epochs, plateau_factor] = schedule;
   if (!std::isfinite(warmup) || warmup < 0) {
     throw InvalidArgument(concat("the warm-up must be 0 or more epochs, not ", warmup));
   }
@@ -20,12 +23,13 @@ void Schedule::check() const {
   }
 }
 
-double Schedule::factor(double position, int epochs, int plateaus) const {
+double rate_factor(const Schedule& schedule, double position, int epochs, int plateaus) {
+  const auto [kind, warmup, plateau_epochs, plateau_factor] = schedule;
   if (position < warmup) return position / warmup;
-  if (kind == Kind::plateau) return std::pow(plateau_factor, plateaus);
-  if (kind == Kind::constant) return 1;
+  if (kind == Schedule::Kind::plateau) return std::pow(plateau_factor, plateaus);
+  if (kind == Schedule::Kind::constant) return 1;
   return position >= epochs ? 0
                             : (1 + std::cos(std::numbers::pi * (position - warmup) / (epochs - warmup))) / 2;
 }
 
-}  // namespace trainer
+}  // namespace trainer::internal

@@ -83,13 +83,13 @@ void DataParallel::require_agreement() const {
     layers += concat(entry.name, entry.parameter->shape.to_string(), entry.layer->frozen() ? "frozen" : "");
   }
   for (const auto& [name, state] : model.carried_states()) layers += state.shape().to_string();
-  const Adam& adam = trainer_.optimizer.settings();
+  const Adam& adam = trainer_.optimizer;
   require_same("kind of device", model.context().location() == Location::host ? "cpu" : "cuda");
   require_same("precision", std::string(to_string(model.precision())));
   require_same("layers", layers);
   require_same("seed", concat(model.options().seed));
   require_same("optimizer",
-               concat(static_cast<int>(trainer_.optimizer.kind()), ' ', adam.beta1, ' ', adam.beta2, ' ',
+               concat(static_cast<int>(trainer_.optimizer.kind), ' ', adam.beta1, ' ', adam.beta2, ' ',
                       adam.epsilon, ' ', adam.weight_decay, ' ', trainer_.options.clip));
 }
 

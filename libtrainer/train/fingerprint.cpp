@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "internal/checkpoint.hpp"
 #include "internal/random.hpp"
+#include "internal/run_folder.hpp"
 
 namespace trainer::internal {
 

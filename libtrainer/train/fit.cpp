@@ -6,7 +6,8 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/training.hpp>
 
-#include "internal/checkpoint.hpp"
+#include "internal/run_folder.hpp"
+#include "internal/schedule.hpp"
 #include "internal/trainer_state.hpp"
 
 namespace trainer {
@@ -30,7 +31,7 @@ void check(const FitOptions& options) {
   require(options.checkpoint_seconds >= 0, "checkpoint_seconds must be 0 or more, not ",
           options.checkpoint_seconds);
   require(!options.resume || !options.folder.empty(), "resuming needs the folder of the earlier run");
-  options.schedule.check();
+  internal::check_schedule(options.schedule);
 }
 
 Metrics metrics_of(const auto& totals) {
@@ -137,7 +138,7 @@ class Fit {
     const Batch batch = data_.batch(state_.batches_done);
     const double rate = trainer_.rate();
     const double middle = position(state_.batches_done + 0.5);
-    status_.rate = rate * options_.schedule.factor(middle, options_.epochs, state_.plateaus);
+    status_.rate = rate * internal::rate_factor(options_.schedule, middle, options_.epochs, state_.plateaus);
     trainer_.set_rate(status_.rate);
     try {
       trainer_.step(batch);

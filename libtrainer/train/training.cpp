@@ -37,9 +37,9 @@ TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const O
                            const TrainerOptions& given)
     : model(std::move(trained)),
       loss(std::move(lowered)),
-      optimizer(chosen),
+      optimizer(chosen.state()),
       options(given),
-      rate(chosen.settings().rate),
+      rate(optimizer.rate),
       accumulate(model.state(), Mode::train,
                  [this](Pass& pass) {
                    queue_gradients(pass);
@@ -64,7 +64,8 @@ TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const O
     return model.context().tensor(shape, dtype, Use::optimizer_state);
   };
   first_moments = zeros(model.state().values.shape(), DType::float32);
-  if (optimizer.kind() != Optimizer::Kind::sgd) second_moments = zeros(first_moments.shape(), DType::float32);
+  if (optimizer.kind != detail::OptimizerSettings::Kind::sgd)
+    second_moments = zeros(first_moments.shape(), DType::float32);
   running = zeros({sizeof(TrainingState) / 4}, DType::int32);
   write_running({.loss_scale = model.precision() == Precision::fp16 ? first_loss_scale : 1});
   if (const auto& group = model.context().options().group)
@@ -92,13 +93,9 @@ void TrainerState::queue_gradients(Pass& pass) {
 }
 
 void TrainerState::queue_update(Pass& pass) {
-  const Adam& settings = optimizer.settings();
-  const UpdateRule rule{static_cast<UpdateRule::Kind>(optimizer.kind()),
-                        static_cast<float>(settings.beta1),
-                        static_cast<float>(settings.beta2),
-                        static_cast<float>(settings.epsilon),
-                        static_cast<float>(settings.weight_decay),
-                        static_cast<float>(options.clip),
+  const UpdateRule rule{static_cast<UpdateRule::Kind>(optimizer.kind), static_cast<float>(optimizer.beta1),
+                        static_cast<float>(optimizer.beta2),           static_cast<float>(optimizer.epsilon),
+                        static_cast<float>(optimizer.weight_decay),    static_cast<float>(options.clip),
                         model.precision() == Precision::fp16};
   const std::vector<Range> trainable = model.state().trainable();
   if (trainable.empty())

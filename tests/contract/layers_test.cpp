@@ -201,8 +201,8 @@ void check_optimizer(Target& target, const std::string& name, const Optimizer& o
     Trainer training(model, MeanSquaredError(), optimizer, {.clip = 0.08});
     for (int n = 0; n < 20; ++n) training.step(to_batch(given));
 
-    const Adam& settings = optimizer.settings();
-    const reference::Rule rule{static_cast<reference::Rule::Kind>(optimizer.kind()),
+    const auto& settings = optimizer.state();
+    const reference::Rule rule{static_cast<reference::Rule::Kind>(settings.kind),
                                settings.rate,
                                settings.beta1,
                                settings.beta2,

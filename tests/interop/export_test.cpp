@@ -73,7 +73,7 @@ TEST_CASE("a ready task starts from the recurrent module that the prefix names")
   job.from_prefix = "encoder";
   const Settings gru = train(machine, job).run.settings;
   CHECK((gru.model == "bigru" && gru.layers == 2 && gru.hidden == 5 && gru.embedding == 6));
-  CHECK(values_of(job.out + "/model.safetensors", "recurrent.weight_hh_l1_reverse") ==
+  CHECK(values_of(job.out / "model.safetensors", "recurrent.weight_hh_l1_reverse") ==
         values_of(file, "encoder.weight_hh_l1_reverse"));
   CHECK(warnings.find("embedding.weight, head.weight, head.bias, which start anew") != std::string::npos);
 

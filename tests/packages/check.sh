@@ -51,7 +51,7 @@ check_program() { # PREFIX
 compile() { # PREFIX COMPILER OUTPUT ARGUMENT...
   local flags libraries=("$1"/lib*/pkgconfig)
   read -ra flags <<<"$(PKG_CONFIG_PATH=${libraries[0]} pkg-config --cflags --libs libtrainer)"
-  "$2" -Wall -Wextra -Wpedantic -Wno-missing-field-initializers -Werror -o "$3" "${@:4}" "${flags[@]}" \
+  "$2" -Wall -Wextra -Wpedantic -Werror -o "$3" "${@:4}" "${flags[@]}" \
     -Wl,-rpath,"${libraries[0]%/*}"
 }
 

@@ -173,7 +173,8 @@ TEST_CASE("a regression's chunks join up, and its state starts anew with each se
   for (int t = 0; t < 10; ++t) mingled += concat("a,", t == 3 ? 3 : 0, "\nb,0\nc,", t == 3 ? 3 : 0, '\n');
   std::string out;
   run.model().predict(
-      run.write("mingled.csv", mingled), [&](std::string_view part) { out += part; }, {.id = "id"}, true);
+      run.write("mingled.csv", mingled), [&](std::string_view part) { out += part; }, {.id = "id"},
+      PredictionFormat::json);
   const Json json = Json::parse(out);
   const auto y = [&](int t, int sequence) {
     return json["predictions"].items().at(t * 3 + sequence)["y"].as<double>();

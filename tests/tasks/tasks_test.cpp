@@ -2,8 +2,8 @@
 #include <cmath>
 #include <random>
 
+#include <trainer/detail/utf8.hpp>
 #include <trainer/tasks.hpp>
-#include <trainer/text_data.hpp>
 
 #include "internal/characters.hpp"
 #include "internal/entities.hpp"
@@ -121,7 +121,7 @@ TEST_CASE("text stays text in CSV and in charts") {
 TEST_CASE("text streams make every character but the first a target once, in any alphabet") {
   for (const int characters : {2, 7, 300}) {
     std::string text;
-    for (int i = 0; i < characters; ++i) append_utf8(text, 0x400 + i);
+    for (int i = 0; i < characters; ++i) detail::append_utf8(text, 0x400 + i);
     TextStreams streams(text, Alphabet(text), 3);
     std::vector<double> seen(characters + 1);
     bool follows = true;

@@ -7,6 +7,7 @@
 #include <trainer/recurrent.hpp>
 #include <trainer/training.hpp>
 
+#include "internal/schedule.hpp"
 #include "support/contexts.hpp"
 #include "support/resigned.hpp"
 
@@ -70,8 +71,8 @@ struct Watched final : Dataset {
 
 void check_exact_resume(const Context& context, const Optimizer& optimizer, Schedule::Kind schedule) {
   const test::TemporaryFolder folder;
-  Windows data(signs(10, 1), 4);
-  Windows valid(signs(3, 2), 4);
+  WindowedDataset data(signs(10, 1), 4);
+  WindowedDataset valid(signs(3, 2), 4);
   FitOptions options{.epochs = 8,
                      .batch_size = 4,
                      .schedule = {.kind = schedule, .warmup = 0.5, .plateau_epochs = 1},
@@ -139,7 +140,7 @@ TEST_CASE("windows give every step once, in order, and restart at each example")
         wanted.insert(ids.values<std::int32_t>()[t] = 100 * example + t);
       examples->add(ids);
     }
-    Windows windows(examples, 1 + static_cast<int>(random.below(5)));
+    WindowedDataset windows(examples, 1 + static_cast<int>(random.below(5)));
     std::multiset<int> seen;
     int last[3] = {};
     bool in_order = true;
@@ -162,18 +163,18 @@ TEST_CASE("windows give every step once, in order, and restart at each example")
 
 TEST_CASE("schedules warm up, fall and cut") {
   const Schedule cosine{.kind = Schedule::Kind::cosine, .warmup = 2};
-  CHECK(cosine.factor(0.5, 10, 0) == 0.25);
-  CHECK(cosine.factor(2, 10, 0) == 1);
-  CHECK(std::abs(cosine.factor(6, 10, 0) - 0.5) < 1e-12);
-  CHECK(cosine.factor(10, 10, 0) == 0);
-  CHECK(Schedule{.kind = Schedule::Kind::plateau}.factor(5, 10, 2) == 0.25);
-  CHECK_ERROR(Schedule{.warmup = -1}.check(), InvalidArgument, "warm-up");
+  CHECK(internal::rate_factor(cosine, 0.5, 10, 0) == 0.25);
+  CHECK(internal::rate_factor(cosine, 2, 10, 0) == 1);
+  CHECK(std::abs(internal::rate_factor(cosine, 6, 10, 0) - 0.5) < 1e-12);
+  CHECK(internal::rate_factor(cosine, 10, 10, 0) == 0);
+  CHECK(internal::rate_factor({.kind = Schedule::Kind::plateau}, 5, 10, 2) == 0.25);
+  CHECK_ERROR(internal::check_schedule({.warmup = -1}), InvalidArgument, "warm-up");
 }
 
 TEST_CASE("fit learns, and ends with the best epoch's weights") {
   Trainer trainer = make_trainer(cpu());
-  Windows data(signs(64, 1), 20);
-  Windows valid(signs(16, 2), 20);
+  WindowedDataset data(signs(64, 1), 20);
+  WindowedDataset valid(signs(16, 2), 20);
   CHECK(trainer.fit(data, {.epochs = 10, .batch_size = 4, .validation = &valid}).valid["accuracy"] > 0.9);
 
   std::vector<std::vector<float>> weights;
@@ -202,7 +203,7 @@ TEST_CASE("fit learns, and ends with the best epoch's weights") {
 }
 
 TEST_CASE("another thread can cancel") {
-  Windows data(signs(8, 1), 20);
+  WindowedDataset data(signs(8, 1), 20);
   std::atomic<bool> started;
   std::atomic<bool> cancel;
   const std::jthread other([&] {
@@ -230,10 +231,46 @@ TEST_CASE("a run that is stopped every few steps ends as an unbroken one on the 
   }
 }
 
+TEST_CASE("a loop of steps goes on from its checkpoint to the same bits") {
+  const test::TemporaryFolder folder;
+  const auto file = folder.path() / "checkpoint.safetensors";
+  WindowedDataset data(signs(16, 1), 4);
+  REQUIRE(data.start({4, true, 1}) >= 6);
+  const auto run = [&](Trainer& trainer, int end) {
+    while (trainer.steps() < end) trainer.step(data.batch(trainer.steps()));
+  };
+  Trainer unbroken = make_trainer(cpu());
+  unbroken.set_rate(0.05);
+  run(unbroken, 3);
+  unbroken.save_checkpoint(file, {{"place", "third"}});
+  run(unbroken, 6);
+
+  Trainer resumed = make_trainer(cpu());
+  resumed.load_checkpoint(file);
+  CHECK(resumed.steps() == 3);
+  run(resumed, 6);
+  CHECK(weights_of(resumed) == weights_of(unbroken));
+  CHECK(resumed.take_progress().totals.loss == unbroken.take_progress().totals.loss);
+  CHECK(load_metadata(file).at("place") == "third");
+
+  Trainer other = make_trainer(cpu(), Sgd());
+  const std::vector<float> before = weights_of(other);
+  CHECK_ERROR(other.load_checkpoint(file), InvalidArgument, "optimizer");
+  CHECK(weights_of(other) == before);
+  CHECK_ERROR(other.save_checkpoint(file, {{"trainer.kind", "model"}}), InvalidArgument, "trainer.");
+  CHECK_ERROR(resumed.fit(data, {.batch_size = 4, .folder = folder.path(), .resume = true}), InvalidArgument,
+              "load_checkpoint");
+
+  Trainer fitted = make_trainer(cpu());
+  fitted.fit(data, {.epochs = 1, .batch_size = 4, .folder = folder.path() / "fit"});
+  resumed.load_checkpoint(folder.path() / "fit/checkpoint.safetensors");
+  CHECK(weights_of(resumed) == weights_of(fitted));
+}
+
 TEST_CASE("a folder is never overwritten, nor resumed with something else") {
   const test::TemporaryFolder folder;
-  Windows data(signs(8, 1), 20);
-  Windows other(signs(8, 2), 20);
+  WindowedDataset data(signs(8, 1), 20);
+  WindowedDataset other(signs(8, 2), 20);
   FitOptions options{.epochs = 2, .batch_size = 4, .folder = folder.path()};
   make_trainer(cpu()).fit(data, options);
   const std::string model = test::read_file(folder.path() / "model.safetensors");
@@ -257,7 +294,7 @@ TEST_CASE("a folder is never overwritten, nor resumed with something else") {
 
 TEST_CASE("a bad batch is skipped, and lasting divergence keeps the last good model") {
   const test::TemporaryFolder folder;
-  Windows data(signs(16, 1), 20);
+  WindowedDataset data(signs(16, 1), 20);
   int steps = 0;
   Watched poisoned(data, [&](Batch& batch) {
     ++steps;
@@ -286,7 +323,7 @@ TEST_CASE("a bad batch is skipped, and lasting divergence keeps the last good mo
 
 TEST_CASE("a changed checkpoint resumes or gets an error") {
   const test::TemporaryFolder folder;
-  Windows data(signs(4, 1), 20);
+  WindowedDataset data(signs(4, 1), 20);
   const FitOptions options{.epochs = 2, .batch_size = 4, .folder = folder.path(), .resume = true};
   make_trainer(cpu()).fit(data, {.epochs = 1, .batch_size = 4, .folder = folder.path()});
   const std::string good = test::read_file(folder.path() / "checkpoint.safetensors");

@@ -43,7 +43,7 @@ class Upstream {
 struct AllocatorOptions {
   std::size_t limit = 0;  ///< The most bytes to hold, in use and cached together; 0 for no limit.
   bool caching = true;    ///< False makes each block an allocation of its own, for sanitizers.
-  std::shared_ptr<Upstream> upstream;
+  std::shared_ptr<Upstream> upstream{};
 };
 
 /// Exact counts, in bytes unless named otherwise.

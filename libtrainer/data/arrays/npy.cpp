@@ -4,7 +4,7 @@
 
 #include <trainer/arrays.hpp>
 #include <trainer/data_options.hpp>
-#include <trainer/text_data.hpp>
+#include <trainer/detail/utf8.hpp>
 
 #include "arrays/zip.hpp"
 #include "input_file.hpp"
@@ -110,10 +110,10 @@ float to_number(std::string_view item, char kind) {
 std::string to_text(std::string_view item, char kind) {
   std::string text;
   if (kind == 'S') {
-    for (const char32_t character : decode_utf8(item)) append_utf8(text, character);
+    for (const char32_t character : detail::decode_utf8(item)) detail::append_utf8(text, character);
   } else {
     for (; !item.empty(); item.remove_prefix(4))
-      append_utf8(text, static_cast<char32_t>(little_endian(item.substr(0, 4))));
+      detail::append_utf8(text, static_cast<char32_t>(little_endian(item.substr(0, 4))));
   }
   return text.substr(0, text.find_last_not_of('\0') + 1);
 }

@@ -1,7 +1,7 @@
 #include "text/encoding.hpp"
 
+#include <trainer/detail/utf8.hpp>
 #include <trainer/error.hpp>
-#include <trainer/text_data.hpp>
 
 #include "text/strings.hpp"
 
@@ -126,7 +126,7 @@ std::string compose_accents(std::string_view text) {
       {0x327, U"CcGgKkLlNnRrSsTt", U"ÇçĢģĶķĻļŅņŖŗŞşŢţ"},
       {0x328, U"AaEeIiUu", U"ĄąĘęĮįŲų"},
   };
-  const std::u32string characters = decode_utf8(text);
+  const std::u32string characters = detail::decode_utf8(text);
   std::string result;
   for (std::size_t i = 0; i < characters.size(); ++i) {
     char32_t character = characters[i];
@@ -138,7 +138,7 @@ std::string compose_accents(std::string_view text) {
       ++i;
       break;
     }
-    append_utf8(result, character);
+    detail::append_utf8(result, character);
   }
   return result;
 }
@@ -147,7 +147,7 @@ std::string compose_accents(std::string_view text) {
 
 namespace trainer {
 
-std::u32string decode_utf8(std::string_view text) {
+std::u32string detail::decode_utf8(std::string_view text) {
   std::u32string characters;
   while (!text.empty()) {
     const auto [character, bytes] = internal::from_utf8(text);
@@ -157,7 +157,7 @@ std::u32string decode_utf8(std::string_view text) {
   return characters;
 }
 
-void append_utf8(std::string& text, char32_t character) {
+void detail::append_utf8(std::string& text, char32_t character) {
   if (!internal::is_character(character)) character = U'\uFFFD';
   const int trailing = (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
   constexpr unsigned leads[] = {0, 0xC0, 0xE0, 0xF0};

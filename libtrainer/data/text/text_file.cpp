@@ -1,5 +1,6 @@
 #include "text/text_file.hpp"
 
+#include <trainer/detail/utf8.hpp>
 #include <trainer/text_data.hpp>
 
 #include "text/strings.hpp"
@@ -84,7 +85,7 @@ void TextFile::append(std::string& text, char32_t character) {
     ++at_.non_ascii;
   }
   // Joined files have byte-order marks in the middle, and DOS ends a file with Ctrl-Z.
-  if (character != '\n' && character != U'\uFEFF' && character != 0x1A) append_utf8(text, character);
+  if (character != '\n' && character != U'\uFEFF' && character != 0x1A) detail::append_utf8(text, character);
 }
 
 bool TextFile::read_block(std::string& text) {

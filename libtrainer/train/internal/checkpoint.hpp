@@ -1,72 +1,50 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
-#include <memory>
+#include <functional>
 #include <string>
 #include <vector>
 
-#include <trainer/detail/files.hpp>
+#include <trainer/detail/concat.hpp>
 #include <trainer/detail/json.hpp>
 #include <trainer/training.hpp>
 
 namespace trainer::internal {
 
-/// All that fit carries from step to step, beside the trainer's own state.
-struct FitState {
-  int epochs_done = 0;
-  std::size_t batches_done = 0;  ///< Of the epoch under way.
-  std::int64_t first_step = 0;   ///< The trainer's steps before this fit; with the seed, it picks each order.
-  std::int64_t skipped_before_epoch = 0;
-  double first_loss = 0;
-  int wild_epochs = 0;  ///< In a row.
+/// Views of a buffer that is laid out as the parameters are, named `prefix` + the parameter's name.
+std::vector<NamedTensor> as_parameters(const Model& model, const std::string& prefix, const Tensor& flat);
 
-  int best_epoch = 0;
-  int improved_epoch = 0;  ///< The last whose monitored metric was the best so far.
-  int plateaus = 0;
-  Metrics best_metrics;
-  Metrics train_metrics;
-  Tensor best_weights;  ///< Flat, on the host.
+/// A hash of the text, to be compared with a checkpoint's.
+std::string digest(std::string_view text);
 
-  double seconds = 0;
-  std::uint64_t history_bytes = 0;
-};
+/// Throws DataError for a number that is absent, of another type, or a negative count.
+template <class T>
+void read_number(const detail::Json& position, const char* name, T& value) {
+  value = position[name].as<T>();
+  if (std::signed_integral<T> && position[name].as<double>() < 0)
+    throw DataError(detail::concat(name, " is negative"));
+}
 
-/// The files of a run: the best model, the checkpoint, and a line of metrics an epoch.
-class RunFolder {
+/// What a checkpoint holds. It starts with all of the trainer's state, to which fit adds its own.
+class Checkpoint {
  public:
-  /// Claims the folder. On a resume it fills `state` and the trainer from the checkpoint, if there is one.
-  RunFolder(TrainerState& trainer, Dataset& data, const FitOptions& options, FitState& state);
+  explicit Checkpoint(TrainerState& trainer);
 
-  void record(const FitStatus& status);
-  void save_checkpoint();
-  /// Writes the best weights, unless it has written those already; before an epoch has ended, the latest.
-  void save_model();
+  void save(const std::filesystem::path& path, Metadata metadata) const;
+  /// Fills the trainer and `tensors`, or throws and changes neither. Before that, `read_position` is given
+  /// the file's position, and may throw DataError. Returns the names of the circumstances that differ.
+  std::string load(const std::filesystem::path& path,
+                   const std::function<void(const detail::Json&)>& read_position = {});
+
+  std::vector<NamedTensor> tensors;
+  detail::Json position;
+  detail::Json identity;       ///< What must be the same on loading.
+  detail::Json circumstances;  ///< What may differ, though the result then does too.
 
  private:
-  void load_checkpoint(const std::filesystem::path& path);
-  std::vector<NamedTensor> tensors() const;
-  /// Views of a buffer that is laid out as the parameters are, named `prefix` + the parameter's name.
-  void add_parameters(std::vector<NamedTensor>& tensors, const std::string& prefix, const Tensor& flat) const;
-  /// What may change on a resume, though the result then differs.
-  detail::Json circumstances() const;
-
   TrainerState& trainer_;
-  const FitOptions& options_;
-  FitState& state_;
-  std::filesystem::path folder_;
-  double first_rate_;
-  Metadata model_metadata_;
-  detail::Json identity_;  ///< What must not change on a resume.
-  std::unique_ptr<detail::OutputFile> history_;
-  int saved_epoch_ = -1;
 };
-
-/// Collective: gives every rank what rank 0, which alone has the folder, may have read from a checkpoint.
-void share_progress(TrainerState& trainer, FitState& state);
-
-/// A hash of all that a pass over the data set gives, padding aside.
-std::uint64_t fingerprint(Dataset& data, int batch_size, const Context& context);
 
 }  // namespace trainer::internal

@@ -29,7 +29,7 @@ struct TrainerState {
 
   Model model;
   std::shared_ptr<Loss> loss;
-  Optimizer optimizer;
+  detail::OptimizerSettings optimizer;
   TrainerOptions options;
 
   // With the model's parameters and carried states, these are all that a checkpoint needs.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -12,29 +13,29 @@ namespace trainer {
 struct Settings {
   static constexpr int unset = -1;
 
-  std::string model;  ///< "lstm", "bilstm", "gru" or "bigru".
+  std::string model{};  ///< "lstm", "bilstm", "gru" or "bigru".
   int layers = unset;
   int hidden = unset;
   int embedding = unset;   ///< The width of a word's or character's vector.
   int spelling = unset;    ///< The width of the BiLSTM over each word's letters; 0 for none.
   int projection = unset;  ///< The width of an LSTM's output; 0 for no projection.
   double dropout = unset;
-  std::string dropout_mask;  ///< Drawn anew for each "step", or once for a "sequence".
+  std::string dropout_mask{};  ///< Drawn anew for each "step", or once for a "sequence".
   double weight_dropout = unset;
-  double word_dropout = unset;  ///< A word seen n times is hidden with probability w / (w + n).
-  std::string init;             ///< "uniform" or "orthogonal".
-  std::string vectors;          ///< A file of word vectors to start from, in GloVe or word2vec text form.
-  std::vector<std::string> class_weights;  ///< "balanced", or "LABEL=WEIGHT" for each that is not to be 1.
+  double word_dropout = unset;               ///< A word seen n times is hidden with probability w / (w + n).
+  std::string init{};                        ///< "uniform" or "orthogonal".
+  std::filesystem::path vectors{};           ///< Word vectors to start from, in GloVe or word2vec text form.
+  std::vector<std::string> class_weights{};  ///< "balanced", or "LABEL=WEIGHT" for each that is not to be 1.
 
   int epochs = unset;
   int batch = unset;
   double rate = unset;
-  std::string optimizer;  ///< "adam", "adamw" or "sgd".
+  std::string optimizer{};  ///< "adam", "adamw" or "sgd".
   double weight_decay = unset;
-  std::string schedule;   ///< "constant", "cosine" or "plateau".
-  double warmup = unset;  ///< The epochs, whole or not, over which the rate rises from 0.
-  double clip = unset;    ///< The largest norm of the gradient; 0 for no clipping.
-  int patience = 0;       ///< Stops after this many epochs without improvement; 0 never stops early.
+  std::string schedule{};  ///< "constant", "cosine" or "plateau".
+  double warmup = unset;   ///< The epochs, whole or not, over which the rate rises from 0.
+  double clip = unset;     ///< The largest norm of the gradient; 0 for no clipping.
+  int patience = 0;        ///< Stops after this many epochs without improvement; 0 never stops early.
   std::uint64_t seed = 0;
 
   bool crf = false;  ///< Tagging: a conditional random field picks each sentence's tags together.
@@ -43,21 +44,21 @@ struct Settings {
 
 /// From files to a run folder.
 struct TrainJob {
-  std::string data;   ///< Empty for built-in generated data: tagging, or CTC if that is the task.
-  std::string valid;  ///< Empty to split it off `data`.
-  std::string test;
-  std::string out;  ///< The run folder; empty for a new one under runs/.
+  std::filesystem::path data{};   ///< Empty for built-in generated data: tagging, or CTC if that is the task.
+  std::filesystem::path valid{};  ///< Empty to split it off `data`.
+  std::filesystem::path test{};
+  std::filesystem::path out{};  ///< The run folder; empty for a new one under runs/.
   bool resume = false;
   /// A model file or run folder whose vocabularies and weights to start from, or a PyTorch state_dict.
-  std::string from;
-  std::string from_prefix;  ///< What the state_dict's keys start with, as "encoder.".
-  DataOptions reading;
-  Settings settings;
+  std::filesystem::path from{};
+  std::string from_prefix{};  ///< What the state_dict's keys start with, as "encoder.".
+  DataOptions reading{};
+  Settings settings{};
   double checkpoint_seconds = 30;
 };
 
 struct GenerateOptions {
-  std::string prompt;
+  std::string prompt{};
   int length = 500;        ///< In characters, after the prompt.
   double temperature = 1;  ///< 0 always takes the likeliest character.
   std::uint64_t seed = 0;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -25,19 +26,19 @@ struct RunInfo {
   std::string device_description;
   std::string engine;
   std::string precision;
-  std::string metric;           ///< The name of the metric that stands for the task.
-  std::string baseline;         ///< The name of the metric that holds a trivial method's result.
-  std::string baseline_method;  ///< That method, in words.
-  std::string folder;           ///< The run folder, in training.
+  std::string metric;            ///< The name of the metric that stands for the task.
+  std::string baseline;          ///< The name of the metric that holds a trivial method's result.
+  std::string baseline_method;   ///< That method, in words.
+  std::filesystem::path folder;  ///< The run folder, in training.
 };
 
 struct TrainHooks {
   /// When the data is read and the device is settled.
-  std::function<void(const RunInfo&)> on_start;
-  std::function<void(const FitStatus&)> on_progress;
-  std::function<void(const FitStatus&)> on_epoch;
-  std::function<void(const Context&)> on_end;  ///< While training's memory is still held.
-  const std::atomic<bool>* cancel = nullptr;   ///< As in FitOptions.
+  std::function<void(const RunInfo&)> on_start{};
+  std::function<void(const FitStatus&)> on_progress{};
+  std::function<void(const FitStatus&)> on_epoch{};
+  std::function<void(const Context&)> on_end{};  ///< While training's memory is still held.
+  const std::atomic<bool>* cancel = nullptr;     ///< As in FitOptions.
 };
 
 struct TrainResult {
@@ -56,13 +57,18 @@ struct TrainResult {
 TRAINER_API TrainResult train(const ContextOptions& machine, const TrainJob& job,
                               const TrainHooks& hooks = {});
 
+enum class PredictionFormat {
+  text,  ///< CSV, or two columns for tags.
+  json,  ///< One object.
+};
+
 /// A model that train() saved, with its vocabularies and scalers.
 class TRAINER_API TrainedModel {
  public:
   using Write = std::function<void(std::string_view)>;
 
   /// `path` is a run folder or a model file.
-  TrainedModel(const Context& context, const std::string& path);
+  TrainedModel(const Context& context, const std::filesystem::path& path);
 
   const RunInfo& info() const { return info_; }
   const Model& model() const { return model_; }
@@ -70,10 +76,10 @@ class TRAINER_API TrainedModel {
   void set_beam(int beam);
 
   /// The loss, the task's metrics and its baseline's on a labelled file.
-  Metrics evaluate(const std::string& file, const DataOptions& options = {}) const;
-  /// Writes predictions in the input's order: CSV, two columns for tags, or one JSON object.
-  void predict(const std::string& file, const Write& write, const DataOptions& options = {},
-               bool json = false) const;
+  Metrics evaluate(const std::filesystem::path& file, const DataOptions& options = {}) const;
+  /// Writes predictions in the input's order.
+  void predict(const std::filesystem::path& file, const Write& write, const DataOptions& options = {},
+               PredictionFormat format = PredictionFormat::text) const;
   /// For a language model: writes what follows the prompt, a character at a time.
   void generate(const GenerateOptions& options, const Write& write) const;
 

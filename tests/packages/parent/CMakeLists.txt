@@ -20,7 +20,7 @@ foreach(name IN LISTS watched)
   endif()
 endforeach()
 get_directory_property(options COMPILE_OPTIONS)
-if(options OR TARGET trainer_cli OR TARGET test_main OR TARGET classifier)
+if(options OR TARGET trainer OR TARGET trainer_cli OR TARGET test_main OR TARGET classifier)
   message(FATAL_ERROR "libtrainer brought its flags, program, tests or examples")
 endif()
 

@@ -19,12 +19,14 @@ void append_text(std::string& text, const T& part) {
                 std::to_chars(digits, digits + sizeof digits, part, std::chars_format::general, 6).ptr);
   } else if constexpr (std::is_integral_v<T>) {
     text += std::to_string(part);
+  } else if constexpr (requires { part.native(); }) {
+    text += part.native();
   } else {
     text += std::string_view(part);
   }
 }
 
-/// Joins strings and numbers (six significant digits), whatever the process's locale.
+/// Joins strings, paths and numbers (six significant digits), whatever the process's locale.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
   std::string text;

@@ -12,8 +12,8 @@ namespace trainer {
 /// Sequences side by side: time-major, padded, in any order. Padding may hold anything and never changes
 /// a result. One value per sequence is a sequence of one step.
 struct Sequences {
-  Tensor values;   ///< float [steps, batch, features], or int32 ids [steps, batch].
-  Tensor lengths;  ///< int32 [batch], each from 0 to steps; none if all sequences are full.
+  Tensor values{};   ///< float [steps, batch, features], or int32 ids [steps, batch].
+  Tensor lengths{};  ///< int32 [batch], each from 0 to steps; none if all sequences are full.
 
   int steps() const { return static_cast<int>(values.shape()[0]); }
   int batch() const { return static_cast<int>(values.shape()[1]); }

@@ -45,16 +45,16 @@ struct ContextOptions {
   /// CPU threads, the caller's included; 0 for as many as affinity and container limits allow.
   int threads = 0;
   /// The caller's cudaStream_t (null is the default stream); without it the context makes its own.
-  std::optional<Stream> stream;
+  std::optional<Stream> stream{};
   /// The caller's allocator for the compute device.
-  std::shared_ptr<Upstream> upstream;
+  std::shared_ptr<Upstream> upstream{};
   /// False gives each block and temporary an allocation of its own and captures no graphs, for sanitizers.
   bool caching = true;
   /// Receives messages from `log_level` up. Without it the library is silent.
-  LogSink log;
+  LogSink log{};
   LogLevel log_level = LogLevel::info;
   /// The processes that train together, each on a context of its own.
-  std::optional<Group> group;
+  std::optional<Group> group{};
 };
 
 /// A device with its stream, allocator, logger and CPU threads. Copies refer to the same context, and

@@ -12,30 +12,30 @@ namespace trainer {
 /// A column is given by its name, or by its number from 1.
 struct DataOptions {
   /// "tag", "classify", "forecast", "regress", "lm" or "ctc".
-  std::string task;
+  std::string task{};
   /// "conllu", "columns", "sentences", "text", "table", "ucr", "ts", "npy" or "npz".
-  std::string format;
-  std::vector<std::string> target;    ///< The columns or arrays to predict.
-  std::vector<std::string> features;  ///< The only columns or arrays to read as input.
-  std::vector<std::string> ignore;    ///< Columns to leave out.
-  std::vector<std::string> time;      ///< One column, or several such as year, month, day; or "none".
-  std::string id;                     ///< The column that says which sequence a row belongs to; or "none".
-  std::vector<std::string> missing;   ///< Further spellings of a missing value; numbers compare by value.
-  std::string delimiter;              ///< One character, "tab" or "space".
-  std::string decimal;                ///< "." or ",".
-  std::string date_format;            ///< "dmy", "mdy", "ymd", or a pattern such as "%d/%m/%Y %H:%M".
+  std::string format{};
+  std::vector<std::string> target{};    ///< The columns or arrays to predict.
+  std::vector<std::string> features{};  ///< The only columns or arrays to read as input.
+  std::vector<std::string> ignore{};    ///< Columns to leave out.
+  std::vector<std::string> time{};      ///< One column, or several such as year, month, day; or "none".
+  std::string id{};                     ///< The column that says which sequence a row belongs to; or "none".
+  std::vector<std::string> missing{};   ///< Further spellings of a missing value; numbers compare by value.
+  std::string delimiter{};              ///< One character, "tab" or "space".
+  std::string decimal{};                ///< "." or ",".
+  std::string date_format{};            ///< "dmy", "mdy", "ymd", or a pattern such as "%d/%m/%Y %H:%M".
   /// "utf-8", "utf-16", "utf-16le", "utf-16be", "utf-32le", "utf-32be", "windows-1252" or "latin-1".
-  std::string encoding;
-  std::optional<bool> header;  ///< Whether a table has a row of column names.
-  int window = 0;              ///< Steps that a model sees at once; 0 for the task's default.
-  int horizon = 0;             ///< Steps to forecast; 0 for the task's default.
-  std::vector<double> split;   ///< Training, validation and test parts, as fractions or as counts.
-  bool whiten = false;         ///< Decorrelates numeric inputs by their principal components.
-  std::vector<std::string>
-      categories;    ///< Columns whose values are categories even if they look like numbers.
-  std::string text;  ///< The column that holds the text to classify.
+  std::string encoding{};
+  std::optional<bool> header{};  ///< Whether a table has a row of column names.
+  int window = 0;                ///< Steps that a model sees at once; 0 for the task's default.
+  int horizon = 0;               ///< Steps to forecast; 0 for the task's default.
+  std::vector<double> split{};   ///< Training, validation and test parts, as fractions or as counts.
+  bool whiten = false;           ///< Decorrelates numeric inputs by their principal components.
+  /// Columns whose values are categories even if they look like numbers.
+  std::vector<std::string> categories{};
+  std::string text{};  ///< The column that holds the text to classify.
   /// Steps that only warm up a regression's state, and stay out of its loss and metrics.
-  std::optional<int> burn_in;
+  std::optional<int> burn_in{};
 };
 
 /// Whether a reader insists on labels, as for training, or takes input without them, as for prediction.

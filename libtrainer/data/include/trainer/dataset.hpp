@@ -115,9 +115,9 @@ class TRAINER_API InMemoryDataset : public Examples {
 /// Long examples in consecutive windows, for layers that carry their state (`carried_sequences` must be at
 /// least the batch size). Each place in the batch goes through one example after another, and the field
 /// "restart" marks where one begins. A place with nothing left has length 0.
-class TRAINER_API Windows final : public Dataset {
+class TRAINER_API WindowedDataset final : public Dataset {
  public:
-  Windows(std::shared_ptr<const InMemoryDataset> examples, int steps);
+  WindowedDataset(std::shared_ptr<const InMemoryDataset> examples, int steps);
 
   std::size_t start(const Epoch& epoch) override;
   Batch batch(std::size_t index) override;

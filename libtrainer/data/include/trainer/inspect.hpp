@@ -45,6 +45,6 @@ TRAINER_API Inspection inspect(const std::filesystem::path& file, const DataOpti
 /// One JSON object.
 TRAINER_API std::string to_json(const Inspection& inspection);
 /// Lines for people, without the warnings.
-TRAINER_API std::string to_text(const Inspection& inspection);
+TRAINER_API std::string to_string(const Inspection& inspection);
 
 }  // namespace trainer

@@ -28,8 +28,8 @@ struct Table {
 
 /// When each step took place.
 struct TRAINER_API Timeline {
-  std::vector<double>
-      times;  ///< One a step, or none. Dates are seconds since 1970, in UTC if they had a zone.
+  /// One a step, or none. Dates are seconds since 1970, in UTC if they had a zone.
+  std::vector<double> times;
   bool dates = false;
   double step = 1;  ///< The usual distance between steps, unless that is a number of `months`.
   int months = 0;

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include <trainer/data_options.hpp>
@@ -18,10 +17,6 @@ struct PlainText {
 
 /// Reads a whole text file, in any encoding that DataOptions names, gzipped or not.
 TRAINER_API PlainText read_text(const std::filesystem::path& file, const DataOptions& options = {});
-
-/// The characters of UTF-8 text; a byte that is not valid becomes U+FFFD.
-TRAINER_API std::u32string decode_utf8(std::string_view text);
-TRAINER_API void append_utf8(std::string& text, char32_t character);
 
 /// Sentences whose words may have a tag each. Ids count in this file's own vocabularies.
 struct TaggedText {

@@ -16,7 +16,7 @@ class TRAINER_API Crf final : public Layer {
   struct Options {
     int tags = 0;
     /// One per tag, or empty. Where "B-x" is among them, a path has "I-x" only after "B-x" or "I-x".
-    std::vector<std::string> names;
+    std::vector<std::string> names{};
   };
 
   explicit Crf(Options options);

@@ -62,6 +62,8 @@ class TRAINER_API Dropout final : public Layer {
   Tensor lengths_;
 };
 
+namespace detail {
+
 /// What FinalState and MeanPool share: [steps, batch, width] to [1, batch, width], with zeros for an empty
 /// sequence.
 class TRAINER_API Pooling : public Layer {
@@ -69,26 +71,27 @@ class TRAINER_API Pooling : public Layer {
   Sequences forward(Pass& pass, const Sequences& input) override;
   Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
 
- private:
-  friend class FinalState;
-  friend class MeanPool;
+ protected:
   explicit Pooling(bool mean) : mean_(mean) {}
 
+ private:
   bool mean_;
   int split_ = 0;
   Shape shape_;
   Tensor lengths_;
 };
 
+}  // namespace detail
+
 /// Each sequence's last real step. After a bidirectional layer, the reverse half comes from step 0, where
 /// that direction ends.
-class TRAINER_API FinalState final : public Pooling {
+class TRAINER_API FinalState final : public detail::Pooling {
  public:
   FinalState() : Pooling(false) {}
 };
 
 /// The mean over each sequence's real steps.
-class TRAINER_API MeanPool final : public Pooling {
+class TRAINER_API MeanPool final : public detail::Pooling {
  public:
   MeanPool() : Pooling(true) {}
 };

@@ -9,9 +9,9 @@ namespace trainer {
 struct LossResult {
   /// [steps, batch, 3], or [1, batch, 3] for a loss over whole sequences: the loss, the number of targets
   /// that it is the sum over, and how many of those were right. Zeros where there is no target.
-  Tensor terms;
+  Tensor terms{};
   /// Of the summed loss, shaped as the output; only in training.
-  Tensor gradient;
+  Tensor gradient{};
 };
 
 /// Compares a model's output with the batch's field "target". To write one, derive from CustomLoss.
@@ -26,7 +26,7 @@ class TRAINER_API Loss {
 class TRAINER_API CrossEntropy final : public Loss {
  public:
   struct Options {
-    std::vector<float> class_weights;  ///< One per class, or empty. The mean is weighted by them.
+    std::vector<float> class_weights{};  ///< One per class, or empty. The mean is weighted by them.
   };
 
   CrossEntropy() = default;

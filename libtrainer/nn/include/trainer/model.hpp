@@ -16,8 +16,8 @@ struct ModelOptions {
 };
 
 struct NamedTensor {
-  std::string name;
-  Tensor tensor;
+  std::string name{};
+  Tensor tensor{};
 };
 
 /// A sequence of layers on a context. Copies refer to the same model.
@@ -41,7 +41,8 @@ class TRAINER_API Model {
   const ModelOptions& options() const;
   Sequential& layers() const;
 
-  /// The output for a batch, on the host. A batch that doesn't fit runs in parts.
+  /// The output for a batch, on the host. A batch that doesn't fit runs in parts. Layers that carry their
+  /// state go on from the last call's.
   Tensor predict(const Batch& batch) const;
   /// The same into the caller's tensor. Into the device's memory, it is only queued.
   void predict(const Batch& batch, const Tensor& output) const;

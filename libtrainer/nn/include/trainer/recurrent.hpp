@@ -25,8 +25,8 @@ struct RecurrentOptions {
 
 /// [layers * directions, batch, width], in the context's memory. A GRU has no c. "None" stands for zeros.
 struct RecurrentState {
-  Tensor h;
-  Tensor c;
+  Tensor h{};
+  Tensor c{};
 };
 
 /// What Lstm and Gru share: [steps, batch, input] to [steps, batch, directions * width of h], with the

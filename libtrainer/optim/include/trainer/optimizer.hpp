@@ -28,24 +28,29 @@ struct AdamW {
   double weight_decay = 0.01;  ///< Applied to the weights directly.
 };
 
+namespace detail {
+
+/// Any rule in Adam's terms; beta1 is SGD's momentum.
+struct OptimizerSettings : Adam {
+  enum class Kind { sgd, adam, adamw };
+  Kind kind;
+};
+
+}  // namespace detail
+
 /// Any of the above, checked.
 class TRAINER_API Optimizer {
  public:
-  enum class Kind { sgd, adam, adamw };
-
   Optimizer(const Sgd& options);
   Optimizer(const Adam& options);
   Optimizer(const AdamW& options);
 
-  Kind kind() const { return kind_; }
-  /// The settings in Adam's terms; beta1 is SGD's momentum.
-  const Adam& settings() const { return settings_; }
+  const detail::OptimizerSettings& state() const { return settings_; }
 
  private:
-  Optimizer(Kind kind, const Adam& settings);
+  explicit Optimizer(const detail::OptimizerSettings& settings);
 
-  Kind kind_;
-  Adam settings_;
+  detail::OptimizerSettings settings_;
 };
 
 }  // namespace trainer

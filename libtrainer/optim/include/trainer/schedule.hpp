@@ -1,11 +1,9 @@
 #pragma once
 
-#include <trainer/error.hpp>
-
 namespace trainer {
 
 /// How the learning rate changes over a run, as a factor of the optimizer's.
-struct TRAINER_API Schedule {
+struct Schedule {
   enum class Kind {
     constant,
     cosine,   ///< Falls along half a cosine, from the end of the warm-up to 0 at the end of the last epoch.
@@ -16,11 +14,6 @@ struct TRAINER_API Schedule {
   double warmup = 0;  ///< The epochs, whole or not, over which the rate rises in a line from 0.
   int plateau_epochs = 3;
   double plateau_factor = 0.5;
-
-  /// Throws InvalidArgument for a setting out of range.
-  void check() const;
-  /// At `position` epochs into a run of `epochs`, with `plateaus` cuts so far.
-  double factor(double position, int epochs, int plateaus) const;
 };
 
 }  // namespace trainer

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <utility>
@@ -36,29 +37,29 @@ struct FitStatus {
 struct FitOptions {
   int epochs = 10;
   int batch_size = 32;
-  Schedule schedule;
+  Schedule schedule{};
 
   /// Scored after each epoch. The model ends with the weights that did best on it, or without it, the last.
   Dataset* validation = nullptr;
   /// Scores in place of the loss and accuracy on `validation`.
-  std::function<Metrics()> validate;
+  std::function<Metrics()> validate{};
   std::string monitor = "loss";  ///< The metric that says what is best; the loss breaks ties.
   bool higher_is_better = false;
   int patience = 0;  ///< Stops after this many epochs with nothing better; 0 never stops early.
 
-  std::function<void(const FitStatus&)> on_progress;  ///< A few times a second.
-  std::function<void(const FitStatus&)> on_epoch;
+  std::function<void(const FitStatus&)> on_progress{};  ///< A few times a second.
+  std::function<void(const FitStatus&)> on_epoch{};
   /// Any thread, callback or signal handler may set it; fit then saves and returns before the next step.
   const std::atomic<bool>* cancel = nullptr;
 
   /// If given, receives model.safetensors, checkpoint.safetensors and metrics.jsonl. Those of an earlier run
   /// are never overwritten unless it is resumed.
-  std::string folder;
+  std::filesystem::path folder{};
   /// Goes on from the folder's checkpoint, if there is one, to the same bits as an unbroken run. Another
   /// model, other data or other metadata are refused.
   bool resume = false;
   double checkpoint_seconds = 30;
-  Metadata metadata;  ///< For the model file.
+  Metadata metadata{};  ///< For the model file.
 };
 
 struct FitResult {

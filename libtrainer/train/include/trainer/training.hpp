@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -74,6 +75,13 @@ class TRAINER_API Trainer {
   std::size_t bytes_needed(const Batch& batch);
   /// Takes the memory for steps on batches up to this one's shape now, and fixes how they are split.
   void reserve(const Batch& largest);
+
+  /// For a loop of your own: writes the weights, the optimizer's state, the rate, the number of steps and the
+  /// carried states. The file is replaced as a whole or not at all. load_metadata() gives `metadata` back.
+  void save_checkpoint(const std::filesystem::path& path, const Metadata& metadata = {}) const;
+  /// Steps then go on to the same bits as they would have. It also takes the checkpoint of a fit(). If the
+  /// layers, the seed or the kind of optimizer differ, it throws and changes nothing.
+  void load_checkpoint(const std::filesystem::path& path);
 
   const Model& model() const;
   std::int64_t steps() const;
