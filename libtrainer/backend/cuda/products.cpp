@@ -9,6 +9,7 @@
 
 #include "handles.hpp"
 #include "libraries.hpp"
+#include "partial_sums.hpp"
 
 namespace trainer::internal::cuda {
 namespace {
@@ -50,6 +51,25 @@ Layout make_layout(const Matrix& matrix, std::int64_t rows, std::int64_t columns
   return layout;
 }
 
+// A weight's gradient is a small matrix summed over very many rows. In fp32, cuBLASLt may give that to a
+// handful of blocks, so it is cut along k into enough parts to fill a card. 1 for any other product.
+int parts_of(const Product& p) {
+  constexpr std::int64_t wanted_blocks = 256, shortest_part = 64;
+  if (p.a.format != Format::fp32 || !p.a_transposed || p.b_transposed) return 1;
+  const std::int64_t blocks = ceil_div(p.m, 128) * ceil_div(p.n, 64);
+  const auto most = static_cast<int>(std::min(wanted_blocks / blocks, p.k / shortest_part));
+  if (most < 4) return 1;
+  int best = most;  // what is left over takes a product of its own
+  for (int parts = most; parts > most / 2; --parts) best = p.k % parts < p.k % best ? parts : best;
+  return best;
+}
+
+std::size_t library_workspace(const Product& p) {
+  // Room for the partial sums of a long product that cuBLASLt splits itself.
+  const std::int64_t splits = std::min<std::int64_t>(p.k / 256, 128);
+  return std::clamp<std::size_t>(4 * p.m * p.n * p.count * splits, 64_KiB, 16_MiB);
+}
+
 }  // namespace
 
 // It computes c' = b' a', so our b is cuBLAS's A.
@@ -65,12 +85,11 @@ Products::Products(int ordinal) : ordinal_(ordinal) {}
 Products::~Products() = default;
 
 std::size_t Products::workspace_bytes(const Product& product) {
-  // Room for the partial sums of a long product that is split along k.
-  const std::int64_t splits = std::min<std::int64_t>(product.k / 256, 128);
-  return std::clamp<std::size_t>(4 * product.m * product.n * product.count * splits, 64_KiB, 16_MiB);
+  const int parts = parts_of(product);
+  return parts > 1 ? 4 * product.m * product.n * (parts + 1) : library_workspace(product);
 }
 
-const Products::Prepared& Products::prepare(const Product& p) {
+const Products::Prepared& Products::prepare(const Product& p, std::size_t workspace) {
   const std::uint32_t a_alignment = alignment_of(p.a, p.a_step);
   const std::uint32_t b_alignment = alignment_of(p.b, p.b_step);
   const std::uint32_t c_alignment = alignment_of(p.c, p.c_step);
@@ -90,7 +109,7 @@ const Products::Prepared& Products::prepare(const Product& p) {
       a_alignment,
       b_alignment,
       c_alignment,
-      (p.a_transposed ? 1 : 0) + (p.b_transposed ? 2 : 0) + (p.tf32 ? 4 : 0)};
+      (p.a_transposed ? 1 : 0) + (p.b_transposed ? 2 : 0) + (p.tf32 ? 4 : 0) + (workspace > 0 ? 8 : 0)};
   if (const auto found = prepared_.find(key); found != prepared_.end()) return *found->second;
 
   auto prepared = std::make_unique<Prepared>();
@@ -113,7 +132,7 @@ const Products::Prepared& Products::prepare(const Product& p) {
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     TRAINER_CUBLASLT(cublasLtMatmulPreferenceSetAttribute, preference, attribute, &value, sizeof value);
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{workspace_bytes(p)});
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{workspace});
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, b_alignment);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, a_alignment);
@@ -138,27 +157,40 @@ void Products::run(const Queue& queue, const Product& product) {
 }
 
 void Products::run(const Queue& queue, const Product& product, void* workspace) {
-  // A long fp32 product spreads over the card only if cuBLASLt splits it along k, as it does for these
-  // singly.
-  if (product.count > 1 && product.a.format == Format::fp32) {
-    for (int i = 0; i < product.count; ++i) {
-      Product one = product;
-      one.a = product.a.at(0, i * product.a_step);
-      one.b = product.b.at(0, i * product.b_step);
-      one.c = product.c.at(0, i * product.c_step);
-      one.count = 1;
-      run(queue, one, workspace);
-    }
-    return;
+  const int parts = parts_of(product);
+  if (parts == 1) return multiply(queue, product, workspace);
+  for (int i = 0; i < product.count; ++i) {
+    const auto rows_from = [&](std::int64_t first, std::int64_t k, int count, int first_part) {
+      Product some = product;
+      some.k = k;
+      some.a = product.a.at(first, i * product.a_step);
+      some.b = product.b.at(first, i * product.b_step);
+      some.c = Matrix{workspace, product.n}.at(first_part * product.m);
+      some.add = false;
+      some.count = count;
+      some.a_step = k * product.a.stride;
+      some.b_step = k * product.b.stride;
+      some.c_step = product.m * product.n;
+      return some;
+    };
+    const std::int64_t left_over = product.k % parts;
+    multiply(queue, rows_from(0, product.k / parts, parts, 0), nullptr);
+    if (left_over > 0) multiply(queue, rows_from(product.k - left_over, left_over, 1, parts), nullptr);
+    add_parts(queue, static_cast<const float*>(workspace), parts + (left_over > 0 ? 1 : 0), product.m,
+              product.n, product.c.at(0, i * product.c_step), product.add);
   }
+}
+
+void Products::multiply(const Queue& queue, const Product& product, void* workspace) {
   const cublasLtHandle_t handle = cublaslt_handle(ordinal_);  // a plan counts on the library being loaded
   if (queue.arena.planning()) return;
-  const Prepared& prepared = prepare(product);
+  const std::size_t bytes = workspace != nullptr ? library_workspace(product) : 0;
+  const Prepared& prepared = prepare(product, bytes);
   const float alpha = 1;
   const float beta = product.add ? 1 : 0;
   TRAINER_CUBLASLT(cublasLtMatmul, handle, prepared.operation.get(), &alpha, product.b.data, prepared.b.get(),
                    product.a.data, prepared.a.get(), &beta, product.c.data, prepared.c.get(), product.c.data,
-                   prepared.c.get(), &prepared.algorithm, workspace, workspace_bytes(product), queue.stream);
+                   prepared.c.get(), &prepared.algorithm, workspace, bytes, queue.stream);
 }
 
 }  // namespace trainer::internal::cuda

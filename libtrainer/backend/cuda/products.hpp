@@ -43,7 +43,9 @@ class Products {
 
  private:
   struct Prepared;
-  const Prepared& prepare(const Product& product);
+  const Prepared& prepare(const Product& product, std::size_t workspace);
+  /// One call of cuBLASLt, which gets no workspace if that is null.
+  void multiply(const Queue& queue, const Product& product, void* workspace);
 
   int ordinal_;
   std::map<std::array<std::int64_t, 16>, std::unique_ptr<Prepared>> prepared_;
