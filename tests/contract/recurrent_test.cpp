@@ -147,7 +147,7 @@ void long_sequences(Target& target) {
 
 /// Few and small, yet they reach each kind of kernel.
 void tiny(Target& target) {
-  for (const int hidden : {20, 100, 300}) {
+  for (const int hidden : {20, 100, 300, 800}) {
     target.check({make_case({.stack = {.gru = hidden == 100, .hidden = hidden, .layers = 2, .directions = 2},
                              .steps = 4,
                              .batch = 3,
@@ -187,6 +187,22 @@ TEST_CASE("The fused engine has each recurrent feature right", "[gpu][fused]") {
   on_gpu(Engine::fused, features);
 }
 TEST_CASE("The fused engine is right on a sweep of shapes", "[gpu][fused]") { on_gpu(Engine::fused, sweep); }
+TEST_CASE("The fused engine is right on layers too wide for a cluster", "[gpu][fused]") {
+  const auto ragged = [](int batch, int steps) {
+    std::vector<int> lengths(batch);
+    for (int b = 0; b < batch; ++b) lengths[b] = b / 32 == 1 ? b % 2 : (7 * b + steps) % (steps + 1);
+    return lengths;
+  };
+  // Tiles of one to four groups, a last one that isn't full, and more tiles than run at once.
+  static const std::vector<Case> cases{
+      make_case({{.hidden = 1024, .layers = 2}, 9, 5}),
+      make_case({{.hidden = 1000}, 6, 125, ragged(125, 6), true, true}),
+      make_case({{.gru = true, .hidden = 800, .directions = 2}, 5, 83, ragged(83, 5), true, true, 0.3F}),
+      make_case({{.hidden = 600, .directions = 2}, 7, 30, ragged(30, 7)}),
+      make_case({.stack = {.gru = true, .hidden = 768}, .steps = 5, .batch = 170, .inference = true}),
+      make_case({.stack = {.hidden = 770}, .steps = 300, .batch = 1, .replayed = false})};
+  on_gpu(Engine::fused, [](Target& target) { target.check(cases); });
+}
 TEST_CASE("The fused engine is right on long sequences", "[gpu][fused]") {
   on_gpu(Engine::fused, long_sequences);
 }

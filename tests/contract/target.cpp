@@ -65,7 +65,7 @@ bool Target::may_refuse(const reference::StackShape& stack) const {
   if (context_.location() == Location::host) return false;
   const bool fused = context_.options().engine == Engine::fused;
   const bool fp32 = precision() == Precision::fp32;
-  if (fused && (stack.projection > 0 || stack.hidden > (fp32 ? 64 : 512))) return true;
+  if (fused && (stack.projection > 0 || stack.hidden > (fp32 ? 64 : 1024))) return true;
   return !is_hopper(context_.description()) && !fp32 && (fused || precision() != Precision::fp16);
 }
 

@@ -27,7 +27,7 @@ class EitherEngine final : public RecurrentEngine {
 
   std::string_view name() const override { return "cudnn+fused"; }
   std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
-    constexpr int sequences_in_three_waves = 168;
+    constexpr int sequences_in_three_waves = 512;
     if (pass.rows.batch * shape_.directions <= sequences_in_three_waves) return fused_->forward(arena, pass);
     if (!for_wide_batches_) {
       try {

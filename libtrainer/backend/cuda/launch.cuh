@@ -14,18 +14,25 @@ struct LaunchShape {
   dim3 block;
   std::size_t shared_bytes = 0;
   unsigned cluster = 0;  ///< Blocks along x that form a cluster; 0 for no clusters.
+  bool cooperative =
+      false;  ///< Instead of clusters: all blocks run at once, so they may wait for each other.
 };
 
 struct LaunchConfig : cudaLaunchConfig_t {
   LaunchConfig(const LaunchShape& shape, cudaStream_t on)
       : cudaLaunchConfig_t{shape.grid, shape.block, shape.shared_bytes,
-                           on,         &cluster,    shape.cluster > 0 ? 1U : 0U} {
-    cluster.id = cudaLaunchAttributeClusterDimension;
-    cluster.val.clusterDim = {shape.cluster, 1, 1};
+                           on,         &attribute,  shape.cluster > 0 || shape.cooperative ? 1U : 0U} {
+    if (shape.cooperative) {
+      attribute.id = cudaLaunchAttributeCooperative;
+      attribute.val.cooperative = 1;
+    } else {
+      attribute.id = cudaLaunchAttributeClusterDimension;
+      attribute.val.clusterDim = {shape.cluster, 1, 1};
+    }
   }
   LaunchConfig(const LaunchConfig&) = delete;
 
-  cudaLaunchAttribute cluster{};
+  cudaLaunchAttribute attribute{};
 };
 
 /// Queues a kernel, unless the step is only being planned.

@@ -12,19 +12,23 @@
 // the block that reads it, and by then that block is done with lap n.
 namespace trainer::internal::cuda {
 
-template <Cell cell, Format format, int padded>
+template <Cell cell, Format format, ClusterGeometry shape>
 struct ClusterBackward {
   using Arguments = BackwardSweep;
-  static constexpr ClusterGeometry geometry{padded};
+  static constexpr ClusterGeometry geometry = shape;
+  static constexpr int padded = geometry.padded;
+  static constexpr bool relayed = geometry.relayed;
+  static constexpr int copies = geometry.copies();
   static constexpr int units = geometry.units();
   static constexpr int threads = geometry.threads();
   static constexpr int blocks = geometry.blocks();
   static constexpr int mail_bytes = group_size * padded * 2;
-  using Weights = Fragments<padded, geometry.backward_fragments()>;
+  static constexpr int relayed_bytes = blocks * mail_bytes;
+  using Weights = Fragments<shape, geometry.backward_fragments()>;
 
   struct alignas(16) Group {
-    std::uint32_t shares[2][blocks][group_size / 2][units];  // a word holds two sequences
-    uint2 dslots[2][group_size][units + 2];                  // the 2 puts the sequences in different banks
+    std::uint32_t shares[copies][blocks][group_size / 2][units];  // a word holds two sequences
+    uint2 dslots[copies][group_size][units + 2];  // the 2 puts the sequences in different banks
     Carry carries[threads];
     int lengths[group_size];
     ptx::Mailbox mailboxes[2];
@@ -42,57 +46,86 @@ struct ClusterBackward {
     return sweep.dh_0 != nullptr ? tile.steps : tile.steps - 1;
   }
 
+  static __device__ void collect(Group& group, int lap, const std::byte* mail) {
+    ptx::collect(group.shares, mail + blockIdx.x * mail_bytes, mail_bytes, group.mailboxes[lap & 1]);
+  }
+
+  static constexpr int tiles = geometry.tiles_per_warp();
+
+  /// Takes a product thread's shares, one for each of its tiles, to the blocks that own those units.
+  struct Sender {
+    ptx::Address peers[tiles];
+    int places[tiles];  // in bytes, within a block's share; or if relayed, the first within a lap's mail
+
+    __device__ explicit Sender(const Group* groups) {
+      const int lane = threadIdx.x % 32;
+#pragma unroll
+      for (int i = 0; i < tiles; ++i) {
+        const int first_unit = 16 * ClusterGeometry{padded, relayed}.tile_of(blockIdx.x, threadIdx.x / 32, i);
+        places[i] = first_unit < 0 ? -1 : 4 * (lane % 4 * units + first_unit % units + lane / 4 * 2);
+        if constexpr (relayed) {
+          places[i] += first_unit / units * mail_bytes + blockIdx.x * (mail_bytes / blocks);
+        } else {
+          peers[i] = ptx::offset_to_peer(groups, max(first_unit, 0) / units);
+        }
+      }
+    }
+
+    __device__ void send(const Tile& tile, Group& group, Turn turn, int i, uint2 words) const {
+      if constexpr (relayed) {
+        constexpr int between_tiles = 16 * geometry.warps() / units * mail_bytes;
+        *reinterpret_cast<uint2*>(tile.mail(turn.group, turn.lap, relayed_bytes) + places[0] +
+                                  i * between_tiles) = words;
+        if (i + 1 == tiles) ptx::arrive_at(courier_barrier_of(turn.group), threads + 32);
+      } else if (geometry.tiles() % geometry.warps() == 0 || places[i] >= 0) {
+        ptx::send(ptx::address_of(group.shares[turn.lap & 1][blockIdx.x]) + places[i] + peers[i], words,
+                  ptx::address_of(&group.mailboxes[turn.lap & 1]) + peers[i]);
+      }
+    }
+  };
+
   static __device__ void run_products(const BackwardSweep& sweep, const Tile& tile, Group* groups,
                                       void* spare) {
-    constexpr int tiles = geometry.tiles_per_warp();
+    constexpr int at_once = tiles <= 4 ? tiles : tiles / 2;  // the registers hold no more sums
     constexpr int chains = tiles <= 2 ? 2 : 1;  // a product must wait for the one before in its chain
     const Weights weights(sweep, spare);
+    const Sender sender(groups);
     const int lane = threadIdx.x % 32;
-    ptx::Address peers[tiles];
-    int places[tiles];  // in bytes, within a block's share
-#pragma unroll
-    for (int i = 0; i < tiles; ++i) {
-      const int first_unit = 16 * ClusterGeometry{padded}.tile_of(blockIdx.x, threadIdx.x / 32, i);
-      peers[i] = ptx::offset_to_peer(groups, max(first_unit, 0) / units);
-      places[i] = first_unit < 0 ? -1 : 4 * (lane % 4 * units + first_unit % units + lane / 4 * 2);
-    }
 
     const int laps = laps_that_send(sweep, tile);
     for (Turn turn; turn.lap < laps; turn.advance(tile.groups)) {
       Group& group = groups[turn.group];
-      const int parity = turn.lap & 1;
-      const ptx::Address dslots = ptx::address_of(&group.dslots[parity][lane % 8][lane / 8 * 2]);
-      const ptx::Address share = ptx::address_of(group.shares[parity][blockIdx.x]);
-      const ptx::Address mailbox = ptx::address_of(&group.mailboxes[parity]);
-      ptx::wait_at(1 + turn.group, 2 * threads);
-
-      float4 sums[tiles][chains] = {};
+      const ptx::Address dslots =
+          ptx::address_of(&group.dslots[turn.lap & (copies - 1)][lane % 8][lane / 8 * 2]);
+      ptx::wait_at(barrier_of(turn.group), 2 * threads);
 #pragma unroll
-      for (int k = 0; k < units * slots / 32; ++k) {
-        const uint4 b = ptx::load_operands(dslots + 64 * k);
+      for (int first = 0; first < tiles; first += at_once) {
+        float4 sums[at_once][chains] = {};
 #pragma unroll
-        for (int i = 0; i < tiles; ++i)
-          ptx::multiply<format>(sums[i][0], weights[2 * k * tiles + i], b.x, b.y);
+        for (int k = 0; k < units * slots / 32; ++k) {
+          const uint4 b = ptx::load_operands(dslots + 64 * k);
 #pragma unroll
-        for (int i = 0; i < tiles; ++i)
-          ptx::multiply<format>(sums[i][chains - 1], weights[(2 * k + 1) * tiles + i], b.z, b.w);
-      }
+          for (int i = 0; i < at_once; ++i)
+            ptx::multiply<format>(sums[i][0], weights[2 * k * tiles + first + i], b.x, b.y);
 #pragma unroll
-      for (int i = 0; i < tiles; ++i) {
-        const float4 sum = chains == 2 ? sums[i][0] + sums[i][chains - 1] : sums[i][0];
-        if (geometry.tiles() % geometry.warps() != 0 && places[i] < 0) continue;
-        const uint2 words{pack(sum.x, sum.y, format), pack(sum.z, sum.w, format)};
-        ptx::send(share + places[i] + peers[i], words, mailbox + peers[i]);
+          for (int i = 0; i < at_once; ++i)
+            ptx::multiply<format>(sums[i][chains - 1], weights[(2 * k + 1) * tiles + first + i], b.z, b.w);
+        }
+#pragma unroll
+        for (int i = 0; i < at_once; ++i) {
+          const float4 sum = chains == 2 ? sums[i][0] + sums[i][chains - 1] : sums[i][0];
+          sender.send(tile, group, turn, first + i, {pack(sum.x, sum.y, format), pack(sum.z, sum.w, format)});
+        }
       }
     }
   }
 
   /// Waits for the shares that a lap sent, and adds up this thread's.
-  static __device__ float receive(Group& group, int lap, const CellThread<padded>& me) {
+  static __device__ float receive(Group& group, int lap, const CellThread<shape>& me) {
     ptx::Mailbox& mailbox = group.mailboxes[lap & 1];
     const int word = me.column / 2 * units + me.local_unit;
     const std::uint16_t* own =
-        reinterpret_cast<std::uint16_t*>(group.shares[lap & 1]) + 2 * word + me.column % 2;
+        reinterpret_cast<std::uint16_t*>(group.shares[lap & (copies - 1)]) + 2 * word + me.column % 2;
     mailbox.wait(lap / 2);
     float sums[2] = {};
 #pragma unroll
@@ -104,7 +137,7 @@ struct ClusterBackward {
   static __device__ void run_cells(const BackwardSweep& sweep, const Tile& tile, Group* groups,
                                    Common& common) {
     using Step = CellStep<cell, FastMath>;
-    const CellThread<padded> me;
+    const CellThread<shape> me;
     const auto track_of = [&](int group) { return me.template track<cell, format>(tile, groups, group); };
     const LoadedMask mask(sweep.mask);
     Turn ahead;
@@ -143,8 +176,8 @@ struct ClusterBackward {
       float4 gradients = Step::backward(slopes, dh, carry.memory);
       if (!real) gradients = {};  // nothing was fetched, and nothing flows before a sequence's last step
       const uint2 words{pack(gradients.x, gradients.y, format), pack(gradients.z, gradients.w, format)};
-      group.dslots[turn.lap & 1][me.column][me.local_unit] = words;
-      if (turn.lap < sending) ptx::arrive_at(1 + turn.group, 2 * threads);
+      group.dslots[turn.lap & (copies - 1)][me.column][me.local_unit] = words;
+      if (turn.lap < sending) ptx::arrive_at(barrier_of(turn.group), 2 * threads);
 
       // The rest is off the critical path.
       if (turn.lap > 0 && me.index == 0) group.mailboxes[~turn.lap & 1].expect(mail_bytes);
@@ -160,7 +193,7 @@ struct ClusterBackward {
           sweep.dh_0 != nullptr && tile.steps > 0 ? receive(groups[group], tile.steps - 1, me) : 0;
       track_of(group).end(sweep, dh, groups[group].carries[me.index]);
     }
-    const std::int64_t part = blockIdx.y * group_size + me.column;
+    const std::int64_t part = (tile.tiling.first_tile + blockIdx.y) * group_size + me.column;
     reinterpret_cast<float4*>(sweep.bias_sums)[(part * gridDim.z + blockIdx.z) * padded + track_of(0).unit] =
         bias_sums;
   }

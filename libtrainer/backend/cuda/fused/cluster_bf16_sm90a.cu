@@ -2,6 +2,6 @@
 
 namespace trainer::internal::cuda {
 
-template std::unique_ptr<Sweeper> make_cluster_sweeper<Format::bf16>(Cell cell, int hidden);
+template Sweepers make_cluster_sweepers<Format::bf16>(Cell cell, int hidden);
 
 }  // namespace trainer::internal::cuda

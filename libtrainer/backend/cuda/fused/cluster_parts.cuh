@@ -25,9 +25,9 @@ struct Turn {
 };
 
 /// A product thread's weights: in registers, and what doesn't fit there in shared memory.
-template <int padded, int count>
+template <ClusterGeometry shape, int count>
 class Fragments {
-  static constexpr ClusterGeometry geometry{padded};
+  static constexpr ClusterGeometry geometry = shape;
   static constexpr int in_registers = std::min(count, geometry.most_register_fragments());
 
  public:
@@ -55,19 +55,43 @@ class Fragments {
   uint4* shared_;
 };
 
+/// What a launch adds to the sweep.
+struct Tiling {
+  int most_groups;
+  int first_tile;
+  // For relayed clusters, by direction, tile and group:
+  std::byte* mail;          ///< What all blocks send in a lap, for two laps in turn.
+  unsigned* announcements;  ///< How many blocks have sent, over all laps. Each has a line of the cache.
+};
+constexpr int announcement_stride = 32;
+
 /// The sequences of this cluster.
 struct Tile {
+  const Tiling& tiling;
   int groups;
   int steps;  ///< Of the longest.
   int first;  ///< The first sequence.
+
+  __device__ unsigned place_of(int group) const {
+    return (blockIdx.z * gridDim.y + blockIdx.y) * tiling.most_groups + group;
+  }
+  __device__ std::byte* mail(int group, int lap, unsigned bytes) const {
+    return tiling.mail + (2 * place_of(group) + (lap & 1)) * bytes;
+  }
 };
+
+/// Named barriers. A group's lets one role hand over to the other, and its courier's says that mail is
+/// written.
+constexpr int barrier_of(int group) { return 1 + group; }
+constexpr int courier_barrier_of(int group) { return 9 + group; }
+constexpr int role_barrier = 15;
 
 /// Called by all threads. It fills in each group's lengths and opens its mailboxes, and needs a barrier after
 /// it.
 template <class Group>
-__device__ Tile open_tile(const Sweep& sweep, int most_groups, Group* groups, int mail_bytes) {
-  const int first = blockIdx.y * most_groups * group_size;
-  const int count = min(most_groups, ceil_div(sweep.rows.batch - first, group_size));
+__device__ Tile open_tile(const Sweep& sweep, const Tiling& tiling, Group* groups, int mail_bytes) {
+  const int first = (tiling.first_tile + blockIdx.y) * tiling.most_groups * group_size;
+  const int count = min(tiling.most_groups, ceil_div(sweep.rows.batch - first, group_size));
   int longest = 0;
   for (int i = threadIdx.x % 32; i < count * group_size; i += 32) {
     const int length = first + i < sweep.rows.batch ? sweep.rows.length(first + i) : 0;
@@ -75,13 +99,33 @@ __device__ Tile open_tile(const Sweep& sweep, int most_groups, Group* groups, in
     longest = max(longest, length);
   }
   if (threadIdx.x < 2 * count) groups[threadIdx.x / 2].mailboxes[threadIdx.x % 2].open(mail_bytes);
-  return {count, __reduce_max_sync(~0U, longest), first};
+  return {tiling, count, __reduce_max_sync(~0U, longest), first};
+}
+
+/// Once the block has written a lap's mail for this warp's group, it says so, waits for the other blocks to
+/// say the same, and fetches the block's own. None can write to the same place again before all have read it:
+/// that is two laps on, and needs everyone's mail of the lap between.
+template <class Way>
+__device__ void run_courier(const typename Way::Arguments& sweep, const Tile& tile,
+                            typename Way::Group* groups) {
+  const int group = threadIdx.x / 32 - 2 * Way::geometry.warps();
+  unsigned* const announcements = tile.tiling.announcements + tile.place_of(group) * announcement_stride;
+  const int laps = group < tile.groups ? Way::laps_that_send(sweep, tile) : 0;
+  for (int lap = 0; lap < laps; ++lap) {
+    ptx::wait_at(courier_barrier_of(group), Way::threads + 32);
+    if (threadIdx.x % 32 == 0) {
+      ptx::announce(announcements);
+      ptx::await_announcements(announcements, (lap + 1U) * Way::geometry.blocks());
+      Way::collect(groups[group], lap, tile.mail(group, lap, Way::relayed_bytes));
+    }
+    __syncwarp();
+  }
 }
 
 /// A cell thread's place in each group.
-template <int padded>
+template <ClusterGeometry shape>
 struct CellThread {
-  static constexpr ClusterGeometry geometry{padded};
+  static constexpr ClusterGeometry geometry = shape;
 
   int index = threadIdx.x - geometry.threads();
   int column = index / geometry.units();      ///< The sequence within a group.

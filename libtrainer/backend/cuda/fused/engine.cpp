@@ -17,10 +17,12 @@ namespace {
 
 using detail::concat;
 
-std::unique_ptr<Sweeper> make_sweeper(const RecurrentShape& shape, Format format) {
-  if (format == Format::fp32) return make_block_sweeper(shape.cell, shape.hidden);
-  if (format == Format::bf16) return make_cluster_sweeper<Format::bf16>(shape.cell, shape.hidden);
-  return make_cluster_sweeper<Format::fp16>(shape.cell, shape.hidden);
+Sweepers make_sweepers(const RecurrentShape& shape, Format format) {
+  if (format == Format::bf16) return make_cluster_sweepers<Format::bf16>(shape.cell, shape.hidden);
+  if (format == Format::fp16) return make_cluster_sweepers<Format::fp16>(shape.cell, shape.hidden);
+  Sweepers sweepers;
+  sweepers.push_back(make_block_sweeper(shape.cell, shape.hidden));
+  return sweepers;
 }
 
 struct Setup {
@@ -28,16 +30,28 @@ struct Setup {
   RecurrentShape shape;
   Format format;
   bool tf32;
-  std::unique_ptr<Sweeper> sweeper;
+  Sweepers sweepers;
+
+  const Sweeper& sweeper_for(int batch) const {
+    for (const auto& sweeper : sweepers) {
+      if (batch * shape.directions <= sweeper->sequences_at_once()) return *sweeper;
+    }
+    return *sweepers.back();
+  }
 };
 
 class FusedPass final : public RecurrentTape {
  public:
   FusedPass(const Setup& setup, const RecurrentForward& pass)
-      : setup_(setup), device_(setup.device), shape_(setup.shape), pass_(pass), layers_(shape_.layers) {}
+      : setup_(setup),
+        device_(setup.device),
+        shape_(setup.shape),
+        sweeper_(setup.sweeper_for(pass.rows.batch)),
+        pass_(pass),
+        layers_(shape_.layers) {}
 
   void forward(Arena& arena) {
-    if (rows() * shape_.directions * setup_.sweeper->padded() > std::numeric_limits<unsigned>::max()) {
+    if (rows() * shape_.directions * sweeper_.padded() > std::numeric_limits<unsigned>::max()) {
       throw InvalidArgument(concat("a batch of ", rows(),
                                    " steps in all is too large for the fused engine; use a smaller one"));
     }
@@ -55,7 +69,7 @@ class FusedPass final : public RecurrentTape {
       Layer& layer = layers_[index];
       const int width = layer.weights.width();
       layer.gates = Operand(arena, rows(), width, setup_.format, Use::activations);
-      setup_.sweeper->pack(side, layer.weights, layer.for_forward.get(), layer.for_backward.get());
+      sweeper_.pack(side, layer.weights, layer.for_forward.get(), layer.for_backward.get());
       device_.products->run(main, {.m = rows(),
                                    .n = width,
                                    .k = layer.x.stride,
@@ -76,7 +90,7 @@ class FusedPass final : public RecurrentTape {
         if (y.stride != shape_.output()) queue_zeros(main, y.data, rows() * y.stride * size_of(y.format));
         pack_input_weights(side, layers_[index + 1].weights, layers_[index + 1].input_weights);
       }
-      setup_.sweeper->forward(
+      sweeper_.forward(
           main, {sweep_of(index, layer.for_forward.get()), y, layer.previous_h, of_layer(pass_.h_0, index),
                  of_layer(pass_.c_0, index), of_layer(pass_.h_n, index), of_layer(pass_.c_n, index)});
       if (!is_top) device_.order(side, main);
@@ -95,7 +109,7 @@ class FusedPass final : public RecurrentTape {
       Layer& layer = layers_[index];
       const int width = layer.weights.width();
       layer.bias_sums = arena.take<float>(std::size_t{1} * bias_parts() * width);
-      setup_.sweeper->backward(
+      sweeper_.backward(
           main, {sweep_of(index, layer.for_backward.get()), static_cast<const float*>(dy.data), dy.stride,
                  of_layer(pass.dh_n, index), of_layer(pass.dc_n, index), of_layer(pass.dh_0, index),
                  of_layer(pass.dc_0, index), layer.bias_sums.get()});
@@ -155,7 +169,7 @@ class FusedPass final : public RecurrentTape {
   };
 
   std::int64_t rows() const { return pass_.rows.count(); }
-  int bias_parts() const { return setup_.sweeper->bias_parts(pass_.rows.batch, shape_.directions); }
+  int bias_parts() const { return sweeper_.bias_parts(pass_.rows.batch, shape_.directions); }
   /// Rows of whole 16-byte groups get the fast products.
   int padded_input(int index) const { return round_up(shape_.input_of(index), 16 / size_of(setup_.format)); }
 
@@ -167,16 +181,15 @@ class FusedPass final : public RecurrentTape {
   template <class T>
   LayerWeights<T> weights_of(std::span<const CellWeights<T>> cells, int index) const {
     const int first = index * shape_.directions;
-    return {shape_.cell,       shape_.input_of(index),
-            shape_.hidden,     setup_.sweeper->padded(),
-            shape_.directions, {cells[first], cells[first + shape_.directions - 1]}};
+    return {shape_.cell,       shape_.input_of(index), shape_.hidden,
+            sweeper_.padded(), shape_.directions,      {cells[first], cells[first + shape_.directions - 1]}};
   }
 
   void take_weights(Arena& arena, int index) {
     Layer& layer = layers_[index];
     layer.weights = weights_of(pass_.weights, index);
     layer.input_weights = Operand(arena, layer.weights.width(), padded_input(index), setup_.format);
-    const std::size_t bytes = shape_.directions * setup_.sweeper->packed_bytes();
+    const std::size_t bytes = shape_.directions * sweeper_.packed_bytes();
     if (pass_.training) layer.for_backward = arena.take_bytes(bytes, Use::workspace);
     layer.for_forward = arena.take_bytes(bytes, Use::workspace);
   }
@@ -229,6 +242,7 @@ class FusedPass final : public RecurrentTape {
   const Setup& setup_;
   const Device& device_;
   const RecurrentShape& shape_;
+  const Sweeper& sweeper_;
   RecurrentForward pass_;
   std::vector<Layer> layers_;
 };
@@ -260,7 +274,7 @@ std::string fused_engine_refusal(const Device& device, const RecurrentShape& sha
   }
   if (format == Format::fp32) return {};
   if (device.capability != 90) return concat("in 16 bits it needs a Hopper GPU, and this is a ", device.name);
-  if (!make_sweeper(shape, format))
+  if (make_sweepers(shape, format).empty())
     return "this GPU, or this part of it, has no room for a cluster of that size";
   return {};
 }
@@ -269,7 +283,7 @@ std::unique_ptr<RecurrentEngine> make_fused_engine(const Device& device, const R
                                                    Precision precision) {
   const Format format = format_of(precision);
   return std::make_unique<FusedEngine>(
-      Setup{device, shape, format, precision == Precision::tf32, make_sweeper(shape, format)});
+      Setup{device, shape, format, precision == Precision::tf32, make_sweepers(shape, format)});
 }
 
 }  // namespace trainer::internal::cuda

@@ -58,9 +58,9 @@ __global__ void add_rows(const __grid_constant__ LayerWeights<float> gradients, 
 
 // The grid is (forward fragments, then backward ones; blocks; directions). A fragment's four words hold rows
 // lane / 4 and 8 more, then the same 8 columns on; a word holds columns lane % 4 * 2 and the next.
-__global__ void gather_fragments(const __grid_constant__ LayerWeights<const float> weights, Format format,
-                                 uint4* for_forward, uint4* for_backward) {
-  const ClusterGeometry geometry{weights.padded};
+__global__ void gather_fragments(const __grid_constant__ LayerWeights<const float> weights,
+                                 ClusterGeometry geometry, Format format, uint4* for_forward,
+                                 uint4* for_backward) {
   const bool forward = static_cast<int>(blockIdx.x) < geometry.forward_fragments();
   const int fragment = forward ? blockIdx.x : blockIdx.x - geometry.forward_fragments();
   const int rank = blockIdx.y;
@@ -103,14 +103,13 @@ void add_gradients(const Queue& queue, const LayerWeights<float>& gradients, con
          of_recurrent, bias_sums, bias_parts);
 }
 
-void pack_fragments(const Queue& queue, const LayerWeights<const float>& weights, Format format,
-                    void* for_forward, void* for_backward) {
-  const ClusterGeometry geometry{weights.padded};
+void pack_fragments(const Queue& queue, const LayerWeights<const float>& weights, ClusterGeometry geometry,
+                    Format format, void* for_forward, void* for_backward) {
   const int fragments =
       geometry.forward_fragments() + (for_backward != nullptr ? geometry.backward_fragments() : 0);
   launch(queue, gather_fragments,
-         {dim3(fragments, geometry.blocks(), weights.directions), dim3(geometry.threads())}, weights, format,
-         static_cast<uint4*>(for_forward), static_cast<uint4*>(for_backward));
+         {dim3(fragments, geometry.blocks(), weights.directions), dim3(geometry.threads())}, weights,
+         geometry, format, static_cast<uint4*>(for_forward), static_cast<uint4*>(for_backward));
 }
 
 }  // namespace trainer::internal::cuda

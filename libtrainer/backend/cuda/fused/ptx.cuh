@@ -30,7 +30,7 @@ __device__ inline void wait_at(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-/// Counts the bytes that send() delivers. Each round ends when all that it expects have come.
+/// Counts the bytes that send() or collect() delivers. Each round ends when all that it expects have come.
 class Mailbox {
  public:
   __device__ void open(int bytes) {
@@ -67,6 +67,24 @@ __device__ inline void send(Address to, uint2 words, Address mailbox) {
   asm volatile(
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(to),
       "r"(words.x), "r"(words.y), "r"(mailbox)
+      : "memory");
+}
+
+/// Adds one to a counter in global memory, after all writes that this thread has made or waited for.
+__device__ inline void announce(unsigned* counter) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+__device__ inline void await_announcements(const unsigned* counter, unsigned count) {
+  for (unsigned seen = 0; seen < count;)
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+}
+/// Has the copy engine bring bytes from global memory, and count them in the mailbox.
+__device__ inline void collect(void* to, const void* from, int bytes, Mailbox& mailbox) {
+  asm volatile(
+      "fence.proxy.async;\n"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+          address_of(to)),
+      "l"(from), "r"(bytes), "r"(address_of(&mailbox))
       : "memory");
 }
 

@@ -2,7 +2,9 @@
 
 #include <array>
 #include <cstddef>
+#include <limits>
 #include <memory>
+#include <vector>
 
 #include "device.hpp"
 #include "internal/recurrent_engine.hpp"
@@ -71,8 +73,8 @@ struct BackwardSweep : Sweep {
   const float* dc_n;
   float* dh_0;
   float* dc_0;
-  float*
-      bias_sums;  ///< [Sweeper::bias_parts, directions, padded, slots]; they add up to the biases' gradient.
+  /// [Sweeper::bias_parts, directions, padded, slots]; they add up to the biases' gradient.
+  float* bias_sums;
 };
 
 /// A pair of kernels for one cell, width and format.
@@ -81,6 +83,8 @@ class Sweeper {
   virtual ~Sweeper() = default;
 
   virtual int padded() const = 0;
+  /// Counting each direction. More take several waves.
+  virtual int sequences_at_once() const { return std::numeric_limits<int>::max(); }
   virtual int bias_parts(int batch, int directions) const = 0;
   /// For one direction and one way.
   virtual std::size_t packed_bytes() const { return 0; }
@@ -91,13 +95,16 @@ class Sweeper {
   virtual void backward(const Queue& queue, const BackwardSweep& sweep) const = 0;
 };
 
+/// For one layer, from that for the narrowest batches to that for the widest.
+using Sweepers = std::vector<std::unique_ptr<Sweeper>>;
+
 constexpr int widest_block_sweep = 64;
-constexpr int widest_cluster_sweep = 768;
+constexpr int widest_cluster_sweep = 1024;
 
 /// fp32, a block per sequence, on any GPU.
 std::unique_ptr<Sweeper> make_block_sweeper(Cell cell, int hidden);
-/// 16 bits, a cluster per tile of sequences, on Hopper. Null if the card has no room for such a cluster.
+/// 16 bits, a cluster per tile of sequences, on Hopper. None if the card has no room for such a cluster.
 template <Format format>
-std::unique_ptr<Sweeper> make_cluster_sweeper(Cell cell, int hidden);
+Sweepers make_cluster_sweepers(Cell cell, int hidden);
 
 }  // namespace trainer::internal::cuda
