@@ -35,13 +35,26 @@ class Algorithms {
     const bool ready = factor.location == memory_.location() && factor.order == Order::column_major &&
                        factor.column_step() == factor.rows;
     const Matrix<T> l = ready ? Matrix<T>{factor, nullptr} : load(factor, Part::lower), x = load(right);
-    require_finite(l, Part::lower, "l");
-    require_finite(x, Part::all, "b");
-    const std::vector<T> pivots = read_diagonal(l);
-    if (std::find(pivots.begin(), pivots.end(), T{0}) != pivots.end())
+    // Waiting for a GPU costs a good part of a solve, so all checks are read at once, afterwards.
+    const std::int64_t n = l.rows, k = x.columns;
+    const Matrix<T> findings = make(2 * (n + k), 1);
+    T* const of_l = dense(findings).data;
+    if (k > 0) {
+      ops_.magnitudes(dense(x), Part::all, of_l + 2 * n);
+      ops_.cholesky_solve(dense(l), dense(x));
+      ops_.magnitudes(dense(x), Part::all, of_l + 2 * n + k);
+    }
+    ops_.magnitudes(dense(l), Part::lower, of_l);
+    ops_.copy(diagonal_of(l), {of_l + n, n, 1}, Part::all);
+
+    const std::vector<T> found = read(findings);
+    const std::span<const T> all = found, pivots = all.subspan(n, n);
+    require_finite(all.first(n), "l");
+    require_finite(all.subspan(2 * n, k), "b");
+    if (std::ranges::find(pivots, T{0}) != pivots.end())
       throw Singular("the factor l has a zero on its diagonal; pass the result of cholesky");
-    if (x.columns > 0) ops_.cholesky_solve(dense(l), dense(x));
-    return solution(x, l.rows);
+    if (!is_finite(all.last(k))) overflow();
+    return {{x}, n};
   }
 
   Answer<T> lu_solve(const View<T>& input, const View<T>& right) {
@@ -199,9 +212,10 @@ class Algorithms {
   }
 
   std::vector<T> magnitudes(const Matrix<T>& a, Part part) {
-    std::vector<T> largest(a.rows > 0 ? a.columns : 0);
-    if (!largest.empty()) ops_.magnitudes(dense(a), part, largest);
-    return largest;
+    if (a.rows == 0 || a.columns == 0) return {};
+    const Matrix<T> largest = make(a.columns, 1);
+    ops_.magnitudes(dense(a), part, dense(largest).data);
+    return read(largest);
   }
 
   std::vector<T> signs(const Matrix<T>& a) {
@@ -210,20 +224,19 @@ class Algorithms {
     return factors;
   }
 
-  bool is_finite(const Matrix<T>& a) {
-    const std::vector<T> largest = magnitudes(a, Part::all);
-    return std::all_of(largest.begin(), largest.end(), [](T x) { return std::isfinite(x); });
+  static bool is_finite(std::span<const T> values) {
+    return std::ranges::all_of(values, [](T x) { return std::isfinite(x); });
   }
+  bool is_finite(const Matrix<T>& a) { return is_finite(magnitudes(a, Part::all)); }
 
-  /// Returns the largest magnitude.
+  /// Both return the largest magnitude.
+  static T require_finite(std::span<const T> largest, const char* name) {
+    if (!is_finite(largest))
+      throw NotFinite(concat(name, " holds a NaN or an infinity; remove or replace such entries"));
+    return largest.empty() ? 0 : std::ranges::max(largest);
+  }
   T require_finite(const Matrix<T>& a, Part part, const char* name) {
-    T peak = 0;
-    for (const T largest : magnitudes(a, part)) {
-      if (!std::isfinite(largest))
-        throw NotFinite(concat(name, " holds a NaN or an infinity; remove or replace such entries"));
-      peak = std::max(peak, largest);
-    }
-    return peak;
+    return require_finite(magnitudes(a, part), name);
   }
 
   /// If squares of the entries could leave the range of T, divides by a power of two, which it returns.

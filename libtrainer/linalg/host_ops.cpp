@@ -86,7 +86,7 @@ void HostOps<T>::copy(internal::Strided<T> from, Dense to, Part part) {
 }
 
 template <class T>
-void HostOps<T>::magnitudes(Dense a, Part part, std::span<T> largest) {
+void HostOps<T>::magnitudes(Dense a, Part part, T* largest) {
   for (std::int64_t j = 0; j < a.columns; ++j) {
     const auto [first, last] = rows_of(part, j, {0, a.rows});
     largest[j] = largest_magnitude(a.data + j * a.rows + first, a.data + j * a.rows + last);

@@ -29,7 +29,7 @@ enum class Routine { cholesky, cholesky_solve, lu_solve, qr, symmetric_eigen, sv
 /// Entries within this factor of a column's largest count as tied with it, so that rounding picks no sign.
 inline constexpr float tie_factor = 0.999F;
 
-/// Matrices lie in the device's memory and spans on the host. Spans are complete on return.
+/// Matrices and pointers lie in the device's memory and spans on the host. Spans are complete on return.
 template <class T>
 class DenseOps {
  public:
@@ -38,7 +38,7 @@ class DenseOps {
   /// Copies a part, reads nothing else, and writes zeros to the rest. `from` may be `to` itself.
   virtual void copy(Strided<T> from, Dense<T> to, Part part) = 0;
   /// The largest magnitude in that part of each column; not finite if an entry isn't.
-  virtual void magnitudes(Dense<T> a, Part part, std::span<T> largest) = 0;
+  virtual void magnitudes(Dense<T> a, Part part, T* largest) = 0;
   /// For each column, -1 if the first entry tied for the largest magnitude is negative, and else 1.
   virtual void signs(Dense<T> a, std::span<T> signs) = 0;
   /// Multiplies each row, or each column, by its factor.
@@ -48,6 +48,7 @@ class DenseOps {
 
   /// Replaces the lower triangle by the factor, and may spoil the rest. False if a pivot isn't positive.
   virtual bool cholesky(Dense<T> a) = 0;
+  /// `b` becomes arbitrary if an entry isn't finite or a pivot is zero.
   virtual void cholesky_solve(Dense<T> l, Dense<T> b) = 0;
   /// Leaves u in the upper triangle of `a`, and in `b` the solution, which is arbitrary if a pivot is zero.
   virtual void lu_solve(Dense<T> a, Dense<T> b) = 0;

@@ -11,7 +11,7 @@ class HostOps : public internal::DenseOps<T> {
   using Dense = internal::Dense<T>;
 
   void copy(internal::Strided<T> from, Dense to, internal::Part part) override;
-  void magnitudes(Dense a, internal::Part part, std::span<T> largest) override;
+  void magnitudes(Dense a, internal::Part part, T* largest) override;
   void signs(Dense a, std::span<T> signs) override;
   void scale(Dense a, internal::Along along, std::span<const T> factors) override;
   void multiply(Dense a, bool transpose_a, Dense b, Dense c) override;

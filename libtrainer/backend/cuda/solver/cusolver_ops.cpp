@@ -55,10 +55,8 @@ class CusolverOps final : public DenseOps<T> {
     cuda_require(kernels_.copy(from, to, part), "copying a matrix");
   }
 
-  void magnitudes(Dense<T> a, Part part, std::span<T> largest) override {
-    const auto found = scratch<T>(a.columns);
-    cuda_require(kernels_.magnitudes(a, part, found.get()), "scanning a matrix");
-    read(largest, found.get());
+  void magnitudes(Dense<T> a, Part part, T* largest) override {
+    cuda_require(kernels_.magnitudes(a, part, largest), "scanning a matrix");
   }
 
   void signs(Dense<T> a, std::span<T> signs) override {
@@ -88,10 +86,10 @@ class CusolverOps final : public DenseOps<T> {
   }
 
   void cholesky_solve(Dense<T> l, Dense<T> b) override {
-    const Work work = take({});
+    // Its info can only name a wrong argument, as the status does, so it isn't waited for.
+    const auto info = scratch<int>(1);
     TRAINER_SOLVE(cusolverDnXpotrs, handle_, parameters_, lower, l.rows, b.columns, type, l.data, l.rows,
-                  type, b.data, b.rows, work.info.get());
-    succeeded(work, "potrs");
+                  type, b.data, b.rows, info.get());
   }
 
   void lu_solve(Dense<T> a, Dense<T> b) override {
