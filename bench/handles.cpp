@@ -49,8 +49,7 @@ void measure_contexts(const Context& observer, Outcome& outcome) {
 void measure_leases(const Context& context, Outcome& outcome) {
   const Json leases = ask_probe({"handles", ordinal_of(context)});
   const Json cap = ask_probe({"cap", ordinal_of(context)});
-  const double handles = cap["handles_mib"].as<double>(), threads = cap["threads_mib"].as<double>();
-  const double allowed = handles + threads;
+  const double allowed = cap.items().back()["device_mib"].as<double>();
   outcome.text += table_row("A cuBLAS product and a cuDNN lease on", {"cuBLAS", "cuDNN", "device MiB"});
   for (const Json& row : leases["loads"].items()) {
     const double cost = row["device_mib"].as<double>();
@@ -59,8 +58,7 @@ void measure_leases(const Context& context, Outcome& outcome) {
         "  " + row["load"].as<std::string>(),
         {concat(row["cublas_handles"].as<int>()), concat(row["cudnn_handles"].as<int>()), decimal(cost)});
   }
-  outcome.text += concat("Without the pool, the cap's worth of handles costs ", decimal(handles),
-                         " MiB, and the threads alone ", decimal(threads),
+  outcome.text += concat("The same on the cap's worth of handles without the pool costs ", decimal(allowed),
                          " MiB\nA cuBLAS lease with its workspace takes ",
                          decimal(leases["lease_ns"].as<double>(), 0), " ns\n");
   outcome.json.set("leases", leases).set("cap_without_pool", cap);

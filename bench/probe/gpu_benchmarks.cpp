@@ -1,6 +1,7 @@
 #include <cublas_v2.h>
 #include <cudnn.h>
 
+#include <array>
 #include <future>
 #include <mutex>
 #include <set>
@@ -30,28 +31,21 @@ OwnStream make_stream(int device) {
 
 double device_used() { return device_used_mib().value_or(0); }
 
-/// A host program's own products, through leased handles.
+/// A host program's own products. Every one writes the same zeros, so they can share their result.
 class Products {
  public:
-  explicit Products(const Context& context) : context_(context), matrices_(context.tensor({2, side, side})) {
+  explicit Products(const Context& context) : matrices_(context.tensor({2, side, side})) {
     context.synchronize();
   }
 
-  // Every product writes the same zeros, so they can share their result.
-  void multiply(cublasHandle_t handle) const {
+  void run_with(cublasHandle_t blas, cudnnHandle_t dnn) {
     const float one = 1, zero = 0;
     float* input = matrices_.data();
-    TRAINER_CUBLAS(cublasSgemm, handle, CUBLAS_OP_N, CUBLAS_OP_N, side, side, side, &one, input, side, input,
+    TRAINER_CUBLAS(cublasSgemm, blas, CUBLAS_OP_N, CUBLAS_OP_N, side, side, side, &one, input, side, input,
                    side, &zero, input + side * side, side);
-  }
-
-  void run_on(cudaStream_t stream) {
-    const auto blas = cuda::lease_cublas(context_, stream);
-    const auto dnn = cuda::lease_cudnn(context_, stream);
-    multiply(blas.get());
     const std::lock_guard lock(mutex_);
-    cublas_seen_.insert(blas.get());
-    cudnn_seen_.insert(dnn.get());
+    cublas_seen_.insert(blas);
+    cudnn_seen_.insert(dnn);
   }
 
   Json row(const char* load, double cost) const {
@@ -64,7 +58,6 @@ class Products {
 
  private:
   static constexpr int side = 256;
-  Context context_;
   Tensor matrices_;
   std::mutex mutex_;
   std::set<void*> cublas_seen_, cudnn_seen_;
@@ -85,6 +78,23 @@ void in_short_lived_threads(int device, const std::function<void(cudaStream_t)>&
       thread = std::async(std::launch::async, [&] { work(make_stream(device).get()); });
     for (auto& thread : threads) thread.get();
   }
+}
+
+/// What the device holds after each load, beyond what it held before the first.
+Json apply_loads(int device, const Products& products, const std::function<void(cudaStream_t)>& work) {
+  const std::vector<OwnStream> streams = make_streams(device);
+  const double start = device_used();
+  work(streams[0].get());
+  Json loads = Json().push(products.row("one stream", device_used() - start));
+  for (int round = 0; round < 4; ++round) {
+    for (const OwnStream& stream : streams) work(stream.get());
+  }
+  loads.push(products.row("64 streams in turn", device_used() - start));
+  for (const char* load : {"then 1,000 short-lived threads", "then 1,000 more"}) {
+    in_short_lived_threads(device, work);
+    loads.push(products.row(load, device_used() - start));
+  }
+  return loads;
 }
 
 }  // namespace
@@ -114,52 +124,39 @@ Json measure_leases(int device) {
   const Context context({.device = concat("cuda:", device)});
   start_gpu(device);
   Products products(context);
-  const std::vector<OwnStream> streams = make_streams(device);
-
-  const double start = device_used();
-  products.run_on(streams[0].get());
-  Json loads = Json().push(products.row("one stream", device_used() - start));
-  for (int round = 0; round < 4; ++round) {
-    for (const OwnStream& stream : streams) products.run_on(stream.get());
-  }
-  loads.push(products.row("64 streams in turn", device_used() - start));
-  for (const char* load : {"then 1,000 short-lived threads", "then 1,000 more"}) {
-    in_short_lived_threads(device, [&](cudaStream_t stream) { products.run_on(stream); });
-    loads.push(products.row(load, device_used() - start));
-  }
-
-  const double lease_ns = bench::median_ns(200, [&](int) { cuda::lease_cublas(context, streams[0].get()); });
+  const Json loads = apply_loads(device, products, [&](cudaStream_t stream) {
+    products.run_with(cuda::lease_cublas(context, stream).get(), cuda::lease_cudnn(context, stream).get());
+  });
+  const double lease_ns = bench::median_ns(200, [&](int) { cuda::lease_cublas(context); });
   return Json().set("loads", loads).set("lease_ns", lease_ns);
 }
 
-// The handles and workspaces last until the process ends, which is next.
+// The same loads on the cap's worth of plain handles, which take turns. They and their workspaces last until
+// the process ends, which is next.
 Json measure_cap_without_pool(int device) {
   const Context context({.device = concat("cuda:", device)});
   start_gpu(device);
-  const Products products(context);
-  const Tensor touched = context.tensor({1});
-  const std::vector<OwnStream> streams = make_streams(device);
-
-  const double start = device_used();
-  for (std::size_t i = 0; i < cuda::cublas_handle_cap; ++i) {
-    cublasHandle_t handle = nullptr;
-    void* workspace = nullptr;
-    TRAINER_CUBLAS(cublasCreate, &handle);
-    TRAINER_CUBLAS(cublasSetStream, handle, streams[i].get());
-    cuda_require(cudaMalloc(&workspace, cuda::cublas_workspace_bytes), "cudaMalloc");
-    TRAINER_CUBLAS(cublasSetWorkspace, handle, workspace, cuda::cublas_workspace_bytes);
-    products.multiply(handle);
-  }
-  for (std::size_t i = 0; i < cuda::cudnn_handle_cap; ++i) {
-    cudnnHandle_t handle = nullptr;
-    TRAINER_CUDNN(cudnnCreate, &handle);
-    TRAINER_CUDNN(cudnnSetStream, handle, streams[i].get());
-  }
-  const double handles = device_used() - start;
-  in_short_lived_threads(device, [&](cudaStream_t stream) {
-    cuda_require(cudaMemsetAsync(touched.address(), 0, touched.bytes(), stream), "cudaMemsetAsync");
+  Products products(context);
+  std::array<cublasHandle_t, cuda::cublas_handle_cap> blas{};
+  std::array<void*, cuda::cublas_handle_cap> workspaces{};
+  std::array<cudnnHandle_t, cuda::cudnn_handle_cap> dnn{};
+  std::mutex mutex;
+  std::size_t turn = 0;
+  return apply_loads(device, products, [&](cudaStream_t stream) {
+    const std::lock_guard lock(mutex);
+    const std::size_t i = turn % blas.size(), j = turn % dnn.size();
+    ++turn;
+    if (blas[i] == nullptr) {
+      TRAINER_CUBLAS(cublasCreate, &blas[i]);
+      cuda_require(cudaMalloc(&workspaces[i], cuda::cublas_workspace_bytes), "cudaMalloc");
+    }
+    if (dnn[j] == nullptr) TRAINER_CUDNN(cudnnCreate, &dnn[j]);
+    TRAINER_CUBLAS(cublasSetStream, blas[i], stream);
+    TRAINER_CUBLAS(cublasSetWorkspace, blas[i], workspaces[i], cuda::cublas_workspace_bytes);
+    TRAINER_CUDNN(cudnnSetStream, dnn[j], stream);
+    products.run_with(blas[i], dnn[j]);
+    cuda_require(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
   });
-  return Json().set("handles_mib", handles).set("threads_mib", device_used() - start - handles);
 }
 
 }  // namespace trainer::probe
