@@ -31,10 +31,11 @@ std::int64_t unpadded_steps(const Batch& batch, std::int64_t steps) {
 
 }  // namespace
 
-Runner::Runner(ModelState& model, Mode mode, Program::Body body)
+Runner::Runner(ModelState& model, Mode mode, Program::Body body, Capture capture)
     : model_(model),
       mode_(mode),
       body_(std::move(body)),
+      capture_(capture),
       uses_graphs_(model.context.location() == Location::device && model.context.options().caching) {}
 
 Runner::~Runner() { forget_plans(); }
@@ -116,10 +117,17 @@ Runner::Planned Runner::plan_for(const Batch& batch, const RunOptions& options, 
   return {std::move(layout), found->second};
 }
 
-// Graphs for rare shapes would save little time, and make memory creep up for as long as new ones turn up.
-// So a shape must have had a hundredth of all runs, or have become the steady one.
-bool Runner::deserves_graph(const Plan& plan) const {
-  return plan.runs > 0 && (100 * plan.runs >= runs_ || (last_run_ == &plan && runs_in_a_row_ >= 4));
+Graph* Runner::capture(Plan& plan, const BatchLayout& layout) {
+  ContextState& context = model_.context.state();
+  if (!uses_graphs_ || !plan.demands.capturable || !context.graphs().make_room()) return nullptr;
+  const Cost before = context.memory_in_use();
+  std::unique_ptr<Graph> graph;
+  context.with_arena([&](Arena& arena) {
+    const auto block = arena.take_bytes(layout.bytes(), Use::activations);
+    graph = context.backend().capture([&] { plan.results = call_body(arena, layout, block, nullptr); });
+  });
+  plan.demands.capturable = graph != nullptr;
+  return graph ? context.graphs().insert(&plan, std::move(graph), context.memory_in_use() - before) : nullptr;
 }
 
 std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
@@ -129,39 +137,18 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
   check_batch(batch, plan.demands);
 
   ContextState& context = model_.context.state();
-  Backend& backend = context.backend();
   context.reserve_arena(plan.usage);
+  Graph* graph = context.graphs().find(&plan);
+  if (graph == nullptr && plan.has_run) graph = capture(plan, layout);
   std::vector<Tensor> results;
   context.with_arena([&](Arena& arena) {
     const auto block = arena.take_bytes(layout.bytes(), Use::activations);
-    layout.fill(backend, block.get(),
+    layout.fill(context.backend(), block.get(),
                 {{mix(model_.options.seed, options.step), options.first, options.rate}});
-
-    Graph* graph = context.graphs().find(&plan);
-    std::optional<Cost> before_capture;
-    if (graph == nullptr && uses_graphs_ && deserves_graph(plan) && plan.demands.capturable &&
-        context.graphs().make_room()) {
-      before_capture = context.memory_in_use();
-      auto captured = backend.capture([&] { results = call_body(arena, layout, block, nullptr); });
-      plan.demands.capturable = captured != nullptr;
-      if (captured) {
-        graph = context.graphs().insert(&plan, std::move(captured));
-        plan.results = results;
-      } else {
-        results.clear();
-      }
-    }
-    if (graph != nullptr) {
-      graph->launch();
-      if (before_capture) context.graphs().charge_newest(context.memory_in_use() - *before_capture);
-      results = plan.results;
-    } else {
-      results = call_body(arena, layout, block, nullptr);
-    }
+    if (graph != nullptr) graph->launch();
+    results = graph != nullptr ? plan.results : call_body(arena, layout, block, nullptr);
   });
-  ++plan.runs;
-  ++runs_;
-  runs_in_a_row_ = std::exchange(last_run_, &plan) == &plan ? runs_in_a_row_ + 1 : 1;
+  if (!std::exchange(plan.has_run, true) && capture_ == Capture::at_once) capture(plan, layout);
   return results;
 }
 

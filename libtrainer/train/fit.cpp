@@ -8,6 +8,7 @@
 
 #include "internal/run_folder.hpp"
 #include "internal/schedule.hpp"
+#include "internal/shape_menu.hpp"
 #include "internal/trainer_state.hpp"
 
 namespace trainer {
@@ -56,6 +57,7 @@ class Fit {
     const bool leads = parallel_ == nullptr || parallel_->group().rank() == 0;
     if (leads && !options.folder.empty()) folder_.emplace(trainer.state(), data, options, state_);
     if (parallel_ != nullptr) join_ranks();
+    if (context_.location() == Location::device) shapes_ = {data, epoch_of(0)};
     seconds_before_ = state_.seconds;
     last_save_ = last_look_ = seconds();
     warm_epoch_ = state_.epochs_done + (options.epochs - state_.epochs_done - 1) / 10 + 1;
@@ -110,9 +112,13 @@ class Fit {
   /// In epochs.
   double position(double batches) const { return state_.epochs_done + batches / status_.batches; }
 
-  void start_epoch() {
+  Epoch epoch_of(int epochs_done) const {
     const std::uint64_t run = internal::mix(trainer_.model().options().seed, state_.first_step);
-    status_.batches = data_.start({options_.batch_size, true, internal::mix(run, state_.epochs_done)});
+    return {options_.batch_size, true, internal::mix(run, epochs_done)};
+  }
+
+  void start_epoch() {
+    status_.batches = data_.start(epoch_of(state_.epochs_done));
     if (status_.batches == 0) throw InvalidArgument("the training data is empty");
     status_.epoch = state_.epochs_done + 1;
     status_.epochs = options_.epochs;
@@ -135,7 +141,9 @@ class Fit {
   }
 
   void step() {
-    const Batch batch = data_.batch(state_.batches_done);
+    const bool first_or_last =
+        trainer_.steps() == state_.first_step || state_.batches_done + 1 == status_.batches;
+    const Batch batch = shapes_.pad(data_.batch(state_.batches_done), first_or_last);
     const double rate = trainer_.rate();
     const double middle = position(state_.batches_done + 0.5);
     status_.rate = rate * internal::rate_factor(options_.schedule, middle, options_.epochs, state_.plateaus);
@@ -264,6 +272,7 @@ class Fit {
   const internal::DataParallel* parallel_ = trainer_.state().parallel.get();
   internal::FitState state_;
   FitStatus status_;
+  internal::ShapeMenu shapes_;
   std::optional<internal::RunFolder> folder_;
 
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

@@ -40,17 +40,21 @@ TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const O
       optimizer(chosen.state()),
       options(given),
       rate(optimizer.rate),
-      accumulate(model.state(), Mode::train,
-                 [this](Pass& pass) {
-                   queue_gradients(pass);
-                   return std::vector<Tensor>();
-                 }),
-      conclude(model.state(), Mode::train,
-               [this](Pass& pass) {
-                 queue_gradients(pass);
-                 queue_update(pass);
-                 return std::vector<Tensor>();
-               }),
+      accumulate(
+          model.state(), Mode::train,
+          [this](Pass& pass) {
+            queue_gradients(pass);
+            return std::vector<Tensor>();
+          },
+          Capture::at_once),
+      conclude(
+          model.state(), Mode::train,
+          [this](Pass& pass) {
+            queue_gradients(pass);
+            queue_update(pass);
+            return std::vector<Tensor>();
+          },
+          Capture::at_once),
       evaluation(model.state(), Mode::infer, [this](Pass& pass) {
         const Sequences output = model.state().forward(pass);
         return std::vector{output.values, loss->evaluate(pass, output).terms};

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <set>
 #include <thread>
 
@@ -84,17 +85,19 @@ void check_exact_resume(const Context& context, const Optimizer& optimizer, Sche
   const FitResult unbroken = make_trainer(context, optimizer).fit(data, options);
 
   std::atomic<bool> cancel;
-  int steps = 0;
-  Watched watched(data, [&](Batch&) { cancel = ++steps % 5 == 0; });
+  std::optional<Trainer> trainer;
+  Watched watched(data, [&](Batch&) { cancel = trainer->steps() % 5 == 4; });
   options.cancel = &cancel;
   options.folder = folder.path() / "broken";
   options.resume = true;
   FitResult resumed{.cancelled = true};
+  int runs = 0;
   while (resumed.cancelled) {
     cancel = false;
-    resumed = make_trainer(context, optimizer).fit(watched, options);
+    resumed = trainer.emplace(make_trainer(context, optimizer)).fit(watched, options);
+    ++runs;
   }
-  CHECK(steps > 25);
+  CHECK(runs > 5);
   CHECK(resumed.best_epoch == unbroken.best_epoch);
   CHECK(resumed.train.entries() == unbroken.train.entries());
   CHECK(test::read_file(folder.path() / "broken/model.safetensors") ==

@@ -23,6 +23,7 @@ class CudaGraph final : public Graph {
     cudaGraphExec_t executable = nullptr;
     TRAINER_CUDA(cudaGraphInstantiateWithFlags(&executable, graph, cudaGraphInstantiateFlagUseNodePriority));
     executable_.reset(executable);
+    TRAINER_CUDA(cudaGraphUpload(executable, stream));  // or the first launch would take more memory
   }
   void launch() override { TRAINER_CUDA(cudaGraphLaunch(executable_.get(), stream_)); }
 

@@ -33,12 +33,11 @@ class GraphCache {
     return true;
   }
 
-  Graph* insert(const void* plan, std::unique_ptr<Graph> graph) {
-    entries_.push_back({plan, std::move(graph), clock_});
+  /// `cost` is the memory that the graph has taken.
+  Graph* insert(const void* plan, std::unique_ptr<Graph> graph, const Cost& cost) {
+    entries_.push_back({plan, std::move(graph), clock_, cost});
     return entries_.back().graph.get();
   }
-  /// Notes the memory that the graph inserted last has taken.
-  void charge_newest(const Cost& cost) { entries_.back().cost = cost; }
   Cost cost() const {
     Cost sum;
     for (const Entry& entry : entries_) sum = sum + entry.cost;

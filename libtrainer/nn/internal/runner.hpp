@@ -14,11 +14,16 @@
 
 namespace trainer::internal {
 
-/// A Program without ownership of its model. Each shape is planned when first seen, run directly once, so
-/// that libraries load what they need, and captured the next time.
+/// When a shape that has run directly, so that libraries have loaded what they need, gets its graph.
+enum class Capture {
+  on_repeat,
+  at_once,  ///< For work that will repeat: a shape then takes all of its memory when it is first seen.
+};
+
+/// A Program without ownership of its model. Each shape is planned, run directly once, and then replayed.
 class Runner {
  public:
-  Runner(ModelState& model, Mode mode, Program::Body body);
+  Runner(ModelState& model, Mode mode, Program::Body body, Capture capture = Capture::on_repeat);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner();
@@ -41,7 +46,7 @@ class Runner {
     Demands demands;
     /// A field had as many steps as the input only by chance (a state of as many layers, say).
     bool refuses_padding = false;
-    std::uint64_t runs = 0;
+    bool has_run = false;
     std::vector<Tensor> results;  ///< What a replay of the graph gives; they point into the arena.
     std::uint64_t used_at = 0;
   };
@@ -53,7 +58,7 @@ class Runner {
 
   BatchLayout lay_out(const Batch& batch, const RunOptions& options, bool pads);
   Planned plan_for(const Batch& batch, const RunOptions& options, bool pads = true);
-  bool deserves_graph(const Plan& plan) const;
+  Graph* capture(Plan& plan, const BatchLayout& layout);
   Plan make_plan(const BatchLayout& layout);
   std::vector<Tensor> call_body(Arena& arena, const BatchLayout& layout, const std::shared_ptr<void>& block,
                                 Demands* demands);
@@ -62,14 +67,12 @@ class Runner {
   ModelState& model_;
   Mode mode_;
   Program::Body body_;
+  Capture capture_;
   bool uses_graphs_;
   std::map<std::vector<std::int64_t>, Plan> plans_;
   std::set<const void*> device_addresses_;
   std::uint64_t revision_ = 0;
   std::uint64_t clock_ = 0;
-  std::uint64_t runs_ = 0;
-  const Plan* last_run_ = nullptr;  // only compared
-  std::uint64_t runs_in_a_row_ = 0;
 };
 
 }  // namespace trainer::internal
