@@ -60,7 +60,7 @@ void sweep(const Context& context, const LinalgOptions& options, Operation opera
       double ms = NAN;
       if ((has_gpu || !on_gpu) && (size <= 512 || ms_per_cube[on_gpu] * cube <= 1000 * options.seconds)) {
         const auto timed = [&] { return milliseconds_of([&] { run<T>(solvers[i], operation, a, b); }); };
-        ms = median_ms(timed, size < 1024 ? 10 : 100);
+        ms = median_ms(timed, 100);
         if (placements[i] != Placement::automatic && size >= 512) ms_per_cube[on_gpu] = ms / cube;
       }
       times.set(to_string(placements[i]), ms);

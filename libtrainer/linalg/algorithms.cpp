@@ -15,6 +15,7 @@ namespace {
 using detail::concat;
 using internal::Along;
 using internal::Part;
+using internal::Rest;
 
 template <class T>
 class Algorithms {
@@ -22,7 +23,7 @@ class Algorithms {
   Algorithms(internal::DenseOps<T>& ops, Memory& memory) : ops_(ops), memory_(memory) {}
 
   Answer<T> cholesky(const View<T>& input) {
-    if (const Matrix<T> l = load(input, Part::lower); factor_in_place(l)) return {{l}, l.rows};
+    if (const Matrix<T> l = load(input, Part::lower, Rest::left); factor_in_place(l)) return {{l}, l.rows};
     // An entry that isn't finite spoils the pivot of its row, so only a failure calls for a scan.
     require_finite(load(input, Part::lower), Part::lower, "a");
     throw NotPositiveDefinite(
@@ -34,27 +35,28 @@ class Algorithms {
     // The factor is only read, and copying it would take as long as solving.
     const bool ready = factor.location == memory_.location() && factor.order == Order::column_major &&
                        factor.column_step() == factor.rows;
-    const Matrix<T> l = ready ? Matrix<T>{factor, nullptr} : load(factor, Part::lower), x = load(right);
-    // Waiting for a GPU costs a good part of a solve, so all checks are read at once, afterwards.
-    const std::int64_t n = l.rows, k = x.columns;
-    const Matrix<T> findings = make(2 * (n + k), 1);
-    T* const of_l = dense(findings).data;
-    if (k > 0) {
-      ops_.magnitudes(dense(x), Part::all, of_l + 2 * n);
+    const Matrix<T> l = ready ? Matrix<T>{factor, nullptr} : load(factor, Part::lower);
+    Matrix<T> x = load(right);
+    bool finite = true;
+    if (x.columns > 0) {
       ops_.cholesky_solve(dense(l), dense(x));
-      ops_.magnitudes(dense(x), Part::all, of_l + 2 * n + k);
+      // So would scanning it. But each of its entries is multiplied by one of a column of x, or divides one,
+      // so if none of those is zero, any fault shows in x.
+      const std::vector<T> first = read({{x.data, x.rows, 1}, nullptr});
+      finite = x.columns == 1 ? is_finite(first) : is_finite(x);
+      if (finite && std::ranges::all_of(first, [](T entry) { return std::isnormal(entry); }))
+        return {{x}, l.rows};
     }
-    ops_.magnitudes(dense(l), Part::lower, of_l);
-    ops_.copy(diagonal_of(l), {of_l + n, n, 1}, Part::all);
-
-    const std::vector<T> found = read(findings);
-    const std::span<const T> all = found, pivots = all.subspan(n, n);
-    require_finite(all.first(n), "l");
-    require_finite(all.subspan(2 * n, k), "b");
+    require_finite(l, Part::lower, "l");
+    if (!finite) {
+      x = {};
+      require_finite(load(right), Part::all, "b");
+    }
+    const std::vector<T> pivots = read_diagonal(l);
     if (std::ranges::find(pivots, T{0}) != pivots.end())
       throw Singular("the factor l has a zero on its diagonal; pass the result of cholesky");
-    if (!is_finite(all.last(k))) overflow();
-    return {{x}, n};
+    if (!finite) overflow();
+    return {{x}, l.rows};
   }
 
   Answer<T> lu_solve(const View<T>& input, const View<T>& right) {
@@ -154,10 +156,10 @@ class Algorithms {
   bool factor_in_place(const Matrix<T>& a) {
     const std::int64_t n = a.rows;
     const Matrix<T> diagonals = make(n, 2);
-    ops_.copy(diagonal_of(a), {dense(diagonals).data, n, 1}, Part::all);
+    ops_.copy(diagonal_of(a), {dense(diagonals).data, n, 1}, Part::all, Rest::zeroed);
     if (!ops_.cholesky(dense(a))) return false;
-    ops_.copy(strided(a), dense(a), Part::lower);
-    ops_.copy(diagonal_of(a), {dense(diagonals).data + n, n, 1}, Part::all);
+    ops_.copy(strided(a), dense(a), Part::lower, Rest::zeroed);
+    ops_.copy(diagonal_of(a), {dense(diagonals).data + n, n, 1}, Part::all, Rest::zeroed);
     // A pivot that rounding alone left positive would be negative on another device.
     const std::vector<T> both = read(diagonals);
     return std::equal(both.begin(), both.begin() + n, both.begin() + n,
@@ -189,13 +191,13 @@ class Algorithms {
   Matrix<T> make(std::int64_t rows, std::int64_t columns) { return make_matrix<T>(memory_, rows, columns); }
 
   /// A column-major copy of that part, to work in.
-  Matrix<T> load(const View<T>& from, Part part = Part::all) {
+  Matrix<T> load(const View<T>& from, Part part = Part::all, Rest rest = Rest::zeroed) {
     if (from.rows == 0 || from.columns == 0) return make(from.rows, from.columns);
     const bool arrives = from.location != memory_.location();
     const Matrix<T> arrived = arrives ? copy_to(memory_, from, memory_) : Matrix<T>{from, nullptr};
     const bool in_place = arrives && from.order == Order::column_major;
     Matrix<T> to = in_place ? arrived : make(from.rows, from.columns);
-    if (!in_place || part != Part::all) ops_.copy(strided(arrived), dense(to), part);
+    if (!in_place || part != Part::all) ops_.copy(strided(arrived), dense(to), part, rest);
     return to;
   }
 
@@ -207,7 +209,7 @@ class Algorithms {
 
   std::vector<T> read_diagonal(const Matrix<T>& a) {
     const Matrix<T> diagonal = make(std::min(a.rows, a.columns), 1);
-    ops_.copy(diagonal_of(a), dense(diagonal), Part::all);
+    ops_.copy(diagonal_of(a), dense(diagonal), Part::all, Rest::zeroed);
     return read(diagonal);
   }
 
@@ -229,14 +231,12 @@ class Algorithms {
   }
   bool is_finite(const Matrix<T>& a) { return is_finite(magnitudes(a, Part::all)); }
 
-  /// Both return the largest magnitude.
-  static T require_finite(std::span<const T> largest, const char* name) {
+  /// Returns the largest magnitude.
+  T require_finite(const Matrix<T>& a, Part part, const char* name) {
+    const std::vector<T> largest = magnitudes(a, part);
     if (!is_finite(largest))
       throw NotFinite(concat(name, " holds a NaN or an infinity; remove or replace such entries"));
     return largest.empty() ? 0 : std::ranges::max(largest);
-  }
-  T require_finite(const Matrix<T>& a, Part part, const char* name) {
-    return require_finite(magnitudes(a, part), name);
   }
 
   /// If squares of the entries could leave the range of T, divides by a power of two, which it returns.

@@ -67,7 +67,7 @@ Memory& heap() {
 }
 
 template <class T>
-void HostOps<T>::copy(internal::Strided<T> from, Dense to, Part part) {
+void HostOps<T>::copy(internal::Strided<T> from, Dense to, Part part, internal::Rest rest) {
   // A transposing copy goes by bands of rows, so that it uses each cache line before losing it.
   const std::int64_t band = from.row_step == 1 ? to.rows : 64 / sizeof(T);
   for (std::int64_t top = 0; top < to.rows; top += band) {
@@ -76,10 +76,11 @@ void HostOps<T>::copy(internal::Strided<T> from, Dense to, Part part) {
       const auto [first, last] = rows_of(part, j, {top, bottom});
       const T* source = from.data + j * from.column_step;
       T* column = to.data + j * to.rows;
-      std::fill(column + top, column + first, T{0});
       if (source != column) {
         for (std::int64_t i = first; i < last; ++i) column[i] = source[i * from.row_step];
       }
+      if (rest == internal::Rest::left) continue;
+      std::fill(column + top, column + first, T{0});
       std::fill(column + last, column + bottom, T{0});
     }
   }

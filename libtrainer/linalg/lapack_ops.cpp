@@ -66,7 +66,7 @@ class LapackOps final : public HostOps<T> {
   void qr(Dense a, Dense r) override {
     std::vector<T> tau(r.rows), work(qr_work(a.columns));
     run("geqrf", a.rows, a.columns, a.data, a.rows, tau.data(), work.data(), std::ssize(work));
-    this->copy({a.data, r.rows, r.columns, 1, a.rows}, r, internal::Part::upper);
+    this->copy({a.data, r.rows, r.columns, 1, a.rows}, r, internal::Part::upper, internal::Rest::zeroed);
     run("orgqr", a.rows, r.rows, r.rows, a.data, a.rows, tau.data(), work.data(), std::ssize(work));
   }
 

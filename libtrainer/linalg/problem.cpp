@@ -151,7 +151,7 @@ std::size_t result_bytes(const Problem& problem) {
 std::size_t peak_bytes(const Problem& problem, Location memory, std::size_t workspace) {
   const std::int64_t m = problem.rows, n = problem.columns, k = std::min(m, n);
   const std::int64_t a = m * n, b = elements_of_b(problem);
-  std::int64_t held = a + b + 4 * std::max({m, n, problem.right_sides});  // diagonals, signs and scans
+  std::int64_t held = a + b + 2 * std::max({m, n, problem.right_sides});  // diagonals, signs and values
   if (problem.operation == Operation::qr) held += k * n + (m < n ? k * k : 0);
   if (routine_of(problem).routine == Routine::svd) held += a + k * k + (k + n) * problem.right_sides;
   // An operand from the host may arrive in the wrong order, and is then turned on the device.

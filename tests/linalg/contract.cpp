@@ -208,6 +208,9 @@ void check_errors(Caller& call) {
       Table sparse = identity(150);
       sparse(row, column) = -bad;
       CHECK_ERROR(call(Operation::cholesky, sparse), NotFinite, "NaN");
+      // A routine may skip the products with a zero of x, and so miss the entry.
+      for (const Table& right : {random_table(150, 1, 4), Table{150, 1}, identity(150)})
+        CHECK_ERROR(call(Operation::cholesky_solve, sparse, right), NotFinite, "l holds a NaN");
     }
     for (const Operation operation : all_operations)
       CHECK_ERROR(call(operation, spoilt, b), NotFinite, "NaN");

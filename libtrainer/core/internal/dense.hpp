@@ -23,6 +23,8 @@ struct Strided {
 
 /// The triangles include the diagonal.
 enum class Part { all, lower, upper };
+/// What a copy does with the elements outside its part.
+enum class Rest { zeroed, left };
 enum class Along { rows, columns };
 enum class Routine { cholesky, cholesky_solve, lu_solve, qr, symmetric_eigen, svd };
 
@@ -35,8 +37,8 @@ class DenseOps {
  public:
   virtual ~DenseOps() = default;
 
-  /// Copies a part, reads nothing else, and writes zeros to the rest. `from` may be `to` itself.
-  virtual void copy(Strided<T> from, Dense<T> to, Part part) = 0;
+  /// Copies a part, and reads nothing else. `from` may be `to` itself.
+  virtual void copy(Strided<T> from, Dense<T> to, Part part, Rest rest) = 0;
   /// The largest magnitude in that part of each column; not finite if an entry isn't.
   virtual void magnitudes(Dense<T> a, Part part, T* largest) = 0;
   /// For each column, -1 if the first entry tied for the largest magnitude is negative, and else 1.
@@ -46,7 +48,8 @@ class DenseOps {
   /// c = a b, or a' b.
   virtual void multiply(Dense<T> a, bool transpose_a, Dense<T> b, Dense<T> c) = 0;
 
-  /// Replaces the lower triangle by the factor, and may spoil the rest. False if a pivot isn't positive.
+  /// Replaces the lower triangle by the factor; ignores the rest, and may spoil it. False if a pivot isn't
+  /// positive.
   virtual bool cholesky(Dense<T> a) = 0;
   /// `b` becomes arbitrary if an entry isn't finite or a pivot is zero.
   virtual void cholesky_solve(Dense<T> l, Dense<T> b) = 0;

@@ -10,7 +10,7 @@ class HostOps : public internal::DenseOps<T> {
  public:
   using Dense = internal::Dense<T>;
 
-  void copy(internal::Strided<T> from, Dense to, internal::Part part) override;
+  void copy(internal::Strided<T> from, Dense to, internal::Part part, internal::Rest rest) override;
   void magnitudes(Dense a, internal::Part part, T* largest) override;
   void signs(Dense a, std::span<T> signs) override;
   void scale(Dense a, internal::Along along, std::span<const T> factors) override;

@@ -51,8 +51,8 @@ class CusolverOps final : public DenseOps<T> {
     owned_parameters_.reset(parameters_);
   }
 
-  void copy(Strided<T> from, Dense<T> to, Part part) override {
-    cuda_require(kernels_.copy(from, to, part), "copying a matrix");
+  void copy(Strided<T> from, Dense<T> to, Part part, Rest rest) override {
+    cuda_require(kernels_.copy(from, to, part, rest), "copying a matrix");
   }
 
   void magnitudes(Dense<T> a, Part part, T* largest) override {
@@ -110,7 +110,7 @@ class CusolverOps final : public DenseOps<T> {
                   tau.get(), type, work.device.get(), work.bytes, work.host.data(), work.host.size(),
                   work.info.get());
     succeeded(work, "geqrf");
-    copy({a.data, r.rows, r.columns, 1, a.rows}, r, Part::upper);
+    copy({a.data, r.rows, r.columns, 1, a.rows}, r, Part::upper, Rest::zeroed);
     const auto m = static_cast<int>(a.rows), k = static_cast<int>(r.rows);
     const auto elements = static_cast<int>(std::min<std::size_t>(work.bytes / sizeof(T), most_int));
     T* space = static_cast<T*>(work.device.get());

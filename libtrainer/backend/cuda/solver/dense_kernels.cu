@@ -50,13 +50,14 @@ __device__ void load_tile(T (&to)[tile][tile + 1], Strided<T> from, Size top, Si
 }
 
 template <class T>
-__global__ void transposing_copy_kernel(Strided<T> from, Dense<T> to, Part part) {
+__global__ void transposing_copy_kernel(Strided<T> from, Dense<T> to, Part part, Rest rest) {
   __shared__ T values[tile][tile + 1];
   for_tiles(to.rows, to.columns, [&](Size top, Size left) {
     load_tile(values, from, top, left, part);
     for (int j = threadIdx.y; j < tile; j += warps) {
       const Size row = top + threadIdx.x, column = left + j;
-      if (row < to.rows && column < to.columns) to.data[column * to.rows + row] = values[j][threadIdx.x];
+      if (row < to.rows && column < to.columns && (rest == Rest::zeroed || in_part(part, row, column)))
+        to.data[column * to.rows + row] = values[j][threadIdx.x];
     }
   });
 }
@@ -66,7 +67,7 @@ constexpr int loads = 16;
 constexpr Size runs_in(Size rows) { return (rows + loads * threads - 1) / (loads * threads); }
 
 template <class T>
-__global__ void copy_kernel(Strided<T> from, Dense<T> to, Part part) {
+__global__ void copy_kernel(Strided<T> from, Dense<T> to, Part part, Rest rest) {
   const bool in_place = from.data == to.data;
   const Size runs = runs_in(to.rows);
   for (Size index = blockIdx.x; index < runs * to.columns; index += gridDim.x) {
@@ -82,7 +83,7 @@ __global__ void copy_kernel(Strided<T> from, Dense<T> to, Part part) {
 #pragma unroll
     for (int i = 0; i < loads; ++i) {
       const Size row = first + i * threads;
-      if (row < to.rows && !(in_place && in_part(part, row, column)))
+      if (row < to.rows && (in_part(part, row, column) ? !in_place : rest == Rest::zeroed))
         to.data[column * to.rows + row] = values[i];
     }
   }
@@ -183,10 +184,10 @@ Size tiles_of(Dense<T> a) {
 }  // namespace
 
 template <class T>
-cudaError_t DenseKernels<T>::copy(Strided<T> from, Dense<T> to, Part part) const {
+cudaError_t DenseKernels<T>::copy(Strided<T> from, Dense<T> to, Part part, Rest rest) const {
   if (from.row_step == 1 || to.columns == 1)
-    return launch(copy_kernel<T>, runs_in(to.rows) * to.columns, stream, from, to, part);
-  return launch(transposing_copy_kernel<T>, tiles_of(to), stream, from, to, part);
+    return launch(copy_kernel<T>, runs_in(to.rows) * to.columns, stream, from, to, part, rest);
+  return launch(transposing_copy_kernel<T>, tiles_of(to), stream, from, to, part, rest);
 }
 
 template <class T>

@@ -10,7 +10,7 @@ namespace trainer::internal::cuda {
 /// device. Each returns the status of its launch.
 template <class T>
 struct DenseKernels {
-  cudaError_t copy(Strided<T> from, Dense<T> to, Part part) const;
+  cudaError_t copy(Strided<T> from, Dense<T> to, Part part, Rest rest) const;
   cudaError_t magnitudes(Dense<T> a, Part part, T* largest) const;
   cudaError_t signs(Dense<T> a, T* signs) const;
   cudaError_t scale(Dense<T> a, Along along, const T* factors) const;
