@@ -48,8 +48,8 @@ class DenseOps {
   /// c = a b, or a' b.
   virtual void multiply(Dense<T> a, bool transpose_a, Dense<T> b, Dense<T> c) = 0;
 
-  /// Replaces the lower triangle by the factor; ignores the rest, and may spoil it. False if a pivot isn't
-  /// positive.
+  /// Replaces the lower triangle by the factor; ignores the rest, and may spoil it. If a pivot isn't
+  /// positive, it returns false or makes the first entry NaN, which spares a GPU one wait.
   virtual bool cholesky(Dense<T> a) = 0;
   /// `b` becomes arbitrary if an entry isn't finite or a pivot is zero.
   virtual void cholesky_solve(Dense<T> l, Dense<T> b) = 0;

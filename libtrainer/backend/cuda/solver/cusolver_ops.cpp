@@ -82,7 +82,8 @@ class CusolverOps final : public DenseOps<T> {
     Work work = take(query(Routine::cholesky, a.rows, a.rows));
     TRAINER_SOLVE(cusolverDnXpotrf, handle_, parameters_, lower, a.rows, type, a.data, a.rows, type,
                   work.device.get(), work.bytes, work.host.data(), work.host.size(), work.info.get());
-    return succeeded(work, "potrf");
+    cuda_require(kernels_.spoil_unless_zero(work.info.get(), a.data), "marking a failure");
+    return true;
   }
 
   void cholesky_solve(Dense<T> l, Dense<T> b) override {

@@ -1,6 +1,7 @@
 #include "dense_kernels.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 namespace trainer::internal::cuda {
@@ -177,6 +178,11 @@ __global__ void multiply_kernel(Strided<T> a, Strided<T> b, Dense<T> c) {
 }
 
 template <class T>
+__global__ void spoil_kernel(const int* info, T* entry) {
+  if (*info != 0 && threadIdx.x == 0 && threadIdx.y == 0) *entry = NAN;
+}
+
+template <class T>
 Size tiles_of(Dense<T> a) {
   return tiles_in(a.rows) * tiles_in(a.columns);
 }
@@ -210,6 +216,11 @@ cudaError_t DenseKernels<T>::multiply(Dense<T> a, bool transpose_a, Dense<T> b, 
   const Strided<T> left{a.data, c.rows, b.rows, transpose_a ? a.rows : 1, transpose_a ? 1 : a.rows};
   return launch(multiply_kernel<T>, tiles_of(c), stream, left,
                 Strided<T>{b.data, b.rows, b.columns, 1, b.rows}, c);
+}
+
+template <class T>
+cudaError_t DenseKernels<T>::spoil_unless_zero(const int* info, T* entry) const {
+  return launch(spoil_kernel<T>, 1, stream, info, entry);
 }
 
 template struct DenseKernels<float>;

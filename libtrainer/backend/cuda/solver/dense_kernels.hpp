@@ -16,6 +16,8 @@ struct DenseKernels {
   cudaError_t scale(Dense<T> a, Along along, const T* factors) const;
   /// Ours, since it is slight beside the SVD that it follows, and a cuBLAS handle would take 64 MiB more.
   cudaError_t multiply(Dense<T> a, bool transpose_a, Dense<T> b, Dense<T> c) const;
+  /// Writes NaN to `entry` unless `info` is 0.
+  cudaError_t spoil_unless_zero(const int* info, T* entry) const;
 
   cudaStream_t stream;
 };
