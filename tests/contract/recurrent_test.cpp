@@ -200,7 +200,23 @@ TEST_CASE("The fused engine is right on layers too wide for a cluster", "[gpu][f
       make_case({{.gru = true, .hidden = 800, .directions = 2}, 5, 83, ragged(83, 5), true, true, 0.3F}),
       make_case({{.hidden = 600, .directions = 2}, 7, 30, ragged(30, 7)}),
       make_case({.stack = {.gru = true, .hidden = 768}, .steps = 5, .batch = 170, .inference = true}),
+      make_case({{.hidden = 520}, 4, 200, ragged(200, 4), true, true}),
       make_case({.stack = {.hidden = 770}, .steps = 300, .batch = 1, .replayed = false})};
+  on_gpu(Engine::fused, [](Target& target) { target.check(cases); });
+}
+TEST_CASE("The fused engine is right on batches of many tiles", "[gpu][fused]") {
+  // Up to 256 units, these take the kernels with four units a thread.
+  static const std::vector<Case> cases = [] {
+    std::vector<Case> made;
+    for (const auto& [hidden, batch] :
+         {std::pair{48, 1100}, {99, 600}, {190, 300}, {256, 260}, {380, 130}, {448, 110}}) {
+      RecurrentSpec spec{
+          {.gru = hidden % 2 == 1, .hidden = hidden, .directions = 2}, 5, batch, {}, true, true, 0.25F};
+      for (int b = 0; b < batch; ++b) spec.lengths.push_back((3 * b + b / 32) % 6);
+      made.push_back(make_case(spec));
+    }
+    return made;
+  }();
   on_gpu(Engine::fused, [](Target& target) { target.check(cases); });
 }
 TEST_CASE("The fused engine is right on long sequences", "[gpu][fused]") {

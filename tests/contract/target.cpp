@@ -65,7 +65,8 @@ bool Target::may_refuse(const reference::StackShape& stack) const {
   if (context_.location() == Location::host) return false;
   const bool fused = context_.options().engine == Engine::fused;
   const bool fp32 = precision() == Precision::fp32;
-  if (fused && (stack.projection > 0 || stack.hidden > (fp32 ? 64 : 1024))) return true;
+  if (fused && (stack.projection > 0 || stack.hidden > (fp32 || precision() == Precision::tf32 ? 64 : 1024)))
+    return true;
   return !is_hopper(context_.description()) && !fp32 && (fused || precision() != Precision::fp16);
 }
 
@@ -125,7 +126,6 @@ void on_cpu(const Suite& suite) {
 
 void on_gpu(Engine engine, const Suite& suite, bool caching) {
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp16, Precision::tf32}) {
-    if (engine == Engine::fused && precision == Precision::tf32) continue;
     const auto context = test::gpu_context({.engine = engine, .precision = precision, .caching = caching});
     if (!context) return;
     Target target(*context);

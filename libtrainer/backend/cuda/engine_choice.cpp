@@ -63,7 +63,11 @@ Precision choose_precision(const Device& device, Engine engine, Precision asked,
              return fused_engine_refusal(device, shape, precision).empty();
            });
   };
-  if (all_fuse_in(Precision::fp32)) return Precision::fp32;
+  if (all_fuse_in(Precision::fp32)) {
+    // With many inputs the products outweigh the recurrence, and they need the tensor cores.
+    const bool many_inputs = std::ranges::max(layers, {}, &RecurrentShape::input).input > 64;
+    return many_inputs && from_ampere ? Precision::tf32 : Precision::fp32;
+  }
   if (engine == Engine::fused || all_fuse_in(Precision::bf16)) return Precision::bf16;
   // cuDNN's kernel for small layers has no bf16, and is hardly faster in fp16.
   if (widest.hidden <= 128) return from_ampere ? Precision::tf32 : Precision::fp16;

@@ -28,10 +28,6 @@ __device__ float4 gather_slots(float value) {
           __shfl_sync(~0U, value, 2, slots), __shfl_sync(~0U, value, 3, slots)};
 }
 
-__device__ float pick(float4 v, int slot) {
-  return slot == 0 ? v.x : slot == 1 ? v.y : slot == 2 ? v.z : v.w;
-}
-
 template <Cell cell>
 __device__ Track<cell, Format::fp32> track_of_thread(const Sweep& sweep) {
   const int sequence = blockIdx.x;
@@ -87,7 +83,8 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
     for (int i = 0; i < lookahead / slots; ++i) {
       const int step = first + i * slots + slot;
       if (step >= track.length) break;
-      track.record(sweep, step, kept_slots[i], kept_before[i], kept_h[i] * track.dropout(sweep, mask, step));
+      track.record(sweep, step, kept_slots[i], kept_before[i],
+                   track.dropped(sweep, mask, step, Floats<1>{kept_h[i]})[0]);
     }
 #pragma unroll
     for (int i = 0; i < lookahead; ++i) inputs[i] = next[i];
@@ -174,7 +171,7 @@ template <Cell cell, int width>
 class BlockSweeper final : public Sweeper {
  public:
   int padded() const override { return width; }
-  int bias_parts(int batch, int /*directions*/) const override { return batch; }
+  int bias_parts(int batch) const override { return batch; }
   void forward(const Queue& queue, const ForwardSweep& sweep) const override {
     launch(queue, sweep_forward<cell, width>, shape_of(sweep), sweep);
   }
@@ -188,10 +185,12 @@ class BlockSweeper final : public Sweeper {
   }
 };
 
-template <Cell cell>
+template <Cell cell, int width = 16>
 std::unique_ptr<Sweeper> make_for(int hidden) {
-  if (hidden <= 32) return std::make_unique<BlockSweeper<cell, 32>>();
-  return std::make_unique<BlockSweeper<cell, widest_block_sweep>>();
+  if constexpr (width < widest_block_sweep) {
+    if (hidden > width) return make_for<cell, width + 16>(hidden);
+  }
+  return std::make_unique<BlockSweeper<cell, width>>();
 }
 
 }  // namespace

@@ -83,4 +83,13 @@ __device__ inline float4 operator+(float4 a, float4 b) {
   return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
 }
 
+template <int count>
+__device__ float4 sum_of(const float4 (&terms)[count]) {
+  float4 sum = terms[0];
+#pragma unroll
+  for (int i = 1; i < count; ++i) sum = sum + terms[i];
+  return sum;
+}
+__device__ inline float pick(float4 v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
+
 }  // namespace trainer::internal::cuda

@@ -6,7 +6,7 @@
 #include "fused/cluster_parts.cuh"
 
 // The forward sweep of a cluster. In each turn, product warps multiply the block's weights by a group's whole
-// h and hand the sums to the cell warps, which make the block's part of the next h and send it to every peer.
+// h and hand the sums to its team, which makes the block's spans of the next h and sends them to every peer.
 //
 // No buffer needs a barrier that says it is free again. A step's h is complete only once every cell warp of
 // the cluster has read that step's sums, which came after its block's product warps had read the h before.
@@ -16,169 +16,217 @@ template <Cell cell, Format format, ClusterGeometry shape>
 struct ClusterForward {
   using Arguments = ForwardSweep;
   static constexpr ClusterGeometry geometry = shape;
-  static constexpr int padded = geometry.padded;
   static constexpr bool relayed = geometry.relayed;
+  static constexpr int width = geometry.width;
+  static constexpr int own_spans = geometry.units() / span_units;
+  static constexpr int spans = geometry.spans();
+  static constexpr int blocks = geometry.blocks();
   static constexpr int copies = geometry.copies();
-  static constexpr int units = geometry.units();
-  static constexpr int threads = geometry.threads();
-  static constexpr int mail_bytes = group_size * padded * 2;
+  static constexpr int depth = geometry.prefetch_depth();
+  static constexpr int products = geometry.product_threads();
+  static constexpr int team = geometry.team_threads();
+  static constexpr int mail_bytes = spans * sizeof(Span);
   static constexpr int relayed_bytes = mail_bytes;
   using Weights = Fragments<shape, geometry.forward_fragments()>;
+  using Units = Track<cell, format>;  // a cell thread's first unit, with the others beside it
 
-  using State = std::uint16_t[padded / 8][group_size][8];
-  using Sums =
-      float4[2][group_size][units + 1];  // over each half of h; the 1 spreads the sequences over the banks
-  struct DirectBuffers {
-    State h[2];                                           // by the parity of the step that reads it
-    std::uint16_t outgoing[2][units / 8][group_size][8];  // this block's part of that
+  /// Over each half of h. The 1 spreads the sequences over the banks.
+  using Sums = float4[2][group_size][geometry.units() + 1];
+  struct Apart {
+    Span h[2][spans];  // by the parity of the step that reads it
     Sums sums;
   };
-  struct RelayedBuffers {
-    union {  // the weights leave no room for both
-      State h[1];
+  struct Overlaid {  // the weights of a relayed cluster leave no room for both
+    union {
+      Span h[1][spans];
       Sums sums;
     };
   };
-  struct alignas(16) Group : std::conditional_t<relayed, RelayedBuffers, DirectBuffers> {
-    Carry carries[threads];
-    int lengths[group_size];
+  struct alignas(16) Group : std::conditional_t<relayed, Overlaid, Apart> {
+    Packed<8> inputs[depth][width / 2][team];
+    float4 biases[geometry.units()];
     ptx::Mailbox mailboxes[2];
-  };
-  struct Common {
-    uint2 inputs[prefetch_depth][threads];
   };
 
   static __device__ void prepare(const ForwardSweep& sweep, const Tile& tile, Group* groups) {
-    for (int i = threadIdx.x; i < tile.groups * group_size * padded; i += blockDim.x) {
-      const int nth = i / padded;
-      const Track<cell, format> track{tile.first + nth, static_cast<int>(blockIdx.z), i % padded};
-      groups[nth / group_size].h[0][track.unit / 8][nth % group_size][track.unit % 8] =
-          pack(track.read(sweep, sweep.h_0), 0, format);
+    constexpr int units = geometry.units();
+    for (unsigned i = threadIdx.x; i < tile.groups * units * slots; i += ClusterGeometry::block_threads) {
+      const Units unit{0, static_cast<int>(blockIdx.z),
+                       static_cast<int>(blockIdx.x * units + i / slots % units)};
+      reinterpret_cast<float*>(groups[i / (units * slots)].biases)[i % (units * slots)] =
+          unit.bias(sweep, i % slots);
+    }
+    constexpr int words = spans * sizeof(Span) / 4;
+    for (unsigned i = threadIdx.x; i < tile.groups * words; i += ClusterGeometry::block_threads) {
+      const int nth = i / words, word = i % words;
+      const Units two{tile.first + nth * group_size + word / 8 % 8, static_cast<int>(blockIdx.z),
+                      word / 64 * span_units + word % 8 * 2};
+      reinterpret_cast<std::uint32_t*>(groups[nth].h)[word] =
+          pack(two.read(sweep, sweep.h_0), two.beside(1).read(sweep, sweep.h_0), format);
     }
   }
 
-  static __device__ int laps_that_send(const ForwardSweep&, const Tile& tile) { return tile.steps - 1; }
-
-  static __device__ void collect(Group& group, int lap, const std::byte* mail) {
-    ptx::collect(group.h, mail, mail_bytes, group.mailboxes[~lap & 1]);
-  }
-
-  static __device__ void run_products(const ForwardSweep& sweep, const Tile& tile, Group* groups,
-                                      void* spare) {
+  static __device__ void run_products(const ForwardSweep& sweep, const Tiling&, const Tile& tile,
+                                      Group* groups, void* spare) {
     const Weights weights(sweep, spare);
     const int lane = threadIdx.x % 32;
-    const int half = threadIdx.x / (threads / 2);
-    const int unit = threadIdx.x % (threads / 2) / 4;
-    for (Turn turn; turn.lap < tile.steps; turn.advance(tile.groups)) {
-      Group& group = groups[turn.group];
-      const int parity = turn.lap & 1;
-      const ptx::Address h =
-          ptx::address_of(&group.h[turn.lap & (copies - 1)][half * (padded / 16) + lane / 8][lane % 8]);
-      if (turn.lap > 0) group.mailboxes[parity].wait((turn.lap - 1) / 2);
+    const int half = threadIdx.x / (products / 2);
+    const int row = threadIdx.x % (products / 2) / 4;
+    for (int lap = 0; lap < tile.steps; ++lap) {
+#pragma unroll(relayed ? 1 : geometry.teams())  // constant addresses, unless that would take registers
+      for (int nth = 0; nth < geometry.teams(); ++nth) {
+        if (nth >= tile.groups) break;
+        Group& group = groups[nth];
+        if (lap > 0) group.mailboxes[lap & 1].wait((lap - 1U) / 2);
 
-      float4 sums[2][2] = {};  // two chains for each tile, since a product must wait for the one before
+        float4 sums[2][2] = {};  // two chains for each fragment, since a product must wait for the one before
 #pragma unroll
-      for (int k = 0; k < padded / 64; ++k) {
-        const uint4 b = ptx::load_operands(h + 32 * group_size * 2 * k);
-        ptx::multiply<format>(sums[0][0], weights[4 * k], b.x, b.y);
-        ptx::multiply<format>(sums[1][0], weights[4 * k + 1], b.x, b.y);
-        ptx::multiply<format>(sums[0][1], weights[4 * k + 2], b.z, b.w);
-        ptx::multiply<format>(sums[1][1], weights[4 * k + 3], b.z, b.w);
+        for (int k = 0; k < spans / 2; ++k) {
+          const uint2 b = group.h[lap & (copies - 1)][half * (spans / 2) + k][lane];
+          ptx::multiply<format>(sums[0][k % 2], weights[2 * k], b);
+          ptx::multiply<format>(sums[1][k % 2], weights[2 * k + 1], b);
+        }
+        const float4 low = sum_of(sums[0]), high = sum_of(sums[1]);
+        if constexpr (relayed) ptx::wait_at(products_barrier, products);  // all have read h
+        group.sums[half][lane % 4 * 2][row] = {low.x, low.z, high.x, high.z};
+        group.sums[half][lane % 4 * 2 + 1][row] = {low.y, low.w, high.y, high.w};
+        ptx::arrive_at(barrier_of(nth), products + team);
       }
-      const float4 low = sums[0][0] + sums[0][1];
-      const float4 high = sums[1][0] + sums[1][1];
-      if constexpr (relayed) ptx::wait_at(role_barrier, threads);  // all have read h
-      group.sums[half][lane % 4 * 2][unit] = {low.x, low.z, high.x, high.z};
-      group.sums[half][lane % 4 * 2 + 1][unit] = {low.y, low.w, high.y, high.w};
-      ptx::arrive_at(barrier_of(turn.group), 2 * threads);
-      if (turn.lap > 0 && threadIdx.x == 0) group.mailboxes[parity].expect(mail_bytes);
     }
   }
 
-  /// Takes a cell thread's element of the next h to every block.
-  struct Sender {
-    static constexpr int sends = ceil_div(geometry.blocks(), 8);
-    const CellThread<shape>& me;
-    ptx::Address peers[sends];
-
-    __device__ Sender(const Group* groups, const CellThread<shape>& thread) : me(thread) {
-#pragma unroll
-      for (int i = 0; i < sends && !relayed; ++i)
-        peers[i] = ptx::offset_to_peer(groups, (blockIdx.x + me.column + 8 * i) % geometry.blocks());
-    }
-
-    __device__ void send(const Tile& tile, Group& group, Turn turn, std::uint16_t h) const {
-      if constexpr (relayed) {
-        auto& mail = *reinterpret_cast<State*>(tile.mail(turn.group, turn.lap, relayed_bytes));
-        mail[blockIdx.x * (units / 8) + me.local_unit / 8][me.column][me.local_unit % 8] = h;
-        ptx::arrive_at(courier_barrier_of(turn.group), threads + 32);
-      } else {
-        // The block's part of h is gathered first, so that a warp sends one run of bytes to one peer. That is
-        // faster than scattered sends straight from registers, and than the copy engine.
-        const int parity = ~turn.lap & 1;
-        group.outgoing[parity][me.local_unit / 8][me.column][me.local_unit % 8] = h;
-        const ptx::Address to = ptx::address_of(group.h[parity][blockIdx.x * (units / 8)]);
-        const ptx::Address mailbox = ptx::address_of(&group.mailboxes[parity]);
-        ptx::wait_at(role_barrier, threads);
-        const uint4 words = reinterpret_cast<const uint4*>(group.outgoing[parity])[me.local_unit];
-#pragma unroll
-        for (int i = 0; i < sends; ++i) {
-          if (me.column + 8 * i < geometry.blocks())
-            ptx::send(to + 16 * me.local_unit + peers[i], words, mailbox + peers[i]);
-        }
+  /// Takes a cell warp's part of the next h to every block.
+  static __device__ void send(const Tiling& tiling, Group& group, const CellThread<shape>& me, int lap,
+                              Packed<width> h) {
+    const int span = blockIdx.x * own_spans + me.span;
+    ptx::Mailbox& mailbox = group.mailboxes[~lap & 1];
+    if constexpr (relayed) {
+      const Relay<relayed_bytes> relay(tiling, me.group);
+      me.own(reinterpret_cast<Span*>(relay.mail(lap))[span]) = h;
+      __syncwarp();
+      if (me.index % 32 == 0) relay.announce();
+      if (me.index == 0) {
+        relay.await(lap, blocks * team / 32);
+        ptx::collect(group.h, relay.mail(lap), mail_bytes, mailbox);
       }
+      __syncwarp();
+    } else {
+      // Neither 16 bytes a lane nor the copy engine is faster than this.
+#pragma unroll
+      for (unsigned i = 1; i <= blocks; ++i)
+        ptx::send(ptx::offset_to_peer(&group, (blockIdx.x + i) % blocks), &me.own(group.h[~lap & 1][span]), h,
+                  mailbox);
     }
-  };
+  }
 
-  static __device__ void run_cells(const ForwardSweep& sweep, const Tile& tile, Group* groups,
-                                   Common& common) {
+  /// Stores what a step starts from, for backward.
+  static __device__ void keep(const ForwardSweep& sweep, const Units& units, int step, Floats<width> memory,
+                              Floats<width> h) {
+    if (sweep.memory == nullptr || units.sequence >= sweep.rows.batch) return;
+    const unsigned at = units.index(sweep, step) / width;
+    static_cast<Packed<width>*>(sweep.previous_h.data)[at] =
+        step < units.length ? pack<format>(h) : Packed<width>{};
+    if (step < units.length) reinterpret_cast<Floats<width>*>(sweep.memory)[at] = memory;
+  }
+
+  static __device__ void output(const ForwardSweep& sweep, const Units& units, int step, Floats<width> y,
+                                bool aligned) {
+    const unsigned at = units.row(sweep, step) * static_cast<unsigned>(sweep.y.stride) + units.feature(sweep);
+    const bool wide = sweep.y.format == Format::fp32;
+    if (aligned) {
+      if (units.is_visible(sweep) && wide) static_cast<Floats<width>*>(sweep.y.data)[at / width] = y;
+      if (units.is_visible(sweep) && !wide)
+        static_cast<Packed<width>*>(sweep.y.data)[at / width] = pack<format>(y);
+      return;
+    }
+#pragma unroll
+    for (int j = 0; j < width; ++j) {
+      if (units.beside(j).is_visible(sweep))
+        store({sweep.y.data, 0, wide ? Format::fp32 : format}, at + j, y[j]);
+    }
+  }
+
+  static __device__ void run_cells(const ForwardSweep& sweep, const Tiling& tiling, const Tile& tile,
+                                   Group* groups) {
     const CellThread<shape> me;
-    const LoadedMask mask(sweep.mask);
-    const auto track_of = [&](int group) { return me.template track<cell, format>(tile, groups, group); };
-    Turn ahead;
-    const auto fetch = [&](unsigned place) {
-      const auto track = track_of(ahead.group);
-      const uint2* input = static_cast<const uint2*>(sweep.gates) + track.index(sweep, ahead.lap);
-      if (ahead.lap < track.length) ptx::prefetch(&common.inputs[place][me.index], input);
-      ptx::close_prefetches();
-      ahead.advance(tile.groups);
+    if (me.group >= tile.groups) return;
+    Group& group = groups[me.group];
+    const Units units = me.template track<cell, format>(sweep, tile);
+    const auto slots_of = [&](int step) {
+      return static_cast<Packed<8>*>(sweep.gates) + units.index(sweep, step) / 2;
     };
-    for (unsigned place = 0; place < prefetch_depth; ++place) fetch(place);
+    const auto fetch = [&](int step) {
+#pragma unroll
+      for (int i = 0; i < width / 2; ++i) {
+        if (step < units.length)
+          ptx::prefetch(&group.inputs[step & (depth - 1)][i][me.index], slots_of(step) + i);
+      }
+      ptx::close_prefetches();
+    };
 #pragma unroll 1
-    for (int group = 0; group < tile.groups; ++group)
-      groups[group].carries[me.index] = track_of(group).begin(sweep);
-    const auto any = track_of(0);
-    const float4 bias{any.bias(sweep, 0), any.bias(sweep, 1), any.bias(sweep, 2), any.bias(sweep, 3)};
+    for (int step = 0; step < depth; ++step) fetch(step);
 
-    const Sender sender(groups, me);
+    const LoadedMask mask(sweep.mask);
+    const bool aligned =
+        sweep.weights.hidden % 4 == 0 && is_aligned_for_four(sweep.y.data, sweep.y.stride, sweep.y.format);
+    using Biases = const Vector<float4, width>;  // copied to registers where there is room
+    std::conditional_t<relayed, Biases&, Biases> biases =
+        reinterpret_cast<Biases&>(group.biases[me.span * span_units + me.unit]);
+    Floats<width> memory, h;
+#pragma unroll
+    for (int j = 0; j < width; ++j) {
+      const Carry first = units.beside(j).begin(sweep);
+      memory[j] = first.memory;
+      h[j] = first.h;
+    }
+    const auto end = [&] {
+#pragma unroll
+      for (int j = 0; j < width; ++j) units.beside(j).end(sweep, {memory[j], h[j]});
+    };
+    if (units.length == 0) end();
 
-    unsigned place = 0;
-    for (Turn turn; turn.lap < tile.steps; turn.advance(tile.groups), place = (place + 1) % prefetch_depth) {
-      Group& group = groups[turn.group];
-      const auto track = track_of(turn.group);
-      const bool real = turn.lap < track.length;
-      const float kept = track.dropout(sweep, mask, turn.lap);
-      const Carry before = group.carries[me.index];
-      ptx::await_prefetches<prefetch_depth - 1>();
-      float4 v = bias + load4({common.inputs[place], 0, format}, slots * me.index);
+    float4 v[width];
+    const auto take_inputs = [&](int step) {
+      ptx::await_prefetches<depth - 1>();
+#pragma unroll
+      for (int j = 0; j < width; j += 2) {
+        const Packed<8> inputs = group.inputs[step & (depth - 1)][j / 2][me.index];
+        settle(v[j] = biases[j] + unpack<format>(inputs, 0));
+        settle(v[j + 1] = biases[j + 1] + unpack<format>(inputs, 1));
+      }
+      fetch(step + depth);
+    };
+    take_inputs(0);
 
-      ptx::wait_at(barrier_of(turn.group), 2 * threads);
-      v = v + group.sums[0][me.column][me.local_unit] + group.sums[1][me.column][me.local_unit];
-      Carry after = before;
-      after.h = CellStep<cell, FastMath>::forward(v, after.memory);
-      if (turn.lap < laps_that_send(sweep, tile)) sender.send(tile, group, turn, pack(after.h, 0, format));
+    for (int lap = 0; lap < tile.steps; ++lap) {
+      keep(sweep, units, lap, memory, h);
 
-      // The rest is off the critical path.
-      if (real) group.carries[me.index] = after;
-      track.record(sweep, turn.lap, v, before, after.h * kept);
-      fetch(place);
+      // From here to the sending is the critical path.
+      ptx::wait_at(barrier_of(me.group), products + team);
+#pragma unroll
+      for (int j = 0; j < width; ++j) {
+        const int row = me.span * span_units + index_in_span(me.unit) + index_in_span(j);
+        v[j] = v[j] + group.sums[0][me.sequence][row] + group.sums[1][me.sequence][row];
+      }
+#pragma unroll
+      for (int j = 0; j < width; ++j) h[j] = CellStep<cell, FastMath>::forward(v[j], memory[j]);
+      if (lap + 1 < tile.steps) send(tiling, group, me, lap, pack<format>(h));
+
+      if (lap > 0 && me.index == 0) group.mailboxes[lap & 1].expect(mail_bytes);
+      const bool real = lap < units.length;
+#pragma unroll
+      for (int j = 0; j < width; j += 2) {
+        if (real && sweep.memory != nullptr) slots_of(lap)[j / 2] = pack<format>(v[j], v[j + 1]);
+      }
+      const Floats<width> y = units.dropped(sweep, mask, lap, h);
+      output(sweep, units, lap, real ? y : Floats<width>{}, aligned);
+      if (lap + 1 == units.length) end();
+      take_inputs(lap + 1);  // at the top of the loop, the compiler would move this past the wait
     }
 #pragma unroll 1
-    for (int group = 0; group < tile.groups; ++group) {
-      const auto track = track_of(group);
-      track.end(sweep, groups[group].carries[me.index]);
-#pragma unroll 1
-      for (int step = tile.steps; step < sweep.rows.steps; ++step) track.record(sweep, step, {}, {}, 0);
+    for (int step = tile.steps; step < sweep.rows.steps; ++step) {
+      keep(sweep, units, step, {}, {});
+      output(sweep, units, step, {}, aligned);
     }
   }
 };

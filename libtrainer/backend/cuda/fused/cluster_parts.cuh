@@ -6,48 +6,46 @@
 #include "fused/ptx.cuh"
 #include "fused/track.cuh"
 
-// What the forward and backward cluster kernels share. Their grid is (blocks, tiles, directions).
+// What the forward and backward cluster kernels share. Their grid is (blocks, tiles, directions). A *lap* is
+// a step of all of a tile's groups. They take turns at the product warps, so that one's exchange and cells
+// hide behind the others' products.
 namespace trainer::internal::cuda {
 
-/// How many turns ahead a cell thread starts to fetch its inputs.
-constexpr unsigned prefetch_depth = 4;
+using Span = uint2[32];
 
-/// One step of one group. A tile's groups take turns, so that one's exchange hides behind the others' work.
-struct Turn {
-  int lap = 0;  ///< Each group has one turn in a lap.
-  int group = 0;
-
-  __device__ void advance(int groups) {
-    const bool wraps = ++group == groups;
-    group = wraps ? 0 : group;
-    lap += wraps;
-  }
-};
-
-/// A product thread's weights: in registers, and what doesn't fit there in shared memory.
+/// A product thread's weights: in registers, and what doesn't fit there in shared memory. The two kinds
+/// alternate, so that the tensor cores and the shared memory are busy at the same time.
 template <ClusterGeometry shape, int count>
 class Fragments {
-  static constexpr ClusterGeometry geometry = shape;
-  static constexpr int in_registers = std::min(count, geometry.most_register_fragments());
+  static constexpr int threads = shape.product_threads();
+  static constexpr int blocks = shape.blocks();
+  static constexpr int in_registers = std::min(count, shape.most_register_fragments());
+
+  static constexpr int shared_before(int i) { return i * (count - in_registers) / count; }
+  static constexpr bool is_shared(int i) { return shared_before(i + 1) > shared_before(i); }
 
  public:
-  static constexpr int shared_bytes = (count - in_registers) * geometry.threads() * sizeof(uint4);
+  static constexpr int shared_bytes = (count - in_registers) * threads * sizeof(uint4);
 
   __device__ Fragments(const Sweep& sweep, void* shared)
       : shared_(static_cast<uint4*>(shared) + threadIdx.x) {
     const uint4* packed = static_cast<const uint4*>(sweep.packed) +
-                          (blockIdx.z * geometry.blocks() + blockIdx.x) * count * geometry.threads() +
-                          threadIdx.x;
-#pragma unroll 4
-    for (int i = in_registers; i < count; ++i)
-      shared_[(i - in_registers) * geometry.threads()] = packed[i * geometry.threads()];
+                          (blockIdx.z * blocks + blockIdx.x) * count * threads + threadIdx.x;
 #pragma unroll
-    for (int i = 0; i < in_registers; ++i) registers_[i] = packed[i * geometry.threads()];
+    for (int i = 0; i < count; ++i) {
+      if (is_shared(i)) {
+        ptx::prefetch(&shared_[shared_before(i) * threads], &packed[i * threads]);
+      } else {
+        registers_[i - shared_before(i)] = packed[i * threads];
+      }
+    }
+    ptx::close_prefetches();
+    ptx::await_prefetches<0>();
   }
 
   /// `i` must be a constant once loops are unrolled.
   __device__ uint4 operator[](int i) const {
-    return i < in_registers ? registers_[i] : shared_[(i - in_registers) * geometry.threads()];
+    return is_shared(i) ? shared_[shared_before(i) * threads] : registers_[i - shared_before(i)];
   }
 
  private:
@@ -61,81 +59,87 @@ struct Tiling {
   int first_tile;
   // For relayed clusters, by direction, tile and group:
   std::byte* mail;          ///< What all blocks send in a lap, for two laps in turn.
-  unsigned* announcements;  ///< How many blocks have sent, over all laps. Each has a line of the cache.
+  unsigned* announcements;  ///< How many have sent, over all laps. Each count has a line of the cache.
 };
 constexpr int announcement_stride = 32;
 
 /// The sequences of this cluster.
 struct Tile {
-  const Tiling& tiling;
   int groups;
   int steps;  ///< Of the longest.
   int first;  ///< The first sequence.
-
-  __device__ unsigned place_of(int group) const {
-    return (blockIdx.z * gridDim.y + blockIdx.y) * tiling.most_groups + group;
-  }
-  __device__ std::byte* mail(int group, int lap, unsigned bytes) const {
-    return tiling.mail + (2 * place_of(group) + (lap & 1)) * bytes;
-  }
 };
 
-/// Named barriers. A group's lets one role hand over to the other, and its courier's says that mail is
-/// written.
-constexpr int barrier_of(int group) { return 1 + group; }
-constexpr int courier_barrier_of(int group) { return 9 + group; }
-constexpr int role_barrier = 15;
-
-/// Called by all threads. It fills in each group's lengths and opens its mailboxes, and needs a barrier after
-/// it.
+/// Called by all threads. It opens each group's mailboxes, and needs a barrier after it.
 template <class Group>
 __device__ Tile open_tile(const Sweep& sweep, const Tiling& tiling, Group* groups, int mail_bytes) {
   const int first = (tiling.first_tile + blockIdx.y) * tiling.most_groups * group_size;
-  const int count = min(tiling.most_groups, ceil_div(sweep.rows.batch - first, group_size));
-  int longest = 0;
-  for (int i = threadIdx.x % 32; i < count * group_size; i += 32) {
-    const int length = first + i < sweep.rows.batch ? sweep.rows.length(first + i) : 0;
-    if (threadIdx.x < 32) groups[i / group_size].lengths[i % group_size] = length;
-    longest = max(longest, length);
-  }
+  const int sequences = min(tiling.most_groups * group_size, sweep.rows.batch - first);
+  const int count = ceil_div(sequences, group_size);
+  const int lane = threadIdx.x % 32;
   if (threadIdx.x < 2 * count) groups[threadIdx.x / 2].mailboxes[threadIdx.x % 2].open(mail_bytes);
-  return {tiling, count, __reduce_max_sync(~0U, longest), first};
+  return {count, __reduce_max_sync(~0U, lane < sequences ? sweep.rows.length(first + lane) : 0), first};
 }
 
-/// Once the block has written a lap's mail for this warp's group, it says so, waits for the other blocks to
-/// say the same, and fetches the block's own. None can write to the same place again before all have read it:
-/// that is two laps on, and needs everyone's mail of the lap between.
-template <class Way>
-__device__ void run_courier(const typename Way::Arguments& sweep, const Tile& tile,
-                            typename Way::Group* groups) {
-  const int group = threadIdx.x / 32 - 2 * Way::geometry.warps();
-  unsigned* const announcements = tile.tiling.announcements + tile.place_of(group) * announcement_stride;
-  const int laps = group < tile.groups ? Way::laps_that_send(sweep, tile) : 0;
-  for (int lap = 0; lap < laps; ++lap) {
-    ptx::wait_at(courier_barrier_of(group), Way::threads + 32);
-    if (threadIdx.x % 32 == 0) {
-      ptx::announce(announcements);
-      ptx::await_announcements(announcements, (lap + 1U) * Way::geometry.blocks());
-      Way::collect(groups[group], lap, tile.mail(group, lap, Way::relayed_bytes));
-    }
-    __syncwarp();
+/// Named barriers. A group's lets one role hand over to the other, and its second says that mail is written.
+constexpr int barrier_of(int group) { return 1 + group; }
+constexpr int mail_barrier_of(int group) { return 5 + group; }
+constexpr int products_barrier = 9;
+
+/// A group's way to the other blocks of a relayed cluster, which send `bytes` a lap in all.
+///
+/// No lap's mail is overwritten before all have read it: that comes two laps on, and needs everyone's mail of
+/// the lap between.
+template <unsigned bytes>
+class Relay {
+ public:
+  __device__ Relay(const Tiling& tiling, int group)
+      : tiling_(tiling), place_((blockIdx.z * gridDim.y + blockIdx.y) * tiling.most_groups + group) {}
+
+  __device__ std::byte* mail(int lap) const { return tiling_.mail + (2 * place_ + (lap & 1)) * bytes; }
+  __device__ void announce() const { ptx::announce(announcements()); }
+  __device__ void await(int lap, int senders) const {
+    ptx::await_announcements(announcements(), (lap + 1U) * senders);
   }
-}
 
-/// A cell thread's place in each group.
+ private:
+  __device__ unsigned* announcements() const { return tiling_.announcements + place_ * announcement_stride; }
+
+  const Tiling& tiling_;
+  unsigned place_;
+};
+
+/// A cell thread's place in its block.
 template <ClusterGeometry shape>
 struct CellThread {
-  static constexpr ClusterGeometry geometry = shape;
+  static constexpr int first = shape.product_threads();
+  static constexpr int team = shape.team_threads();
+  static constexpr int units = shape.units();
+  static constexpr int width = shape.width;
+  static constexpr unsigned per_span = group_size * span_units / width;
 
-  int index = threadIdx.x - geometry.threads();
-  int column = index / geometry.units();      ///< The sequence within a group.
-  int local_unit = index % geometry.units();  ///< The unit within the block.
+  int group =
+      __shfl_sync(~0U, (threadIdx.x - first) / team, 0);  // which tells the compiler that a warp agrees
+  unsigned index = (threadIdx.x - first) % team;          ///< Within the team.
+  unsigned span = __shfl_sync(~0U, index / per_span, 0);  ///< Within the block.
+  unsigned place = index % per_span;                      ///< Within the span, as are the next two.
+  unsigned sequence = place * width / span_units;
+  unsigned unit = place * width % span_units;
 
-  template <Cell cell, Format format, class Group>
-  __device__ Track<cell, format> track(const Tile& tile, const Group* groups, int group) const {
-    return {tile.first + group * group_size + column, static_cast<int>(blockIdx.z),
-            static_cast<int>(blockIdx.x * geometry.units() + local_unit), groups[group].lengths[column]};
+  __device__ Packed<width>& own(Span& in) const { return reinterpret_cast<Packed<width>*>(in)[place]; }
+
+  /// Of its first unit.
+  template <Cell cell, Format format>
+  __device__ Track<cell, format> track(const Sweep& sweep, const Tile& tile) const {
+    const int in_batch = tile.first + group * group_size + sequence;
+    return {in_batch, static_cast<int>(blockIdx.z),
+            static_cast<int>(blockIdx.x * units + span * span_units + unit),
+            in_batch < sweep.rows.batch ? sweep.rows.length(in_batch) : 0};
   }
 };
+
+/// Makes the compiler finish a value here, and not after the wait that follows.
+__device__ inline void settle(float& value) { asm volatile("" : "+f"(value)); }
+__device__ inline void settle(float4& v) { asm volatile("" : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)); }
 
 }  // namespace trainer::internal::cuda

@@ -8,35 +8,34 @@
 // this.
 namespace trainer::internal::cuda {
 
-/// Shared memory holds the weights that outgrow the registers, what is Common, and the tile's groups.
+/// Shared memory holds the weights that outgrow the registers, and the tile's groups.
 template <class Way>
 constexpr std::size_t shared_bytes(int groups) {
-  return Way::Weights::shared_bytes + sizeof(typename Way::Common) + groups * sizeof(typename Way::Group);
+  return Way::Weights::shared_bytes + groups * sizeof(typename Way::Group);
 }
 
 template <class Way>
-__global__ void __launch_bounds__(Way::geometry.block_threads(), Way::geometry.blocks_per_multiprocessor())
+__global__ void __launch_bounds__(ClusterGeometry::block_threads, 1)
     sweep_in_cluster(const __grid_constant__ typename Way::Arguments sweep,
                      const __grid_constant__ Tiling tiling) {
   extern __shared__ __align__(128) std::byte shared[];
-  auto& common = *reinterpret_cast<typename Way::Common*>(shared + Way::Weights::shared_bytes);
-  auto* groups = reinterpret_cast<typename Way::Group*>(&common + 1);
+  auto* groups = ptx::remembered(reinterpret_cast<typename Way::Group*>(shared + Way::Weights::shared_bytes));
 
   const Tile tile = open_tile(sweep, tiling, groups, Way::mail_bytes);
+  if constexpr (!Way::relayed) ptx::arrive_in_cluster();
   Way::prepare(sweep, tile, groups);
-  Way::relayed ? __syncthreads() : ptx::sync_cluster();  // every mailbox is open
-  if (threadIdx.x < Way::threads) {
+  __syncthreads();
+  if constexpr (!Way::relayed) ptx::await_cluster();  // every mailbox is open
+  if (threadIdx.x < Way::geometry.product_threads()) {
     ptx::take_registers<Way::geometry.product_registers()>();
-    Way::run_products(sweep, tile, groups, shared);
-    if constexpr (!Way::relayed)
-      ptx::sync_cluster();  // no block leaves while mail to or from it is under way
-  } else if (!Way::relayed || threadIdx.x < 2 * Way::threads) {
+    Way::run_products(sweep, tiling, tile, groups, shared);
+  } else {
     ptx::give_up_registers<Way::geometry.cell_registers()>();
-    Way::run_cells(sweep, tile, groups, common);
-    if constexpr (!Way::relayed) ptx::sync_cluster();
-  } else if constexpr (Way::relayed) {
-    ptx::give_up_registers<Way::geometry.courier_registers()>();
-    run_courier<Way>(sweep, tile, groups);
+    Way::run_cells(sweep, tiling, tile, groups);
+  }
+  if constexpr (!Way::relayed) {  // no block leaves while mail to or from it is under way
+    ptx::arrive_in_cluster();
+    ptx::await_cluster();
   }
 }
 
@@ -45,13 +44,8 @@ class ClusterSweeper final : public Sweeper {
   using Forward = ClusterForward<cell, format, geometry>;
   using Backward = ClusterBackward<cell, format, geometry>;
 
-  static constexpr int most_groups = [] {
-    constexpr std::size_t room = 227_KiB / geometry.blocks_per_multiprocessor() - 1_KiB;
-    int groups = geometry.relayed ? geometry.couriers() : 8;
-    while (shared_bytes<Forward>(groups) > room || shared_bytes<Backward>(groups) > room) --groups;
-    return groups;
-  }();
-  static_assert(most_groups >= std::max(1, geometry.couriers()));
+  static constexpr int most_groups = geometry.teams();
+  static_assert(std::max(shared_bytes<Forward>(most_groups), shared_bytes<Backward>(most_groups)) <= 227_KiB);
 
  public:
   /// Cards differ in how their multiprocessors are grouped, so this one is asked how many clusters it holds.
@@ -59,12 +53,14 @@ class ClusterSweeper final : public Sweeper {
   bool fits() const { return resident_ >= (geometry.relayed ? 2 : 1); }  // a launch has both directions
 
   int padded() const override { return geometry.padded; }
-  int sequences_at_once() const override { return resident_ * most_groups * group_size; }
-  int bias_parts(int batch, int directions) const override {
-    return ceil_div(batch, groups_per_tile(batch, directions) * group_size) * group_size;
+  bool takes_in_one_wave(int batch, int directions) const override {
+    return waves(batch, directions, most_groups) == 1;
+  }
+  int bias_parts(int batch) const override {
+    return round_up(batch, group_size) / geometry.sequences_per_warp();
   }
   std::size_t packed_bytes() const override {
-    return sizeof(uint4) * geometry.blocks() * geometry.threads() *
+    return sizeof(uint4) * geometry.blocks() * geometry.product_threads() *
            std::max(geometry.forward_fragments(), geometry.backward_fragments());
   }
   void pack(const Queue& queue, const LayerWeights<const float>& weights, void* for_forward,
@@ -79,7 +75,7 @@ class ClusterSweeper final : public Sweeper {
  private:
   template <class Way>
   static LaunchShape shape_of(int tiles, int directions, int groups) {
-    return {dim3(geometry.blocks(), tiles, directions), geometry.block_threads(), shared_bytes<Way>(groups),
+    return {dim3(geometry.blocks(), tiles, directions), geometry.block_threads, shared_bytes<Way>(groups),
             geometry.relayed ? 0 : geometry.blocks(), geometry.relayed};
   }
 
@@ -94,7 +90,7 @@ class ClusterSweeper final : public Sweeper {
       int device = 0, multiprocessors = 0;
       TRAINER_CUDA(cudaGetDevice(&device));
       TRAINER_CUDA(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
-      TRAINER_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, geometry.block_threads(),
+      TRAINER_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, geometry.block_threads,
                                                                  config.dynamicSmemBytes));
       return resident * multiprocessors / geometry.blocks();
     } else {
@@ -104,14 +100,15 @@ class ClusterSweeper final : public Sweeper {
     }
   }
 
+  int waves(int batch, int directions, int groups) const {
+    const int at_once = geometry.relayed ? resident_ / directions * directions : resident_;
+    return ceil_div(directions * ceil_div(batch, groups * group_size), at_once);
+  }
+
   /// The fewest that take no more waves of clusters than the most would.
   int groups_per_tile(int batch, int directions) const {
-    const int at_once = geometry.relayed ? resident_ / directions * directions : resident_;
-    const auto waves = [&](int groups) {
-      return ceil_div(directions * ceil_div(batch, groups * group_size), at_once);
-    };
     int groups = 1;
-    while (waves(groups) > waves(most_groups)) ++groups;
+    while (waves(batch, directions, groups) > waves(batch, directions, most_groups)) ++groups;
     return groups;
   }
 
@@ -145,15 +142,17 @@ void add_if_it_fits(Sweepers& sweepers) {
   if (sweeper->fits()) sweepers.push_back(std::move(sweeper));
 }
 
-/// Those of the first width that holds `hidden`.
-template <Cell cell, Format format, int width = 64>
+/// Those of the first padded size that holds `hidden`.
+template <Cell cell, Format format, int padded = 64>
 Sweepers make_narrowest(int hidden) {
-  if constexpr (width < widest_cluster_sweep) {
-    if (hidden > width) return make_narrowest<cell, format, width + (width < 512 ? 64 : 256)>(hidden);
+  if constexpr (padded < widest_cluster_sweep) {
+    if (hidden > padded) return make_narrowest<cell, format, padded + (padded < 512 ? 64 : 128)>(hidden);
   }
   Sweepers sweepers;
-  if constexpr (width <= 768) add_if_it_fits<cell, format, ClusterGeometry{width, false}>(sweepers);
-  if constexpr (width > 512) add_if_it_fits<cell, format, ClusterGeometry{width, true}>(sweepers);
+  if constexpr (padded <= 256) add_if_it_fits<cell, format, ClusterGeometry{padded, 2}>(sweepers);
+  if constexpr (padded <= 768)
+    add_if_it_fits<cell, format, ClusterGeometry{padded <= 512 ? padded : 768, 4}>(sweepers);
+  if constexpr (padded > 512) add_if_it_fits<cell, format, ClusterGeometry{padded, 4, true}>(sweepers);
   return sweepers;
 }
 

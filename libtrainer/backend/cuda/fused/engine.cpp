@@ -34,7 +34,7 @@ struct Setup {
 
   const Sweeper& sweeper_for(int batch) const {
     for (const auto& sweeper : sweepers) {
-      if (batch * shape.directions <= sweeper->sequences_at_once()) return *sweeper;
+      if (sweeper->takes_in_one_wave(batch, shape.directions)) return *sweeper;
     }
     return *sweepers.back();
   }
@@ -59,10 +59,11 @@ class FusedPass final : public RecurrentTape {
     const Queue side = device_.side_queue(arena);
     for (int index = 0; index < shape_.layers; ++index) take_weights(arena, index);
     const Operand& x = layers_[0].x = new_input(arena, 0);
+    // A graph starts its first branch first, so that is the longest.
     device_.order(main, side);
-    pack_input_weights(side, layers_[0].weights, layers_[0].input_weights);
     run(main, {{Matrix::of(pass_.x, shape_.input), x, pass_.rows, shape_.input,
                 static_cast<int>(x.stride) - shape_.input}});
+    pack_input_weights(side, layers_[0].weights, layers_[0].input_weights);
     device_.order(side, main);
 
     for (int index = 0; index < shape_.layers; ++index) {
@@ -169,7 +170,7 @@ class FusedPass final : public RecurrentTape {
   };
 
   std::int64_t rows() const { return pass_.rows.count(); }
-  int bias_parts() const { return sweeper_.bias_parts(pass_.rows.batch, shape_.directions); }
+  int bias_parts() const { return sweeper_.bias_parts(pass_.rows.batch); }
   /// Rows of whole 16-byte groups get the fast products.
   int padded_input(int index) const { return round_up(shape_.input_of(index), 16 / size_of(setup_.format)); }
 

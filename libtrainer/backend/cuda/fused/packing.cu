@@ -44,10 +44,19 @@ __global__ void add_rows(const __grid_constant__ LayerWeights<float> gradients, 
   const auto add = [&](int gate, const Matrix& sums, int columns, float* matrix, float* biases) {
     if (gate < 0) return;
     const std::int64_t canonical_row = gate * gradients.hidden + row.unit;
-    const float* __restrict__ from = static_cast<const float*>(sums.data) + blockIdx.x * sums.stride;
-    float* __restrict__ to = matrix + canonical_row * columns;
-#pragma unroll 4
-    for (int column = threadIdx.x; column < columns; column += row_threads) to[column] += from[column];
+    const float* from = static_cast<const float*>(sums.data) + blockIdx.x * sums.stride;
+    float* to = matrix + canonical_row * columns;
+    // Four loads of each are in flight before the first store.
+    for (int first = threadIdx.x; first < columns; first += 4 * row_threads) {
+      float sum[4];
+#pragma unroll
+      for (int i = 0, column = first; i < 4; ++i, column += row_threads)
+        sum[i] = column < columns ? to[column] + from[column] : 0;
+#pragma unroll
+      for (int i = 0, column = first; i < 4; ++i, column += row_threads) {
+        if (column < columns) to[column] = sum[i];
+      }
+    }
     if (threadIdx.x == 0) biases[canonical_row] += bias;
   };
   const CellWeights<float>& to = gradients.of_direction[row.direction];
@@ -68,17 +77,21 @@ __global__ void gather_fragments(const __grid_constant__ LayerWeights<const floa
   const int lane = threadIdx.x % 32;
 
   const auto weight = [&](int lower, int column) {
+    const int within = unit_in_span(column);
     if (forward) {
-      const int half = threadIdx.x / (geometry.threads() / 2);
-      const int unit = threadIdx.x % (geometry.threads() / 2) / 4;
-      return weights.recurrent(blockIdx.z, first_unit + unit, fragment % 2 * 2 + lower,
-                               half * (weights.padded / 2) + fragment / 2 * 16 + column);
+      const int half = threadIdx.x / (geometry.product_threads() / 2);
+      const int row = threadIdx.x % (geometry.product_threads() / 2) / 4;
+      const int unit = first_unit + row / span_units * span_units + unit_in_span(row % span_units);
+      return weights.recurrent(blockIdx.z, unit, fragment % 2 * 2 + lower,
+                               half * (weights.padded / 2) + fragment / 2 * span_units + within);
     }
-    const int tile = geometry.tile_of(rank, threadIdx.x / 32, fragment % geometry.tiles_per_warp());
-    const int k = fragment / geometry.tiles_per_warp() * 16 + column;
-    return tile < 0 ? 0
-                    : weights.recurrent(blockIdx.z, first_unit + k / slots, k % slots,
-                                        16 * tile + lane / 4 * 2 + lower);
+    // The columns are the slots of every fourth unit of one of the block's spans. The rows are such that a
+    // lane has eight units in a row once the sums of a pair are transposed.
+    const int pair = geometry.pair_of(rank, threadIdx.x / 32, fragment / geometry.fragments_per_pair());
+    const int k = fragment % geometry.fragments_per_pair() / 2;
+    const int unit = first_unit + k / 4 * span_units + within / slots * 4 + k % 4;
+    return weights.recurrent(blockIdx.z, unit, within % slots,
+                             32 * pair + lane / 8 * 8 + fragment % 2 * 4 + lower * 2 + lane / 4 % 2);
   };
   const auto word = [&](int i) {
     const int column = i / 2 * 8 + lane % 4 * 2;
@@ -108,7 +121,7 @@ void pack_fragments(const Queue& queue, const LayerWeights<const float>& weights
   const int fragments =
       geometry.forward_fragments() + (for_backward != nullptr ? geometry.backward_fragments() : 0);
   launch(queue, gather_fragments,
-         {dim3(fragments, geometry.blocks(), weights.directions), dim3(geometry.threads())}, weights,
+         {dim3(fragments, geometry.blocks(), weights.directions), dim3(geometry.product_threads())}, weights,
          geometry, format, static_cast<uint4*>(for_forward), static_cast<uint4*>(for_backward));
 }
 

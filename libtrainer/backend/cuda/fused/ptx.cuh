@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "matrix.hpp"
+#include "fused/vectors.cuh"
 
 // The instructions of the cluster kernels that CUDA C++ has no words for.
 namespace trainer::internal::cuda::ptx {
@@ -11,6 +11,12 @@ using Address = std::uint32_t;  ///< In the shared memory of this block, or of i
 
 __device__ inline Address address_of(const void* shared) { return __cvta_generic_to_shared(shared); }
 
+/// The same pointer, which the compiler will keep in a register and not work out anew, slowly, in each loop.
+template <class T>
+__device__ T* remembered(T* shared) {
+  return static_cast<T*>(__cvta_shared_to_generic(__shfl_sync(~0U, address_of(shared), 0)));
+}
+
 /// What to add to an address of this block's to get the same place in block `rank` of the cluster.
 __device__ inline Address offset_to_peer(const void* any_shared, int rank) {
   Address remote;
@@ -18,9 +24,11 @@ __device__ inline Address offset_to_peer(const void* any_shared, int rank) {
   return remote - address_of(any_shared);
 }
 
-__device__ inline void sync_cluster() {
-  asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory");
+/// The cluster's barrier, in two halves. It orders no access to memory but the opening of mailboxes.
+__device__ inline void arrive_in_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster;\n barrier.cluster.arrive.relaxed;" ::: "memory");
 }
+__device__ inline void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 /// A block's named barriers, for `threads` of which some only arrive and the others wait.
 __device__ inline void arrive_at(int barrier, int threads) {
@@ -55,19 +63,25 @@ class Mailbox {
   std::uint64_t state_;
 };
 
-/// Stores into a peer's shared memory, and counts the bytes in that peer's mailbox.
-__device__ inline void send(Address to, uint4 words, Address mailbox) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
-          to),
-      "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(mailbox)
-      : "memory");
-}
-__device__ inline void send(Address to, uint2 words, Address mailbox) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(to),
-      "r"(words.x), "r"(words.y), "r"(mailbox)
-      : "memory");
+/// Stores into a peer's shared memory, and counts the bytes in its mailbox. Both are named by this block's
+/// own.
+template <int count>
+__device__ void send(Address peer, const void* to, const Vector<std::uint32_t, count>& words,
+                     const Mailbox& mailbox) {
+#define TRAINER_SEND(form, ...)                                                  \
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" form \
+               ", [%1];" ::"r"(address_of(to) + peer),                           \
+               "r"(address_of(&mailbox) + peer), __VA_ARGS__                     \
+               : "memory")
+  if constexpr (count == 1) {
+    TRAINER_SEND(".b32 [%0], %2", "r"(words[0]));
+  } else if constexpr (count == 2) {
+    TRAINER_SEND(".v2.b32 [%0], {%2, %3}", "r"(words[0]), "r"(words[1]));
+  } else {
+    TRAINER_SEND(".v4.b32 [%0], {%2, %3, %4, %5}", "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                 "r"(words[3]));
+  }
+#undef TRAINER_SEND
 }
 
 /// Adds one to a counter in global memory, after all writes that this thread has made or waited for.
@@ -75,8 +89,9 @@ __device__ inline void announce(unsigned* counter) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
 }
 __device__ inline void await_announcements(const unsigned* counter, unsigned count) {
-  for (unsigned seen = 0; seen < count;)
+  for (unsigned seen = 0; seen < count;) {
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+  }
 }
 /// Has the copy engine bring bytes from global memory, and count them in the mailbox.
 __device__ inline void collect(void* to, const void* from, int bytes, Mailbox& mailbox) {
@@ -91,8 +106,12 @@ __device__ inline void collect(void* to, const void* from, int bytes, Mailbox& m
 /// Starts a copy from global to shared memory.
 template <class T>
 __device__ void prefetch(T* to, const T* from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address_of(to)), "l"(from), "n"(sizeof(T))
-               : "memory");
+  if constexpr (sizeof(T) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address_of(to)), "l"(from) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address_of(to)), "l"(from), "n"(sizeof(T))
+                 : "memory");
+  }
 }
 __device__ inline void close_prefetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 /// Waits for all of this thread's closed sets of prefetches but the newest `pending`.
@@ -101,26 +120,21 @@ __device__ void await_prefetches() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 
-/// Loads b [32, 8], stored by columns, as the operands of two products. Lane l gives the address of the
-/// eight numbers from row l / 8 * 8 on in column l % 8.
-__device__ inline uint4 load_operands(Address rows) {
-  uint4 b;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(b.x), "=r"(b.y), "=r"(b.z), "=r"(b.w)
-               : "r"(rows)
-               : "memory");
-  return b;
+/// Of 8 x 8 numbers of 16 bits, of which lane l has two from row l / 4.
+__device__ inline std::uint32_t transpose(std::uint32_t word) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
+  return word;
 }
 
 /// sums [16, 8] += a [16, 16] b [16, 8]. Lane l holds rows l / 4 (x, y) and l / 4 + 8 (z, w) of the sums, in
 /// columns l % 4 * 2 and the next.
 template <Format format>
-__device__ void multiply(float4& sums, const uint4& a, std::uint32_t b_low, std::uint32_t b_high) {
+__device__ void multiply(float4& sums, const uint4& a, uint2 b) {
 #define TRAINER_MMA(type)                                                    \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)               \
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_low), "r"(b_high))
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
   if constexpr (format == Format::bf16) {
     TRAINER_MMA("bf16");
   } else {

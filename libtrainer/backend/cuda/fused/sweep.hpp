@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstddef>
-#include <limits>
 #include <memory>
 #include <vector>
 
@@ -83,9 +82,8 @@ class Sweeper {
   virtual ~Sweeper() = default;
 
   virtual int padded() const = 0;
-  /// Counting each direction. More take several waves.
-  virtual int sequences_at_once() const { return std::numeric_limits<int>::max(); }
-  virtual int bias_parts(int batch, int directions) const = 0;
+  virtual bool takes_in_one_wave(int /*batch*/, int /*directions*/) const { return true; }
+  virtual int bias_parts(int batch) const = 0;
   /// For one direction and one way.
   virtual std::size_t packed_bytes() const { return 0; }
   /// `for_backward` may be null.

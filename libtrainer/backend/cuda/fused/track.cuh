@@ -1,7 +1,7 @@
 #pragma once
 
-#include "formats.cuh"
 #include "fused/sweep.hpp"
+#include "fused/vectors.cuh"
 
 namespace trainer::internal::cuda {
 
@@ -18,9 +18,16 @@ class LoadedMask {
   __device__ explicit LoadedMask(const DropoutMask& mask)
       : mask_(mask), inputs_(mask.rate > 0 ? *mask.inputs : StepInputs{}) {}
 
-  __device__ float factor(int time, int sequence, int feature) const {
+  /// From that feature on.
+  template <int count>
+  __device__ Floats<count> applied(Floats<count> values, int time, int sequence, int feature) const {
     const DropoutMask local{&inputs_, mask_.site, mask_.rate, mask_.scope};
-    return local.rate > 0 ? local.factor(local.row_key(time, sequence), feature) : 1;
+    if (local.rate > 0) {
+      const std::uint64_t key = local.row_key(time, sequence);
+#pragma unroll
+      for (int i = 0; i < count; ++i) values[i] *= local.factor(key, feature + i);
+    }
+    return values;
   }
 
  private:
@@ -39,6 +46,7 @@ struct Track {
   int unit;
   int length;
 
+  __device__ Track beside(int units) const { return {sequence, direction, unit + units, length}; }
   __device__ int time(int step) const { return direction == 1 && step < length ? length - 1 - step : step; }
   __device__ unsigned row(const Sweep& sweep, int step) const {
     return time(step) * sweep.rows.batch + sequence;
@@ -53,8 +61,11 @@ struct Track {
   __device__ bool is_visible(const Sweep& sweep) const {
     return sequence < sweep.rows.batch && unit < sweep.weights.hidden;
   }
-  __device__ float dropout(const Sweep& sweep, const LoadedMask& mask, int step) const {
-    return mask.factor(time(step), sequence, feature(sweep));
+  /// Of this unit and the next.
+  template <int count>
+  __device__ Floats<count> dropped(const Sweep& sweep, const LoadedMask& mask, int step,
+                                   const Floats<count>& values) const {
+    return mask.applied(values, time(step), sequence, feature(sweep));
   }
 
   __device__ std::int64_t state_index(const Sweep& sweep) const {
@@ -113,7 +124,7 @@ struct Track {
   /// The part of h's gradient that doesn't come from the next step, given what dy() points to.
   __device__ float outer_gradient(const BackwardSweep& sweep, const LoadedMask& mask, int step, float dy,
                                   Carry carry) const {
-    const float of_output = dy * dropout(sweep, mask, step);
+    const float of_output = dropped<1>(sweep, mask, step, {dy})[0];
     return (unit < sweep.weights.hidden ? of_output : 0) + (step + 1 == length ? carry.h : 0);
   }
 
