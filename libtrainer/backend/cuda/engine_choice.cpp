@@ -13,12 +13,19 @@ namespace {
 
 using detail::concat;
 
-/// Above 512 units a cluster has room for only eight sequences, so a wide batch takes many waves of clusters,
-/// and from four on cuDNN is faster. Which of the two runs a batch depends on its shape alone.
+/// The widest batch that the fused engine runs faster than cuDNN, as measured on Hopper; 0 for any. Above 512
+/// units a wide batch takes many waves of clusters, and these are whole numbers of waves.
+int widest_fused_batch(const RecurrentShape& shape) {
+  if (shape.hidden <= 512 || shape.hidden % 8 != 0) return 0;  // unaligned rows halve cuDNN's speed
+  const bool overlaps = shape.layers * shape.directions > 1;   // cuDNN runs those side by side
+  if (shape.hidden <= 640) return overlaps ? 576 : 960;
+  if (shape.hidden <= 768) return overlaps ? 320 : 640;
+  return overlaps ? 256 : 384;
+}
+
+/// Which of the two runs a batch depends on its shape alone. cuDNN is loaded only if one needs it.
 class EitherEngine final : public RecurrentEngine {
  public:
-  static constexpr int narrowest = 513;
-
   EitherEngine(const Device& device, const RecurrentShape& shape, Precision precision)
       : device_(device),
         shape_(shape),
@@ -27,8 +34,7 @@ class EitherEngine final : public RecurrentEngine {
 
   std::string_view name() const override { return "cudnn+fused"; }
   std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
-    constexpr int sequences_in_three_waves = 512;
-    if (pass.rows.batch * shape_.directions <= sequences_in_three_waves) return fused_->forward(arena, pass);
+    if (pass.rows.batch <= widest_fused_batch(shape_)) return fused_->forward(arena, pass);
     if (!for_wide_batches_) {
       try {
         for_wide_batches_ = std::make_unique<CudnnEngine>(device_, shape_, precision_);
@@ -80,7 +86,7 @@ std::unique_ptr<RecurrentEngine> make_engine(const Device& device, Engine asked,
                                              Precision precision) {
   if (asked != Engine::cudnn) {
     const std::string refusal = fused_engine_refusal(device, shape, precision);
-    if (refusal.empty() && asked == Engine::automatic && shape.hidden >= EitherEngine::narrowest) {
+    if (refusal.empty() && asked == Engine::automatic && widest_fused_batch(shape) > 0) {
       return std::make_unique<EitherEngine>(device, shape, precision);
     }
     if (refusal.empty()) return make_fused_engine(device, shape, precision);
