@@ -37,6 +37,17 @@ std::string shown(const TaggedText& text) {
   return result;
 }
 
+TaggedText read_words(const std::string& text, const DataOptions& options = {},
+                      Labels labels = Labels::required) {
+  const TemporaryFolder folder;
+  return read_tagged(folder.write("words", text), options, labels);
+}
+
+std::string tagged(const std::string& text, const DataOptions& options = {},
+                   Labels labels = Labels::required) {
+  return shown(read_words(text, options, labels));
+}
+
 std::string mutated(std::string text, Random& random) {
   static const Names pieces = {"\n",       ",",          ";",  "\t",    "\"",         " ",     ":",
                                "-",        ".",          "#",  "NA",    "9999999999", "1e38",  "\xFF",
@@ -115,10 +126,6 @@ TEST_CASE("Text is decoded across the borders of blocks") {
 
 TEST_CASE("Tagged words") {
   const TemporaryFolder folder;
-  const auto tagged = [&](const std::string& text, const DataOptions& options = {},
-                          Labels labels = Labels::required) {
-    return shown(read_tagged(folder.write("words", text), options, labels));
-  };
   for (const std::string& file : {columns, replaced(columns, "\t", " "),
                                   replaced(replaced(columns, "\tO", "\tNN\tO"), "\tB", "\tVB\tB"),
                                   "# about it\n-DOCSTART-\tO\n\n" + columns}) {
@@ -137,6 +144,26 @@ TEST_CASE("Tagged words") {
   CHECK(infer_task(folder.write("a.txt", "Go\tB\nhome\tO\n\nStay\tB\nhere\tO\n")) == "tag");
   CHECK(infer_task(folder.write("a.txt",
                                 "To be, or not to be.\nThat is it\n\nAnd so on, and on, and on\n")) == "lm");
+}
+
+TEST_CASE("Tagged words lose the quotation marks of CSV and keep their own") {
+  // A slash stands for a line end, and an underscore for the delimiter.
+  const auto file = [](const std::string& text, const char* delimiter) {
+    return replaced(replaced(text, "/", "\n"), "_", delimiter);
+  };
+  for (const char* delimiter : {"\t", ",", ";"}) {
+    for (const char* text :
+         {R"("_O/5"_B/a"b_O)", R"(""""_O/"5"""_B/"a""b"_O)", R"(""""_"O"/"5"""_"B"/"a""b"_"O")"}) {
+      INFO(file(text, delimiter));
+      CHECK(tagged(file(text, delimiter)) == R"("/O 5"/B a"b/O |)");
+    }
+  }
+  CHECK(tagged(file(R"("\""_"O"/"Go"_"B")", " ")) == R"("/O Go/B |)");
+  CHECK(tagged(file(R"("Go"_O/""_B)", "\t")) == R"("Go"/O ""/B |)");
+  CHECK(tagged(file(R"(","_","_O/"1,000"_CD_B)", ",")) == ",/O 1,000/B |");
+  CHECK(tagged(file(R"(","_"O"/"Go"_"B")", ",")) == ",/O Go/B |");
+  CHECK(tagged(",,O\nGo,B\n") == ",/O Go/B |");
+  CHECK(tagged("\"\t\"\tO\nGo\tVB\tB\n") == "\"/O Go/B |");
 }
 
 TEST_CASE("The .ts format") {

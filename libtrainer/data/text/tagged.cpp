@@ -17,28 +17,54 @@ using Fields = std::vector<std::string_view>;
 constexpr std::string_view conllu_columns[] = {"id",    "form", "lemma",  "upos", "xpos",
                                                "feats", "head", "deprel", "deps", "misc"};
 
-/// Splits a line into its fields; none if it is empty but for delimiters.
-void split_words(std::string_view line, char delimiter, Fields& fields) {
-  split(line, delimiter, fields);
+/// Where the cell in quotation marks that the text starts with ends; 0 if there is none.
+std::size_t quoted_length(std::string_view text) {
+  for (std::size_t at = 1; text.starts_with('"') && (at = text.find('"', at)) != std::string_view::npos;
+       at += 2) {
+    if (!text.substr(at + 1).starts_with('"')) return at + 1;
+  }
+  return 0;
+}
+
+/// Takes off the quotation marks that a CSV writer put around fields. Those of a file without quoting are
+/// words or parts of words, so a cell never spans lines or blanks that delimit, as it may in a table.
+void unquote(std::string_view line, char delimiter, Fields& fields, std::string& storage) {
+  storage.clear();
+  storage.reserve(line.size());  // so that views of it stay valid
+  const bool is_csv = !is_blank(delimiter);
+  if (is_csv) fields.clear();
+  for (std::size_t end = 0;
+       is_csv && end != std::string_view::npos && fields.size() <= data_limits::columns;) {
+    line = trim(line);
+    end = line.find(delimiter, quoted_length(line));
+    fields.push_back(trim(line.substr(0, end)));
+    line.remove_prefix(end + 1);
+  }
   const auto is_quoted = [](std::string_view field) {
     return field.size() >= 2 && field.front() == '"' && field.back() == '"';
   };
   const bool all_quoted = fields.size() > 1 && std::all_of(fields.begin(), fields.end(), is_quoted);
   for (std::string_view& field : fields) {
-    if (all_quoted) field = field == R"("""")" ? "\"" : field.substr(1, field.size() - 2);
-  }
-  while (!fields.empty() && fields.back().empty()) fields.pop_back();
-  // Where commas or semicolons separate, a word may be one or hold one, quoted or not.
-  if (!all_quoted && (delimiter == ',' || delimiter == ';') && fields.size() >= 2) {
-    std::string_view word = trim(line.substr(0, fields.back().data() - line.data()));
-    word = trim(word.substr(0, word.rfind(delimiter)));
-    const bool quoted = word.size() > 2 && word.front() == '"' && word.find('"', 1) == word.size() - 1;
-    if (word == R"("""")") {
-      fields = {"\"", fields.back()};
-    } else if (quoted || fields.front().empty()) {
-      fields = {quoted ? word.substr(1, word.size() - 2) : word, fields.back()};
+    if (!is_quoted(field)) continue;
+    const std::string_view inner = field.substr(1, field.size() - 2);
+    if (!all_quoted && (is_csv ? inner.empty() : inner.find("\"\"") == std::string_view::npos)) continue;
+    const std::size_t start = storage.size();
+    for (std::size_t i = 0; i < inner.size(); ++i) {
+      i += is_one_of(inner.substr(i, 2), {"\"\"", "\\\""});
+      storage += inner[i];
     }
+    field = std::string_view(storage).substr(start);
   }
+}
+
+/// Splits a line into its fields, which may point into `storage`; none if it is empty but for delimiters.
+void split_words(std::string_view line, char delimiter, Fields& fields, std::string& storage) {
+  split(line, delimiter, fields);
+  if (line.find('"') != std::string_view::npos) unquote(line, delimiter, fields, storage);
+  while (!fields.empty() && fields.back().empty()) fields.pop_back();
+  // The delimiter itself may be a word, as in ",,O".
+  if (!is_blank(delimiter) && fields.size() == 3 && fields[1].empty() && line[0] == delimiter)
+    fields = {line.substr(0, 1), fields[2]};
 }
 
 bool is_word_with_tags(const Fields& fields) {
@@ -92,7 +118,8 @@ TaggedText read_sentences(TextFile& file) {
   TaggedText text;
   Fields words;
   for (std::string_view line; file.read_line(line); end_sentence(text)) {
-    split_words(line, ' ', words);
+    split(line, ' ', words);
+    if (words[0].empty()) continue;
     if (words.size() > data_limits::columns)
       file.fail("the sentence has more than 65536 words. Break it up.");
     for (const std::string_view word : words) add_word(text, word, file);
@@ -111,8 +138,9 @@ TaggedText read_columns(TextFile& file, const WordLayout& layout, const DataOpti
   text.word_ids.reserve(file.lines());
   if (has_tags) text.tag_ids.reserve(file.lines());
   Fields fields;
+  std::string storage;
   for (std::string_view line; file.read_line(line);) {
-    split_words(line, layout.delimiter, fields);
+    split_words(line, layout.delimiter, fields, storage);
     if (fields.empty()) end_sentence(text);
     if (fields.empty() || is_comment(line, fields, layout)) continue;
     if (!options.header && file.line_number() == 1 && is_one_of(fields[0], {"word", "token", "form"}) &&
@@ -155,13 +183,14 @@ WordLayout sniff_words(TextFile& file, const DataOptions& options) {
   WordLayout best;
   std::size_t best_lines = 0;
   Fields fields;
+  std::string storage;
   for (const char delimiter : delimiters) {
     WordLayout layout{.delimiter = delimiter};
     std::map<std::size_t, std::size_t> lines_by_width;
     std::size_t numbered = 0, worded = 0;
     bool after_gap = false;
     for (std::string_view line; layout.lines < 2000 && file.read_line(line);) {
-      split_words(line, delimiter, fields);
+      split_words(line, delimiter, fields, storage);
       after_gap |= fields.empty();
       if (fields.empty() || (line.starts_with("# ") && line.find('\t') == std::string_view::npos)) continue;
       layout.sentence_breaks += after_gap && layout.lines > 0;
