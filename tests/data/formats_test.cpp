@@ -166,6 +166,37 @@ TEST_CASE("Tagged words lose the quotation marks of CSV and keep their own") {
   CHECK(tagged("\"\t\"\tO\nGo\tVB\tB\n") == "\"/O Go/B |");
 }
 
+TEST_CASE("The columns of words and tags are named or plausible") {
+  std::string swapped;
+  for (char word = 'a'; word <= 'l'; ++word)
+    swapped += std::string(word % 2 == 0 ? "B\t" : "O\t") + word + "\n";
+  CHECK_ERROR(tagged(swapped), DataError, "--features 2 --target 1");
+  CHECK(warns(read_words(swapped, {}, Labels::optional), "tags may stand before the words"));
+  CHECK(tagged(swapped, {.target = {"1"}}).starts_with("a/O b/B "));
+  CHECK(tagged(swapped, {.features = {"2"}}).starts_with("a/O b/B "));
+  CHECK(tagged(swapped, {.features = {"1"}}).starts_with("O/a B/b "));
+  CHECK(tagged("# about\nTag\tWord\n" + swapped).starts_with("a/O b/B "));
+
+  const std::string named = ",word,pos,tag,note\n0,Go,VB,B,ok\n1,home,NN,O,ok\n";
+  CHECK(tagged(named) == "Go/B home/O |");
+  CHECK(tagged(named, {.target = {"POS"}}) == "Go/VB home/NN |");
+  CHECK_ERROR(tagged(named, {.target = {"ner"}}), InvalidArgument, "\"pos\", \"tag\"");
+
+  const std::string numbered = "1\tGo\tB\n2\thome\tO\n\n1\tStay\tB\n2\there\tO\n";
+  const TemporaryFolder folder;
+  CHECK(infer_task(folder.write("a.txt", numbered)) == "tag");
+  CHECK_ERROR(tagged(numbered), DataError, "--features");
+  CHECK(tagged(numbered, {.features = {"2"}}) == "Go/B home/O |Stay/B here/O |");
+  CHECK_ERROR(tagged(numbered, {.target = {"1"}}), DataError, "both the words and the tags");
+
+  CHECK(warns(read_words("Go\tB\tok\nhome\tO\tok\n"), "every tag in column 3 is \"ok\""));
+  CHECK(read_words(columns).warnings.empty());
+  CHECK(tagged("id\tword\ttag\n" + columns, {.header = true}) == tagged(columns));
+  CHECK_ERROR(
+      tagged("My corpus\t\n\n" + columns), DataError,
+      "line 1: \"My corpus\" has 1 column where the other lines have 2. Remove the line if it is a title");
+}
+
 TEST_CASE("The .ts format") {
   const SequenceData data = read(ts);
   CHECK(test::shown(data.inputs) == "1 4 2 _ 3 6 7 -0.25");

@@ -1,6 +1,7 @@
 #include "text/tagged.hpp"
 
 #include <map>
+#include <optional>
 
 #include <trainer/error.hpp>
 #include <trainer/text_data.hpp>
@@ -73,7 +74,8 @@ bool is_word_with_tags(const Fields& fields) {
   };
   if (fields.size() == std::size(conllu_columns) && parse_digits(fields[0]))
     return is_word(fields[1]) && is_word(fields[3]);
-  return std::all_of(fields.begin(), fields.end(), is_word);
+  const bool is_numbered = fields.size() > 2 && parse_digits(fields[0]);
+  return std::all_of(fields.begin() + is_numbered, fields.end(), is_word);
 }
 
 /// Words may begin with '#' too, so a comment is also a line that doesn't fit the columns.
@@ -86,19 +88,69 @@ bool is_comment(std::string_view line, const Fields& fields, const WordLayout& l
   return is_prose && fields.size() == 1;
 }
 
-std::size_t pick_column(const std::vector<std::string>& option, std::string_view name,
-                        const WordLayout& layout, std::size_t fallback) {
-  if (option.empty()) return fallback;
+struct WordColumns {
+  std::size_t word = 0, tag = 0;
+  bool guessed = false;  ///< Neither the format, a header nor an option says which they are.
+};
+
+/// The columns that a line names, if it is a header. Of several columns of tags, the last counts.
+std::optional<WordColumns> named_columns(const Fields& fields) {
+  std::optional<std::size_t> word, tag;
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (is_one_of(fields[i], {"word", "words", "token", "tokens", "form"})) word = i;
+    if (is_one_of(fields[i], {"tag", "tags", "label", "labels", "pos", "upos", "ner", "ner_tags"})) tag = i;
+  }
+  return word && tag ? std::optional(WordColumns{*word, *tag}) : std::nullopt;
+}
+
+std::size_t pick_column(const std::vector<std::string>& option, std::string_view name, const Fields& names,
+                        std::size_t columns) {
   if (option.size() == 1) {
     const auto number = static_cast<std::size_t>(parse_digits(option[0]).value_or(0));
-    if (number >= 1 && number <= layout.columns) return number - 1;
-    for (std::size_t i = 0; layout.conllu && i < std::size(conllu_columns); ++i) {
-      if (lower(option[0]) == conllu_columns[i]) return i;
+    if (number >= 1 && number <= columns) return number - 1;
+    for (std::size_t i = 0; i < std::min(names.size(), columns); ++i) {
+      if (lower(option[0]) == lower(names[i])) return i;
     }
   }
-  throw InvalidArgument(concat("For tagging, ", name, " takes one column: a number from 1 to ",
-                               layout.columns, layout.conllu ? " or a name such as form, upos or xpos" : "",
+  throw InvalidArgument(concat("For tagging, ", name, " takes one column: a number from 1 to ", columns,
+                               names.empty() ? "" : " or one of " + quote_list({names.begin(), names.end()}),
                                ", not ", quote_list(option), "."));
+}
+
+WordColumns pick_columns(const WordLayout& layout, Fields header, const DataOptions& options) {
+  if (layout.conllu) header.assign(std::begin(conllu_columns), std::end(conllu_columns));
+  const std::size_t last = layout.columns - 1;
+  WordColumns picked = named_columns(header).value_or(WordColumns{0, last, last > 0});
+  const bool word_given = !options.features.empty(), tag_given = !options.target.empty() && last > 0;
+  if (word_given) picked.word = pick_column(options.features, "--features", header, layout.columns);
+  if (tag_given) picked.tag = pick_column(options.target, "--target", header, layout.columns);
+  picked.guessed &= !word_given && !tag_given;
+  // Of two columns, naming one names the other.
+  if (last == 1 && word_given != tag_given && picked.word == picked.tag)
+    (word_given ? picked.tag : picked.word) ^= 1;
+  return picked;
+}
+
+/// Refuses to train on columns that don't look like words and tags, unless an option has named them.
+void check_guess(const TaggedText& text, std::size_t columns, TextFile& file, Labels labels) {
+  const auto is_count = [&](std::int32_t id) { return parse_digits(text.words[id]).has_value(); };
+  std::string doubt;
+  if (columns > 2 && std::all_of(text.word_ids.begin(), text.word_ids.end(), is_count)) {
+    doubt = concat("column 1 holds numbers such as ", quote(text.words[0]),
+                   ", not words. Pass --features with the number of the words' column.");
+  } else if (text.tags.size() >= 10 && text.tags.size() > 2 * text.words.size()) {
+    doubt =
+        concat("column 1 has ", counted(text.words.size(), "distinct value"), ", such as ",
+               quote(text.words[0]), ", and column ", columns, " has ", text.tags.size(), ", such as ",
+               quote(text.tags[0]), ", so the tags may stand before the words. If they do, pass --features ",
+               columns, " --target 1; if not, --features 1.");
+  } else if (columns > 2 && text.tags.size() == 1) {
+    file.warn(0, concat("every tag in column ", columns, " is ", quote(text.tags[0]),
+                        ". If the tags are in another column, pass --target."));
+  }
+  if (doubt.empty()) return;
+  if (labels == Labels::required) fail_at(file.name(), 0, doubt);
+  file.warn(0, doubt);
 }
 
 void add_word(TaggedText& text, std::string_view word, const TextFile& file) {
@@ -128,12 +180,8 @@ TaggedText read_sentences(TextFile& file) {
 }
 
 TaggedText read_columns(TextFile& file, const WordLayout& layout, const DataOptions& options, Labels labels) {
-  const std::size_t word_column = pick_column(options.features, "--features", layout, layout.conllu ? 1 : 0);
   const bool has_tags = layout.columns > 1;
-  const std::size_t tag_column =
-      has_tags ? pick_column(options.target, "--target", layout, layout.conllu ? 3 : layout.columns - 1) : 0;
-  bool header = options.header.value_or(false);
-
+  std::optional<WordColumns> picked;
   TaggedText text;
   text.word_ids.reserve(file.lines());
   if (has_tags) text.tag_ids.reserve(file.lines());
@@ -143,31 +191,41 @@ TaggedText read_columns(TextFile& file, const WordLayout& layout, const DataOpti
     split_words(line, layout.delimiter, fields, storage);
     if (fields.empty()) end_sentence(text);
     if (fields.empty() || is_comment(line, fields, layout)) continue;
-    if (!options.header && file.line_number() == 1 && is_one_of(fields[0], {"word", "token", "form"}) &&
-        is_one_of(fields.back(), {"tag", "label", "pos", "upos", "ner"})) {
-      file.warn(1, "this line is taken for a header. Pass --no-header if it is a word with its tag.");
-      header = true;
-    }
-    const bool is_no_word =
-        layout.conllu ? fields[0].find_first_of("-.") != std::string_view::npos : fields[0] == "-DOCSTART-";
-    if (header || is_no_word) {
-      text.skipped_rows += is_no_word;
-      header = false;
+    if (layout.conllu ? fields[0].find_first_of("-.") != std::string_view::npos : fields[0] == "-DOCSTART-") {
+      ++text.skipped_rows;
       continue;
     }
-    if (fields.size() != layout.columns) {
-      file.fail(concat(quote(line), " has ", counted(fields.size(), "column"), " where the other lines have ",
-                       layout.columns, ". Mend the line, or pass --delimiter or --format."));
+    const bool fits = fields.size() == layout.columns;
+    if (!fits && (picked || !options.header.value_or(false))) {
+      file.fail(concat(quote(trim(line)), " has ", counted(fields.size(), "column"),
+                       " where the other lines have ", layout.columns,
+                       picked ? ". Mend the line" : ". Remove the line if it is a title",
+                       ", or pass --delimiter or --format."));
+    }
+    if (!picked) {
+      const bool is_header = options.header.value_or(named_columns(fields).has_value());
+      if (is_header && !options.header) {
+        file.warn(file.line_number(),
+                  "this line is taken for a header. Pass --no-header if it is a word with its tag.");
+      }
+      picked = pick_columns(layout, is_header && fits ? fields : Fields(), options);
+      if (has_tags && picked->word == picked->tag && labels == Labels::required) {
+        fail_at(file.name(), 0,
+                concat("column ", picked->word + 1,
+                       " can't hold both the words and the tags. Pass both --features and --target."));
+      }
+      if (is_header) continue;
     }
     if (layout.conllu && fields[0] == "1") end_sentence(text);
-    add_word(text, fields[word_column], file);
+    add_word(text, fields[picked->word], file);
     if (!has_tags) continue;
-    if (labels == Labels::required && fields[tag_column].empty()) {
-      file.fail(concat("the word ", quote(fields[word_column]), " has no tag. Add one, or pass --target."));
+    if (labels == Labels::required && fields[picked->tag].empty()) {
+      file.fail(concat("the word ", quote(fields[picked->word]), " has no tag. Add one, or pass --target."));
     }
-    text.tag_ids.push_back(text.tags.add(fields[tag_column]));
+    text.tag_ids.push_back(text.tags.add(fields[picked->tag]));
   }
   end_sentence(text);
+  if (picked && picked->guessed && text.labelled()) check_guess(text, layout.columns, file, labels);
   if (text.tags.size() == 1 && text.tags[0] == "_") {
     text.tags = {};
     text.tag_ids.clear();
