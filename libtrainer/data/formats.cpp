@@ -58,7 +58,9 @@ std::string text_format(const std::filesystem::path& path, const DataOptions& op
     return "columns";
   const bool has_sentences =
       words.sentence_breaks * 200 > words.lines && words.sentence_breaks * 3 < words.lines * 2;
-  if (words.regular && words.columns > 1 && has_sentences && words.has_word_column) return "columns";
+  const bool is_series = !options.id.empty() || options.horizon > 0;
+  if (words.regular && words.columns > 1 && has_sentences && words.has_word_column && !is_series)
+    return "columns";
 
   const bool said_to_be_table =
       is_one_of(extension, {".csv", ".tsv"}) || !options.target.empty() || !options.delimiter.empty();

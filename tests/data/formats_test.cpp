@@ -197,6 +197,19 @@ TEST_CASE("The columns of words and tags are named or plausible") {
       "line 1: \"My corpus\" has 1 column where the other lines have 2. Remove the line if it is a title");
 }
 
+TEST_CASE("Tags may be numbers, and keep their case") {
+  const TemporaryFolder folder;
+  const auto file = folder.write("a.tsv", "\"Go\"\t1\n\"home\"\t0\n\n\"Stay\"\t1\n\"here\"\t0\n");
+  CHECK(infer_task(file) == "tag");
+  CHECK(shown(read_tagged(file)) == "Go/1 home/0 |Stay/1 here/0 |");
+  CHECK(infer_format(file, {.id = "1"}) == "table");
+
+  const TaggedText stray = read_words(replaced(std::string(20, '.'), ".", "home\tO\n") + "now\to\n");
+  CHECK(stray.tags.words() == Names{"O", "o"});
+  CHECK(warns(stray, "\"O\" and \"o\" differ only in case"));
+  CHECK(read_words("a\tA\nb\ta\n").warnings.empty());
+}
+
 TEST_CASE("The .ts format") {
   const SequenceData data = read(ts);
   CHECK(test::shown(data.inputs) == "1 4 2 _ 3 6 7 -0.25");

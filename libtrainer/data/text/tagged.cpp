@@ -44,7 +44,9 @@ void unquote(std::string_view line, char delimiter, Fields& fields, std::string&
   const auto is_quoted = [](std::string_view field) {
     return field.size() >= 2 && field.front() == '"' && field.back() == '"';
   };
-  const bool all_quoted = fields.size() > 1 && std::all_of(fields.begin(), fields.end(), is_quoted);
+  // R quotes all but numbers.
+  const auto is_enclosed = [&](std::string_view field) { return is_quoted(field) || parse_digits(field); };
+  const bool all_quoted = fields.size() > 1 && std::all_of(fields.begin(), fields.end(), is_enclosed);
   for (std::string_view& field : fields) {
     if (!is_quoted(field)) continue;
     const std::string_view inner = field.substr(1, field.size() - 2);
@@ -74,6 +76,7 @@ bool is_word_with_tags(const Fields& fields) {
   };
   if (fields.size() == std::size(conllu_columns) && parse_digits(fields[0]))
     return is_word(fields[1]) && is_word(fields[3]);
+  if (fields.size() == 2 && fields[1].size() <= 2 && parse_digits(fields[1])) return is_word(fields[0]);
   const bool is_numbered = fields.size() > 2 && parse_digits(fields[0]);
   return std::all_of(fields.begin() + is_numbered, fields.end(), is_word);
 }
@@ -153,6 +156,20 @@ void check_guess(const TaggedText& text, std::size_t columns, TextFile& file, La
   file.warn(0, doubt);
 }
 
+/// Case tells tags apart in some tag sets, so they are not merged as the classes of a table are.
+void warn_of_stray_tags(const TaggedText& text, TextFile& file) {
+  std::vector<std::size_t> counts(text.tags.size());
+  for (const std::int32_t id : text.tag_ids) ++counts[id];
+  std::map<std::string, int> first_spellings;
+  for (int id = 0; id < text.tags.size(); ++id) {
+    const int other = first_spellings.emplace(lower(text.tags[id]), id).first->second;
+    if (std::min(counts[id], counts[other]) * 20 > std::max(counts[id], counts[other])) continue;
+    file.warn(0, concat("the tags ", quote(text.tags[other]), " and ", quote(text.tags[id]),
+                        " differ only in case, and one is rare. They are kept apart."));
+    return;
+  }
+}
+
 void add_word(TaggedText& text, std::string_view word, const TextFile& file) {
   if (word.empty()) file.fail("the word is empty. Fill it in, or remove the line.");
   if (word.size() > data_limits::word_bytes) {
@@ -226,6 +243,7 @@ TaggedText read_columns(TextFile& file, const WordLayout& layout, const DataOpti
   }
   end_sentence(text);
   if (picked && picked->guessed && text.labelled()) check_guess(text, layout.columns, file, labels);
+  warn_of_stray_tags(text, file);
   if (text.tags.size() == 1 && text.tags[0] == "_") {
     text.tags = {};
     text.tag_ids.clear();
