@@ -13,11 +13,12 @@ WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptio
   TextFile input(file, {.encoding = options.encoding});
   WordVectors vectors;
   std::vector<std::string_view> fields;
-  std::size_t size = 0, listed = 0, repeated = 0;
+  std::size_t size = 0, size_line = 0, listed = 0, numeric = 0, repeated = 0;
   std::optional<std::int64_t> announced;
   for (std::string_view line; input.read_line(line);) {
     if (trim(line).empty() || line.starts_with("```")) continue;
     if (size == 0) {
+      size_line = input.line_number();
       split(line, ' ', fields);
       // word2vec begins with the number of words and their size.
       const auto stated =
@@ -42,11 +43,12 @@ WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptio
     const bool has_spare_number = fields.size() > size + 1 && parse_plain(fields[fields.size() - size - 1]) &&
                                   parse_plain(fields[1]) && fields[1].find('.') != std::string_view::npos;
     if (fields.size() <= size || has_spare_number) {
-      input.fail(concat("the word has ", counted(fields.size() - 1, "number"), " where ", size,
-                        " are expected. The file may be cut off."));
+      input.fail(concat("the word has ", counted(fields.size() - 1, "number"), " where line ", size_line,
+                        " calls for ", size, ". One of the two is damaged, or the file is cut off."));
     }
     const std::size_t first = fields.size() - size;
     const std::string_view word = trim(line.substr(0, fields[first].data() - line.data()));
+    numeric += parse_plain(word).has_value() && !parse_digits(word);
     if (wanted != nullptr && wanted->find(word) == Vocabulary::absent) continue;
     if (const int known = vectors.words.size(); vectors.words.add(word) < known) {
       ++repeated;
@@ -59,6 +61,10 @@ WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptio
     }
   }
   if (listed == 0) fail_at(input.name(), 0, "there are no word vectors in the file.");
+  if (numeric * 2 > listed) {
+    fail_at(input.name(), 0,
+            "the lines start with a vector's numbers, not with a word. Put each word before its vector.");
+  }
   if (announced && static_cast<std::size_t>(*announced) != listed) {
     input.warn(1, concat("the file announces ", counted(*announced, "word"), " but holds ", listed, "."));
   }
