@@ -47,7 +47,7 @@ std::string text_format(const std::filesystem::path& path, const DataOptions& op
         file.name(), 0,
         "JSON, XML and HTML are not read as data. Save a table as CSV, or pass --task lm to learn the text.");
   }
-  if (starts_with_ts_header(file)) return "ts";
+  if (extension == ".ts" || starts_with_ts_header(file)) return "ts";
   if (!is_one_of(options.task, {"", "tag"})) return "table";
 
   file.rewind();

@@ -218,6 +218,9 @@ TEST_CASE("The .ts format") {
   CHECK_ERROR(read(ts + "1,2:3:a\n"), DataError, "line 8: one dimension has 2 values");
   CHECK_ERROR(read(ts + "1,2:3,"), DataError, "cut off");
   CHECK_ERROR(read(ts + "1:2:c\n"), DataError, "class \"c\"");
+  const TemporaryFolder folder;
+  CHECK_ERROR(inspect(folder.write("a.ts", "A title\n" + ts)), DataError,
+              "line 1: \"A title\" stands before @data");
 }
 
 TEST_CASE("Word vectors") {
