@@ -184,7 +184,7 @@ TEST_CASE("The columns of words and tags are named or plausible") {
 
   const std::string numbered = "1\tGo\tB\n2\thome\tO\n\n1\tStay\tB\n2\there\tO\n";
   const TemporaryFolder folder;
-  CHECK(infer_task(folder.write("a.txt", numbered)) == "tag");
+  CHECK(infer_task(folder.write("a.txt", numbered + "\n" + numbered)) == "tag");
   CHECK_ERROR(tagged(numbered), DataError, "--features");
   CHECK(tagged(numbered, {.features = {"2"}}) == "Go/B home/O |Stay/B here/O |");
   CHECK_ERROR(tagged(numbered, {.target = {"1"}}), DataError, "both the words and the tags");
@@ -199,9 +199,11 @@ TEST_CASE("The columns of words and tags are named or plausible") {
 
 TEST_CASE("Tags may be numbers, and keep their case") {
   const TemporaryFolder folder;
-  const auto file = folder.write("a.tsv", "\"Go\"\t1\n\"home\"\t0\n\n\"Stay\"\t1\n\"here\"\t0\n");
+  const std::string two = "\"Go\"\t1\n\"home\"\t0\n\n\"Stay\"\t1\n\"here\"\t0\n";
+  CHECK(tagged(two) == "Go/1 home/0 |Stay/1 here/0 |");
+  CHECK(infer_format(folder.write("a.csv", "day,sales\nMon,12\nTue,15\n\nWed,9\n")) == "table");
+  const auto file = folder.write("a.tsv", two + "\n" + two);
   CHECK(infer_task(file) == "tag");
-  CHECK(shown(read_tagged(file)) == "Go/1 home/0 |Stay/1 here/0 |");
   CHECK(infer_format(file, {.id = "1"}) == "table");
 
   const TaggedText stray = read_words(replaced(std::string(20, '.'), ".", "home\tO\n") + "now\to\n");

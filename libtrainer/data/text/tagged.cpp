@@ -70,15 +70,21 @@ void split_words(std::string_view line, char delimiter, Fields& fields, std::str
     fields = {line.substr(0, 1), fields[2]};
 }
 
+bool is_word(std::string_view field) {
+  return kind_of(field) == CellKind::text && field.find(' ') == std::string_view::npos;
+}
+
 bool is_word_with_tags(const Fields& fields) {
-  const auto is_word = [](std::string_view field) {
-    return kind_of(field) == CellKind::text && field.find(' ') == std::string_view::npos;
-  };
   if (fields.size() == std::size(conllu_columns) && parse_digits(fields[0]))
     return is_word(fields[1]) && is_word(fields[3]);
-  if (fields.size() == 2 && fields[1].size() <= 2 && parse_digits(fields[1])) return is_word(fields[0]);
-  const bool is_numbered = fields.size() > 2 && parse_digits(fields[0]);
-  return std::all_of(fields.begin() + is_numbered, fields.end(), is_word);
+  return std::all_of(fields.begin(), fields.end(), is_word);
+}
+
+/// A word with a small number as its tag, or with its place in the sentence before it.
+bool is_word_with_number(const Fields& fields) {
+  if (fields.size() == 2) return fields[1].size() <= 2 && parse_digits(fields[1]) && is_word(fields[0]);
+  return fields.size() > 2 && parse_digits(fields[0]) &&
+         std::all_of(fields.begin() + 1, fields.end(), is_word);
 }
 
 /// Words may begin with '#' too, so a comment is also a line that doesn't fit the columns.
@@ -263,7 +269,7 @@ WordLayout sniff_words(TextFile& file, const DataOptions& options) {
   for (const char delimiter : delimiters) {
     WordLayout layout{.delimiter = delimiter};
     std::map<std::size_t, std::size_t> lines_by_width;
-    std::size_t numbered = 0, worded = 0;
+    std::size_t numbered = 0, worded = 0, with_number = 0;
     bool after_gap = false;
     for (std::string_view line; layout.lines < 2000 && file.read_line(line);) {
       split_words(line, delimiter, fields, storage);
@@ -275,12 +281,15 @@ WordLayout sniff_words(TextFile& file, const DataOptions& options) {
       ++lines_by_width[fields.size()];
       numbered += !fields[0].empty() && is_digit(fields[0][0]);
       worded += is_word_with_tags(fields);
+      with_number += is_word_with_number(fields);
     }
     file.rewind();
     std::size_t most = 0;
     for (const auto& [width, lines] : lines_by_width) {
       if (lines >= most) std::tie(layout.columns, most) = std::pair(width, lines);
     }
+    // Tables have such rows too, and an empty row or two.
+    if (layout.sentence_breaks > 2) worded += with_number;
     layout.has_word_column = worded * 2 > layout.lines;
     layout.regular = most * 5 >= layout.lines * 4 || (delimiter == '\t' && layout.columns > 1);
     layout.conllu = options.format == "conllu" || (options.format.empty() && numbered * 2 > layout.lines);
