@@ -238,8 +238,8 @@ TEST_CASE("Word vectors") {
   CHECK_ERROR(read_word_vectors(folder.write("v", glove + "bad 1 nan")), DataError, "finite");
   CHECK_ERROR(read_word_vectors(folder.write("v", "bad nan 1\n" + glove)), DataError,
               "where line 1 calls for 1");
-  CHECK_ERROR(read_word_vectors(folder.write("v", "0.5\t1\t2\n-1\t2\t3\n")), DataError, "not with a word");
-  CHECK(read_word_vectors(folder.write("v", "7 0.5 1\n8 1 2\n")).words.words() == Names{"7", "8"});
+  CHECK(warns(read_word_vectors(folder.write("v", "0.5\t1\t2\n-1\t2\t3\n")), "words missing"));
+  CHECK(read_word_vectors(folder.write("v", "7 0.5 1\n8 1 2\n")).warnings.empty());
 }
 
 TEST_CASE("NumPy arrays") {

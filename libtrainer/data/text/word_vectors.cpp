@@ -61,10 +61,9 @@ WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptio
     }
   }
   if (listed == 0) fail_at(input.name(), 0, "there are no word vectors in the file.");
-  if (numeric * 2 > listed) {
-    fail_at(input.name(), 0,
-            "the lines start with a vector's numbers, not with a word. Put each word before its vector.");
-  }
+  // Codes such as 401.9 can be words, so this is no error.
+  if (numeric * 2 > listed)
+    input.warn(0, "most lines start with a number, which is taken for the word. Are the words missing?");
   if (announced && static_cast<std::size_t>(*announced) != listed) {
     input.warn(1, concat("the file announces ", counted(*announced, "word"), " but holds ", listed, "."));
   }
