@@ -37,6 +37,17 @@ std::string shown(const TaggedText& text) {
   return result;
 }
 
+TaggedText read_words(const std::string& text, const DataOptions& options = {},
+                      Labels labels = Labels::required) {
+  const TemporaryFolder folder;
+  return read_tagged(folder.write("words", text), options, labels);
+}
+
+std::string tagged(const std::string& text, const DataOptions& options = {},
+                   Labels labels = Labels::required) {
+  return shown(read_words(text, options, labels));
+}
+
 std::string mutated(std::string text, Random& random) {
   static const Names pieces = {"\n",       ",",          ";",  "\t",    "\"",         " ",     ":",
                                "-",        ".",          "#",  "NA",    "9999999999", "1e38",  "\xFF",
@@ -115,10 +126,6 @@ TEST_CASE("Text is decoded across the borders of blocks") {
 
 TEST_CASE("Tagged words") {
   const TemporaryFolder folder;
-  const auto tagged = [&](const std::string& text, const DataOptions& options = {},
-                          Labels labels = Labels::required) {
-    return shown(read_tagged(folder.write("words", text), options, labels));
-  };
   for (const std::string& file : {columns, replaced(columns, "\t", " "),
                                   replaced(replaced(columns, "\tO", "\tNN\tO"), "\tB", "\tVB\tB"),
                                   "# about it\n-DOCSTART-\tO\n\n" + columns}) {
@@ -139,6 +146,72 @@ TEST_CASE("Tagged words") {
                                 "To be, or not to be.\nThat is it\n\nAnd so on, and on, and on\n")) == "lm");
 }
 
+TEST_CASE("Tagged words lose the quotation marks of CSV and keep their own") {
+  // A slash stands for a line end, and an underscore for the delimiter.
+  const auto file = [](const std::string& text, const char* delimiter) {
+    return replaced(replaced(text, "/", "\n"), "_", delimiter);
+  };
+  for (const char* delimiter : {"\t", ",", ";"}) {
+    for (const char* text :
+         {R"("_O/5"_B/a"b_O)", R"(""""_O/"5"""_B/"a""b"_O)", R"(""""_"O"/"5"""_"B"/"a""b"_"O")"}) {
+      INFO(file(text, delimiter));
+      CHECK(tagged(file(text, delimiter)) == R"("/O 5"/B a"b/O |)");
+    }
+  }
+  CHECK(tagged(file(R"("\""_"O"/"Go"_"B")", " ")) == R"("/O Go/B |)");
+  CHECK(tagged(file(R"("Go"_O/""_B)", "\t")) == R"("Go"/O ""/B |)");
+  CHECK(tagged(file(R"(","_","_O/"1,000"_CD_B)", ",")) == ",/O 1,000/B |");
+  CHECK(tagged(file(R"(","_"O"/"Go"_"B")", ",")) == ",/O Go/B |");
+  CHECK(tagged(",,O\nGo,B\n") == ",/O Go/B |");
+  CHECK(tagged("\"\t\"\tO\nGo\tVB\tB\n") == "\"/O Go/B |");
+}
+
+TEST_CASE("The columns of words and tags are named or plausible") {
+  std::string swapped;
+  for (char word = 'a'; word <= 'l'; ++word)
+    swapped += std::string(word % 2 == 0 ? "B\t" : "O\t") + word + "\n";
+  CHECK_ERROR(tagged(swapped), DataError, "--features 2 --target 1");
+  CHECK(warns(read_words(swapped, {}, Labels::optional), "tags may stand before the words"));
+  CHECK(tagged(swapped, {.target = {"1"}}).starts_with("a/O b/B "));
+  CHECK(tagged(swapped, {.features = {"2"}}).starts_with("a/O b/B "));
+  CHECK(tagged(swapped, {.features = {"1"}}).starts_with("O/a B/b "));
+  CHECK(tagged("# about\nTag\tWord\n" + swapped).starts_with("a/O b/B "));
+
+  const std::string named = ",word,pos,tag,note\n0,Go,VB,B,ok\n1,home,NN,O,ok\n";
+  CHECK(tagged(named) == "Go/B home/O |");
+  CHECK(tagged(named, {.target = {"POS"}}) == "Go/VB home/NN |");
+  CHECK_ERROR(tagged(named, {.target = {"ner"}}), InvalidArgument, "\"pos\", \"tag\"");
+
+  const std::string numbered = "1\tGo\tB\n2\thome\tO\n\n1\tStay\tB\n2\there\tO\n";
+  const TemporaryFolder folder;
+  CHECK(infer_task(folder.write("a.txt", numbered + "\n" + numbered)) == "tag");
+  CHECK_ERROR(tagged(numbered), DataError, "--features");
+  CHECK(tagged(numbered, {.features = {"2"}}) == "Go/B home/O |Stay/B here/O |");
+  CHECK_ERROR(tagged(numbered, {.target = {"1"}}), DataError, "both the words and the tags");
+
+  CHECK(warns(read_words("Go\tB\tok\nhome\tO\tok\n"), "every tag in column 3 is \"ok\""));
+  CHECK(read_words(columns).warnings.empty());
+  CHECK(tagged("id\tword\ttag\n" + columns, {.header = true}) == tagged(columns));
+  CHECK_ERROR(
+      tagged("My corpus\t\n\n" + columns), DataError,
+      "line 1: \"My corpus\" has 1 column where the other lines have 2. Remove the line if it is a title");
+}
+
+TEST_CASE("Tags may be numbers, and keep their case") {
+  const TemporaryFolder folder;
+  const std::string two = "\"Go\"\t1\n\"home\"\t0\n\n\"Stay\"\t1\n\"here\"\t0\n";
+  CHECK(tagged(two) == "Go/1 home/0 |Stay/1 here/0 |");
+  CHECK(infer_format(folder.write("a.csv", "day,sales\nMon,12\nTue,15\n\nWed,9\n")) == "table");
+  const auto file = folder.write("a.tsv", two + "\n" + two);
+  CHECK(infer_task(file) == "tag");
+  CHECK(infer_format(file, {.id = "1"}) == "table");
+
+  const TaggedText stray = read_words(replaced(std::string(20, '.'), ".", "home\tO\n") + "now\to\n");
+  CHECK(stray.tags.words() == Names{"O", "o"});
+  CHECK(warns(stray, "\"O\" and \"o\" differ only in case"));
+  CHECK(read_words("a\tA\nb\ta\n").warnings.empty());
+}
+
 TEST_CASE("The .ts format") {
   const SequenceData data = read(ts);
   CHECK(test::shown(data.inputs) == "1 4 2 _ 3 6 7 -0.25");
@@ -147,6 +220,9 @@ TEST_CASE("The .ts format") {
   CHECK_ERROR(read(ts + "1,2:3:a\n"), DataError, "line 8: one dimension has 2 values");
   CHECK_ERROR(read(ts + "1,2:3,"), DataError, "cut off");
   CHECK_ERROR(read(ts + "1:2:c\n"), DataError, "class \"c\"");
+  const TemporaryFolder folder;
+  CHECK_ERROR(inspect(folder.write("a.ts", "A title\n" + ts)), DataError,
+              "line 1: \"A title\" stands before @data");
 }
 
 TEST_CASE("Word vectors") {
@@ -160,6 +236,10 @@ TEST_CASE("Word vectors") {
   CHECK(read_word_vectors(folder.path() / "v", {}, &wanted).values == std::vector<float>{-1, 2});
   CHECK_ERROR(read_word_vectors(folder.write("v", glove + "cut 1")), DataError, "line 4");
   CHECK_ERROR(read_word_vectors(folder.write("v", glove + "bad 1 nan")), DataError, "finite");
+  CHECK_ERROR(read_word_vectors(folder.write("v", "bad nan 1\n" + glove)), DataError,
+              "where line 1 calls for 1");
+  CHECK(warns(read_word_vectors(folder.write("v", "0.5\t1\t2\n-1\t2\t3\n")), "words missing"));
+  CHECK(read_word_vectors(folder.write("v", "7 0.5 1\n8 1 2\n")).warnings.empty());
 }
 
 TEST_CASE("NumPy arrays") {
