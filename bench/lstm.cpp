@@ -32,7 +32,8 @@ double product_rate(ContextOptions machine, Precision precision) {
   };
   // On a GPU the layer first converts both operands, and a thin one shows what converting one costs.
   const double converting = context.location() == Location::device ? 2 * time_linear(8) : 0;
-  return 2.0 * size * size * size / (time_linear(size) - converting);
+  const double whole = time_linear(size);  // on a shared card it may come out shorter than its part
+  return 2.0 * size * size * size / std::max(whole - converting, whole / 2);
 }
 
 Json measure(const Context& context, const Workload& workload, bool ragged, bool whole_step) {

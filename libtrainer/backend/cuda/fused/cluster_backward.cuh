@@ -48,7 +48,7 @@ struct ClusterBackward {
 
   // Step 0 has something to pass back only to dh_0.
   static __device__ int laps_that_send(const BackwardSweep& sweep, const Tile& tile) {
-    return sweep.dh_0 != nullptr ? tile.steps : tile.steps - 1;
+    return tile.steps() - (sweep.dh_0 != nullptr ? 0 : 1);
   }
 
   /// Takes a product warp's share of its i-th pair to the owners. A lane has eight units of one sequence.
@@ -160,14 +160,15 @@ struct ClusterBackward {
     const CellThread<shape> me;
     if (me.group >= tile.groups) return;
     Group& group = groups[me.group];
-    const Units units = me.template track<cell, format>(sweep, tile);
+    const Units units = me.template track<cell, format>(tile);
+    const int steps = tile.steps();
     const auto slots_of = [&](int step) {
       return static_cast<Packed<8>*>(sweep.gates) + units.index(sweep, step) / 2;
     };
     const bool aligned =
         sweep.weights.hidden % 4 == 0 && is_aligned_for_four(sweep.dy, sweep.dy_stride, Format::fp32);
     const auto fetch = [&](int lap) {
-      const int step = tile.steps - 1 - lap;
+      const int step = steps - 1 - lap;
       Inputs& to = group.inputs[lap & (depth - 1)];
       if (step >= 0 && step < units.length) {
 #pragma unroll
@@ -198,8 +199,8 @@ struct ClusterBackward {
 #pragma unroll
     for (int j = 0; j < width; ++j) dmemory[j] = units.beside(j).read(sweep, sweep.dc_n);
 
-    for (int lap = 0; lap < tile.steps; ++lap) {
-      const int step = tile.steps - 1 - lap;
+    for (int lap = 0; lap < steps; ++lap) {
+      const int step = steps - 1 - lap;
       const bool real = step < units.length;
       ptx::await_prefetches<depth - 1>();
       const Inputs& inputs = group.inputs[lap & (depth - 1)];
@@ -246,7 +247,7 @@ struct ClusterBackward {
     }
 
     Floats<width> dh{};
-    if (sending == tile.steps && sending > 0) receive(tiling, group, me, sending - 1, dh);
+    if (sending == steps && sending > 0) receive(tiling, group, me, sending - 1, dh);
     const std::int64_t part =
         (tile.first + me.group * group_size + me.sequence) / geometry.sequences_per_warp();
 #pragma unroll

@@ -72,7 +72,8 @@ struct ClusterForward {
     const int lane = threadIdx.x % 32;
     const int half = threadIdx.x / (products / 2);
     const int row = threadIdx.x % (products / 2) / 4;
-    for (int lap = 0; lap < tile.steps; ++lap) {
+    const int steps = tile.steps();
+    for (int lap = 0; lap < steps; ++lap) {
 #pragma unroll(relayed ? 1 : geometry.teams())  // constant addresses, unless that would take registers
       for (int nth = 0; nth < geometry.teams(); ++nth) {
         if (nth >= tile.groups) break;
@@ -151,7 +152,8 @@ struct ClusterForward {
     const CellThread<shape> me;
     if (me.group >= tile.groups) return;
     Group& group = groups[me.group];
-    const Units units = me.template track<cell, format>(sweep, tile);
+    const Units units = me.template track<cell, format>(tile);
+    const int steps = tile.steps();
     const auto slots_of = [&](int step) {
       return static_cast<Packed<8>*>(sweep.gates) + units.index(sweep, step) / 2;
     };
@@ -198,7 +200,7 @@ struct ClusterForward {
     };
     take_inputs(0);
 
-    for (int lap = 0; lap < tile.steps; ++lap) {
+    for (int lap = 0; lap < steps; ++lap) {
       keep(sweep, units, lap, memory, h);
 
       // From here to the sending is the critical path.
@@ -210,7 +212,7 @@ struct ClusterForward {
       }
 #pragma unroll
       for (int j = 0; j < width; ++j) h[j] = CellStep<cell, FastMath>::forward(v[j], memory[j]);
-      if (lap + 1 < tile.steps) send(tiling, group, me, lap, pack<format>(h));
+      if (lap + 1 < steps) send(tiling, group, me, lap, pack<format>(h));
 
       if (lap > 0 && me.index == 0) group.mailboxes[lap & 1].expect(mail_bytes);
       const bool real = lap < units.length;
@@ -224,7 +226,7 @@ struct ClusterForward {
       take_inputs(lap + 1);  // at the top of the loop, the compiler would move this past the wait
     }
 #pragma unroll 1
-    for (int step = tile.steps; step < sweep.rows.steps; ++step) {
+    for (int step = steps; step < sweep.rows.steps; ++step) {
       keep(sweep, units, step, {}, {});
       output(sweep, units, step, {}, aligned);
     }

@@ -63,23 +63,22 @@ struct Tiling {
 };
 constexpr int announcement_stride = 32;
 
-/// The sequences of this cluster.
+/// The sequences of this cluster, of which there are at most a warp's worth.
 struct Tile {
-  int groups;
-  int steps;  ///< Of the longest.
   int first;  ///< The first sequence.
-};
+  int groups;
+  int lane_length;  ///< Each lane has that of one sequence; 0 past the batch.
 
-/// Called by all threads. It opens each group's mailboxes, and needs a barrier after it.
-template <class Group>
-__device__ Tile open_tile(const Sweep& sweep, const Tiling& tiling, Group* groups, int mail_bytes) {
-  const int first = (tiling.first_tile + blockIdx.y) * tiling.most_groups * group_size;
-  const int sequences = min(tiling.most_groups * group_size, sweep.rows.batch - first);
-  const int count = ceil_div(sequences, group_size);
-  const int lane = threadIdx.x % 32;
-  if (threadIdx.x < 2 * count) groups[threadIdx.x / 2].mailboxes[threadIdx.x % 2].open(mail_bytes);
-  return {count, __reduce_max_sync(~0U, lane < sequences ? sweep.rows.length(first + lane) : 0), first};
-}
+  __device__ Tile(const Sweep& sweep, const Tiling& tiling)
+      : first((tiling.first_tile + blockIdx.y) * tiling.most_groups * group_size) {
+    const int sequences = min(tiling.most_groups * group_size, sweep.rows.batch - first);
+    const int lane = threadIdx.x % 32;
+    groups = ceil_div(sequences, group_size);
+    lane_length = lane < sequences ? sweep.rows.length(first + lane) : 0;
+  }
+  /// Of the longest. A whole warp calls, and as late as it can, since the lengths may still be on their way.
+  __device__ int steps() const { return __reduce_max_sync(~0U, lane_length); }
+};
 
 /// Named barriers. A group's lets one role hand over to the other, and its second says that mail is written.
 constexpr int barrier_of(int group) { return 1 + group; }
@@ -130,11 +129,11 @@ struct CellThread {
 
   /// Of its first unit.
   template <Cell cell, Format format>
-  __device__ Track<cell, format> track(const Sweep& sweep, const Tile& tile) const {
-    const int in_batch = tile.first + group * group_size + sequence;
-    return {in_batch, static_cast<int>(blockIdx.z),
+  __device__ Track<cell, format> track(const Tile& tile) const {
+    const int in_tile = group * group_size + sequence;
+    return {tile.first + in_tile, static_cast<int>(blockIdx.z),
             static_cast<int>(blockIdx.x * units + span * span_units + unit),
-            in_batch < sweep.rows.batch ? sweep.rows.length(in_batch) : 0};
+            __shfl_sync(~0U, tile.lane_length, in_tile)};
   }
 };
 

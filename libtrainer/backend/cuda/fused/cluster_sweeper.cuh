@@ -21,7 +21,8 @@ __global__ void __launch_bounds__(ClusterGeometry::block_threads, 1)
   extern __shared__ __align__(128) std::byte shared[];
   auto* groups = ptx::remembered(reinterpret_cast<typename Way::Group*>(shared + Way::Weights::shared_bytes));
 
-  const Tile tile = open_tile(sweep, tiling, groups, Way::mail_bytes);
+  const Tile tile(sweep, tiling);
+  if (threadIdx.x < 2 * tile.groups) groups[threadIdx.x / 2].mailboxes[threadIdx.x % 2].open(Way::mail_bytes);
   if constexpr (!Way::relayed) ptx::arrive_in_cluster();
   Way::prepare(sweep, tile, groups);
   __syncthreads();

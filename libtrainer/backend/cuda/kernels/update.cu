@@ -44,15 +44,16 @@ __global__ void apply(UpdateRule rule, const UpdatePlan* decided, std::int64_t c
   float4 value = values[i];
   float4 first = first_moments[i];
   float4 second = has_second ? second_moments[i] : float4{};
+  if (plan.applies) {
+    apply_update<kind>(rule, plan, gradient.x, value.x, first.x, second.x);
+    apply_update<kind>(rule, plan, gradient.y, value.y, first.y, second.y);
+    apply_update<kind>(rule, plan, gradient.z, value.z, first.z, second.z);
+    apply_update<kind>(rule, plan, gradient.w, value.w, first.w, second.w);
+    values[i] = value;
+    first_moments[i] = first;
+    if (has_second) second_moments[i] = second;
+  }
   gradients[i] = {};
-  if (!plan.applies) return;
-  apply_update<kind>(rule, plan, gradient.x, value.x, first.x, second.x);
-  apply_update<kind>(rule, plan, gradient.y, value.y, first.y, second.y);
-  apply_update<kind>(rule, plan, gradient.z, value.z, first.z, second.z);
-  apply_update<kind>(rule, plan, gradient.w, value.w, first.w, second.w);
-  values[i] = value;
-  first_moments[i] = first;
-  if (has_second) second_moments[i] = second;
 }
 
 }  // namespace
