@@ -50,6 +50,8 @@ class Quantile final : public trainer::CustomLoss {
 
  private:
   void compute(const Arguments& arguments) override {
+    if (arguments.target.values.shape() != arguments.output.values.shape())
+      throw trainer::InvalidArgument("the target must have the output's shape");
     const trainer::Tensor &terms = arguments.result.terms, &gradient = arguments.result.gradient;
     for_each_value(arguments.output, [&](int i, int /*feature*/) {
       const float excess = arguments.output.values.data()[i] - arguments.target.values.data()[i];

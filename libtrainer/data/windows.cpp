@@ -19,6 +19,17 @@ std::size_t WindowedDataset::start(const Epoch& epoch) {
   if (epoch.batch_size < 1) {
     throw InvalidArgument(concat("the batch size must be at least 1, not ", epoch.batch_size));
   }
+  for (const InMemoryDataset::Column& column : examples_->columns_) {
+    for (std::size_t example = 0; example < examples_->size(); ++example) {
+      const auto own = static_cast<int>(column.starts[example + 1] - column.starts[example]);
+      const int first = examples_->steps(example);
+      if (own == first || std::max(own, first) <= steps_) continue;
+      throw InvalidArgument(concat("the field \"", column.name, "\" of example ", example, " has ", own,
+                                   " steps and the first field ", first,
+                                   ", so they can't be cut into windows alike; give it a value for each "
+                                   "step, with the label -1 or NaN where there is none"));
+    }
+  }
   std::vector<std::size_t> order = Random(epoch.seed).permutation(examples_->size());
   if (!epoch.training) std::iota(order.begin(), order.end(), std::size_t{0});
 

@@ -152,16 +152,23 @@ void rebuild_layers(const Json& layers, Sequential& container, std::size_t tenso
   }
 }
 
-void refuse_reserved_keys(const Metadata& given) {
+void check_metadata(const Metadata& given) {
   for (const auto& [key, value] : given) {
     if (key.starts_with("trainer.")) {
       throw InvalidArgument(concat("the metadata key \"", key, "\" is the library's; choose another prefix"));
+    }
+    const auto survives = [](const std::string& text) {
+      return Json::parse(Json(text).dump()).as<std::string>() == text;
+    };
+    if (!survives(key) || !survives(value)) {
+      throw InvalidArgument(
+          concat("the metadata \"", key, "\" is not UTF-8 text; store bytes in hexadecimal or Base64"));
     }
   }
 }
 
 Metadata model_metadata(const Model& model, const Metadata& given) {
-  refuse_reserved_keys(given);
+  check_metadata(given);
   Metadata all = given;
   all["trainer.layers"] = describe_layers(model.layers()).dump();
   all["trainer.seed"] = concat(model.options().seed);

@@ -68,6 +68,17 @@ void BatchLayout::place_items(Location location) {
   }
 }
 
+std::int64_t BatchLayout::unpadded(std::int64_t steps) const {
+  std::int64_t longest = 0;
+  for (std::size_t i = 0; i < batch_.fields().size(); ++i) {
+    const auto& [name, field] = batch_.fields()[i];
+    if (items_[2 * i].shape[0] != steps) continue;
+    if (name == "input") return field.steps();
+    longest = std::max<std::int64_t>(longest, field.steps());
+  }
+  return longest > 0 ? longest : steps;
+}
+
 Batch BatchLayout::place(const std::shared_ptr<void>& block) const {
   const auto tensor_of = [&](const Item& item) -> Tensor {
     if (item.shape.rank() == 0) return {};

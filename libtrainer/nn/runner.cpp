@@ -21,14 +21,6 @@ constexpr std::size_t most_device_addresses = 24;
 
 int ceil_div(int total, int part) { return (total + part - 1) / part; }
 
-// How many of a result's steps the caller's batch had before it was padded.
-std::int64_t unpadded_steps(const Batch& batch, std::int64_t steps) {
-  for (const auto& [name, field] : batch.fields()) {
-    if (steps == field.steps() || steps == bucket_of(field.steps())) return field.steps();
-  }
-  return steps;
-}
-
 }  // namespace
 
 Runner::Runner(ModelState& model, Mode mode, Program::Body body, Capture capture)
@@ -84,8 +76,11 @@ std::vector<Tensor> Runner::call_body(Arena& arena, const BatchLayout& layout,
 Runner::Plan Runner::make_plan(const BatchLayout& layout) {
   Plan plan;
   StepArena arena;
-  model_.context.state().backend().with_device(
-      [&] { call_body(arena, layout, arena.take_bytes(layout.bytes(), Use::activations), &plan.demands); });
+  model_.context.state().backend().with_device([&] {
+    const auto block = arena.take_bytes(layout.bytes(), Use::activations);
+    for (const Tensor& result : call_body(arena, layout, block, &plan.demands))
+      plan.shapes.push_back(result.shape());
+  });
   plan.usage = arena.usage();
   return plan;
 }
@@ -194,17 +189,21 @@ void Runner::run_and_gather(const Batch& batch,
                             const std::function<Tensor(std::size_t, const Shape&)>& destination) {
   Backend& backend = model_.context.state().backend();
   const int part = sequences_that_fit(batch);
+  // A destination may refuse, so they are all asked for before a carried state can move on.
   std::vector<Tensor> wholes;
+  std::vector<std::int64_t> steps;
+  const Planned planned = plan_for(batch, {.count = part});
+  for (const Shape& shape : planned.plan.shapes) {
+    steps.push_back(planned.layout.unpadded(shape[0]));
+    wholes.push_back(destination(wholes.size(), shape.with(0, steps.back()).with(1, batch.size())));
+  }
   for (int first = 0; first < batch.size(); first += part) {
     const int count = std::min(part, batch.size() - first);
     const std::vector<Tensor> results = run(batch, {.first = first, .count = count});
     for (std::size_t i = 0; i < results.size(); ++i) {
-      const Shape& shape = results[i].shape();
-      const std::int64_t steps = unpadded_steps(batch, shape[0]);
-      if (first == 0) wholes.push_back(destination(i, shape.with(0, steps).with(1, batch.size())));
-      const std::size_t sequence = 4 * shape[2];
+      const std::size_t sequence = 4 * results[i].shape()[2];
       backend.copy(static_cast<std::byte*>(wholes[i].address()) + first * sequence, batch.size() * sequence,
-                   results[i].address(), count * sequence, count * sequence, steps);
+                   results[i].address(), count * sequence, count * sequence, steps[i]);
     }
   }
   if (std::ranges::any_of(wholes, [](const Tensor& whole) { return whole.location() == Location::host; })) {

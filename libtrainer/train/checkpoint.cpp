@@ -141,7 +141,7 @@ std::string Checkpoint::load(const std::filesystem::path& path,
 namespace trainer {
 
 void Trainer::save_checkpoint(const std::filesystem::path& path, const Metadata& metadata) const {
-  internal::refuse_reserved_keys(metadata);
+  internal::check_metadata(metadata);
   internal::Checkpoint(*state_).save(path, metadata);
 }
 

@@ -32,6 +32,8 @@ void check(const FitOptions& options) {
   require(options.checkpoint_seconds >= 0, "checkpoint_seconds must be 0 or more, not ",
           options.checkpoint_seconds);
   require(!options.resume || !options.folder.empty(), "resuming needs the folder of the earlier run");
+  require(options.higher_is_better || options.monitor == "loss" || options.monitor == "accuracy",
+          "set higher_is_better to say which way the monitored metric \"", options.monitor, "\" improves");
   internal::check_schedule(options.schedule);
 }
 
@@ -77,6 +79,11 @@ class Fit {
     }
     save();
     if (!cancelled) context_.copy(state_.best_weights, weights());
+    // What validation carried is no start for a prediction.
+    for (const auto& [name, state] : trainer_.model().carried_states()) {
+      if (name.ends_with(".infer.h") || name.ends_with(".infer.c"))
+        context_.copy(Tensor(state.shape()), state);
+    }
     return {state_.epochs_done,
             state_.best_epoch,
             state_.train_metrics,
@@ -157,7 +164,8 @@ class Fit {
     trainer_.set_rate(rate);
     ++state_.batches_done;
     epoch_sequences_ += batch.size();
-    if (trainer_.steps() == state_.first_step + 1) {
+    if (trainer_.steps() == state_.first_step + 1 ||
+        std::isnan(state_.first_loss)) {  // it may have had no targets
       state_.first_loss = metrics_of(trainer_.state().read_running().totals)["loss"];
     }
   }
@@ -225,7 +233,7 @@ class Fit {
                       !(status_.train["loss"] < wild_loss) ||
                       (valid_loss != nullptr && !std::isfinite(*valid_loss));
     const bool improved =
-        !wild && (validates() ? improves(status_.valid, options_.monitor, options_.higher_is_better)
+        !wild && (validates() ? improves(status_.valid, options_.monitor, internal::prefers_higher(options_))
                               : improves(status_.train, "loss", false));
     state_.batches_done = 0;
     ++state_.epochs_done;

@@ -109,6 +109,7 @@ Checkpoint RunFolder::checkpoint() const {
       .set("training data", training_hash_)
       .set("validation data", validation_hash_)
       .set("monitored metric", options_.monitor)
+      .set("direction of the monitored metric", prefers_higher(options_))
       .set("settings", digest(Json::object(options_.metadata).dump()));
   const Schedule& schedule = options_.schedule;
   checkpoint.circumstances.set("learning rate", first_rate_)

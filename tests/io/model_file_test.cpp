@@ -76,6 +76,7 @@ TEST_CASE("a saved model loads with its layers, weights and metadata") {
   save(loaded, folder.path() / "second", metadata);
   CHECK(test::read_file(folder.path() / "first") == test::read_file(folder.path() / "second"));
   CHECK_ERROR(save(model, folder.path() / "x", {{"trainer.kind", "y"}}), InvalidArgument, "trainer.kind");
+  CHECK_ERROR(save(model, folder.path() / "x", {{"state", "a\xE9"}}), InvalidArgument, "UTF-8");
 }
 
 TEST_CASE("a model with a custom layer loads through load_weights") {

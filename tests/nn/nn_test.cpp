@@ -193,6 +193,35 @@ TEST_CASE("a user's layer and loss train as the built-in ones, also after one th
 TEST_CASE("a batch over the limit is split, with the same result and one log line") {
   check_splitting({.device = "cpu"});
 }
+namespace {
+
+void check_result_steps(const Context& context) {
+  const Model model = regressor(context);
+  for (const int steps : {16, 13}) {
+    const Batch plain = regression(steps, 4, 1);
+    Batch other_first;
+    other_first.set("other", regression(10, 4, 2)["input"]).set("input", plain["input"]);
+    const Tensor found = model.predict(other_first), expected = model.predict(plain);
+    CHECK(found.shape() == Shape{steps, 4, 2});
+    CHECK(std::ranges::equal(found.values(), expected.values()));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("a result has the input's steps, whatever other fields come first") { check_result_steps(cpu()); }
+
+TEST_CASE("a refused prediction leaves the carried state alone") {
+  const auto second_try = [](bool refused_first) {
+    Model model(cpu());
+    model.add<Lstm>({.input = 3, .hidden = 4, .carried_sequences = 2});
+    const Batch batch({noise({5, 2, 3}, 1)});
+    if (refused_first) CHECK_ERROR(model.predict(batch, Tensor({3})), InvalidArgument, "output");
+    return model.predict(batch).values()[0];
+  };
+  CHECK(second_try(true) == second_try(false));
+}
+
 TEST_CASE("a wrong batch is named and changes nothing") { check_wrong_batches(cpu()); }
 
 TEST_CASE("custom parts, splitting and wrong batches on the GPU", "[gpu]") {
@@ -201,6 +230,7 @@ TEST_CASE("custom parts, splitting and wrong batches on the GPU", "[gpu]") {
   check_custom_parts(*context);
   check_splitting(context->options());
   check_wrong_batches(*context);
+  check_result_steps(*context);
 }
 
 TEST_CASE("a caller's device buffers are read afresh, however many there are", "[gpu]") {

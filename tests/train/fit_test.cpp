@@ -200,9 +200,53 @@ TEST_CASE("fit learns, and ends with the best epoch's weights") {
   CHECK(trainer.rate() == 0.02);
   CHECK_ERROR(trainer.fit(data, {.epochs = 0}), InvalidArgument, "epochs");
   CHECK_ERROR(trainer.fit(data, {.batch_size = 4, .validation = &valid, .monitor = "f1"}), InvalidArgument,
-              "f1");
+              "higher_is_better");
+  CHECK_ERROR(
+      trainer.fit(data, {.batch_size = 4, .validation = &valid, .monitor = "f1", .higher_is_better = true}),
+      InvalidArgument, "no metric \"f1\"");
   InMemoryDataset empty;
   CHECK_ERROR(trainer.fit(empty), InvalidArgument, "empty");
+}
+
+TEST_CASE("the best accuracy is the highest, and predictions start afresh after validation") {
+  WindowedDataset data(signs(64, 1), 20);
+  WindowedDataset valid(signs(16, 2), 20);
+  double highest = 0, lowest = 1;
+  const auto on_epoch = [&](const FitStatus& status) {
+    highest = std::max(highest, status.valid["accuracy"]);
+    lowest = std::min(lowest, status.valid["accuracy"]);
+  };
+  Trainer trainer = make_trainer(cpu());
+  const FitResult result = trainer.fit(
+      data,
+      {.epochs = 5, .batch_size = 4, .validation = &valid, .monitor = "accuracy", .on_epoch = on_epoch});
+  CHECK(lowest < highest);
+  CHECK(result.valid["accuracy"] == highest);
+
+  const Batch batch({Tensor({2, 4, 1})});
+  const Tensor first = trainer.model().predict(batch);
+  trainer.model().reset_carried_states();
+  const Tensor afresh = trainer.model().predict(batch);
+  CHECK(std::ranges::equal(first.values(), afresh.values()));
+}
+
+TEST_CASE("a first batch without targets sets no bound for divergence") {
+  InMemoryDataset data;
+  for (int example = 0; example < 8; ++example) data.add(Tensor({1, 1}), Tensor({1, 1}, std::vector{100.0F}));
+  Model model(cpu());
+  model.add<Linear>({1, 1});
+  Trainer trainer(model, MeanSquaredError(), Adam());
+  Watched blanked(data, [&](Batch& batch) {
+    if (trainer.steps() == 0) std::ranges::fill(batch["target"].values.values(), NAN);
+  });
+  CHECK(trainer.fit(blanked, {.epochs = 4, .batch_size = 2}).train["loss"] > 1000);
+}
+
+TEST_CASE("windows refuse to part a sequence from its one label") {
+  auto examples = std::make_shared<InMemoryDataset>();
+  examples->add(Tensor({6, 1}), 1);
+  CHECK(WindowedDataset(examples, 6).start({}) == 1);
+  CHECK_ERROR(WindowedDataset(examples, 5).start({}), InvalidArgument, "\"target\" of example 0");
 }
 
 TEST_CASE("another thread can cancel") {

@@ -34,6 +34,9 @@ class BatchLayout {
   /// Equal for two layouts exactly if one graph serves both.
   const std::vector<std::int64_t>& key() const { return key_; }
   bool is_padded() const { return padded_; }
+  /// How many of a result's steps were there before padding. If several fields have that many, the result is
+  /// taken to follow the input, or else the longest.
+  std::int64_t unpadded(std::int64_t steps) const;
   std::size_t bytes() const { return bytes_; }
 
   /// The batch as layers see it, given the block, which starts with a Header.

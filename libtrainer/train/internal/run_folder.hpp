@@ -34,6 +34,10 @@ struct FitState {
   std::uint64_t history_bytes = 0;
 };
 
+inline bool prefers_higher(const FitOptions& options) {
+  return options.higher_is_better.value_or(options.monitor == "accuracy");
+}
+
 /// The files of a run: the best model, the checkpoint, and a line of metrics an epoch.
 class RunFolder {
  public:

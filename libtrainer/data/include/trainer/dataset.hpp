@@ -100,6 +100,8 @@ class TRAINER_API InMemoryDataset : public Examples {
   Batch cut(std::span<const Piece> pieces) const;
 
  private:
+  friend class WindowedDataset;
+
   struct Column {
     std::string name;
     DType dtype;
@@ -114,7 +116,8 @@ class TRAINER_API InMemoryDataset : public Examples {
 
 /// Long examples in consecutive windows, for layers that carry their state (`carried_sequences` must be at
 /// least the batch size). Each place in the batch goes through one example after another, and the field
-/// "restart" marks where one begins. A place with nothing left has length 0.
+/// "restart" marks where one begins. A place with nothing left has length 0. An example that
+/// takes several windows must have as many steps in each of its fields.
 class TRAINER_API WindowedDataset final : public Dataset {
  public:
   WindowedDataset(std::shared_ptr<const InMemoryDataset> examples, int steps);

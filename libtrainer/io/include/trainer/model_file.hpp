@@ -10,7 +10,7 @@
 
 namespace trainer {
 
-/// Text stored beside the weights. Keys that start with "trainer." are the library's.
+/// UTF-8 text stored beside the weights. Keys that start with "trainer." are the library's.
 using Metadata = std::map<std::string, std::string, std::less<>>;
 
 /// Writes the weights and a description of the layers as a safetensors file with a checksum. The file is

@@ -58,7 +58,7 @@ class TRAINER_API CustomLoss : public Loss {
  public:
   struct Arguments {
     Sequences output;
-    Sequences target;
+    Sequences target;   ///< Of any shape and type, as transcripts need: check that it is what you expect.
     LossResult result;  ///< Zeros, to be filled in at the real steps; terms are [steps, batch, 3].
     Stream stream;
   };

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -44,7 +45,8 @@ struct FitOptions {
   /// Scores in place of the loss and accuracy on `validation`.
   std::function<Metrics()> validate{};
   std::string monitor = "loss";  ///< The metric that says what is best; the loss breaks ties.
-  bool higher_is_better = false;
+  /// Needed for any metric but "loss" and "accuracy".
+  std::optional<bool> higher_is_better{};
   int patience = 0;  ///< Stops after this many epochs with nothing better; 0 never stops early.
 
   std::function<void(const FitStatus&)> on_progress{};  ///< A few times a second.

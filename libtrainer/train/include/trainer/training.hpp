@@ -79,8 +79,9 @@ class TRAINER_API Trainer {
   /// For a loop of your own: writes the weights, the optimizer's state, the rate, the number of steps and the
   /// carried states. The file is replaced as a whole or not at all. load_metadata() gives `metadata` back.
   void save_checkpoint(const std::filesystem::path& path, const Metadata& metadata = {}) const;
-  /// Steps then go on to the same bits as they would have. It also takes the checkpoint of a fit(). If the
-  /// layers, the seed or the kind of optimizer differ, it throws and changes nothing.
+  /// Steps then go on to the same bits as they would have, given the same loss and frozen layers, which are
+  /// not saved. It also takes the checkpoint of a fit(). If the layers, the seed or the kind of optimizer
+  /// differ, it throws and changes nothing.
   void load_checkpoint(const std::filesystem::path& path);
 
   const Model& model() const;
