@@ -114,16 +114,16 @@ class FusedPass final : public RecurrentTape {
           main, {sweep_of(index, layer.for_backward.get()), static_cast<const float*>(dy.data), dy.stride,
                  of_layer(pass.dh_n, index), of_layer(pass.dc_n, index), of_layer(pass.dh_0, index),
                  of_layer(pass.dc_0, index), layer.bias_sums.get()});
-      if (index + 1 < shape_.layers) {
+      // Adding up the gradients of the layer above is bound by memory, so it runs beside the next product.
+      Layer* const above = index + 1 < shape_.layers ? &layers_[index + 1] : nullptr;
+      if (above != nullptr) {
         if (learns) device_.order(side, main);
-        layers_[index + 1] = {};
-        if (pass.layer_done) pass.layer_done(index + 1);
+        if (learns) add_sums(side, pass, index + 1);
+        *above = {.bias_sums = above->bias_sums, .weight_sums = above->weight_sums};
       }
       dx = {};
       layer.memory = nullptr;
 
-      // The bottom layer has no sweep to hide behind, so its products share both streams.
-      const Queue& for_input = index > 0 ? side : main;
       const auto [of_input, of_recurrent] =
           learns ? weight_products(arena, layer) : std::pair<Product, Product>();
       if (learns && index == 0) device_.order(main, side);
@@ -141,14 +141,19 @@ class FusedPass final : public RecurrentTape {
         if (index == 0 && !in_place)
           run(main, {{dx, Matrix::of(pass.dx, shape_.input), pass_.rows, shape_.input}});
       }
+      if (above != nullptr) {
+        if (learns) device_.order(side, main);
+        *above = {};
+        if (pass.layer_done) pass.layer_done(index + 1);
+      }
       if (!learns) continue;
+      // The bottom layer has no sweep to hide behind, so its products share both streams.
       if (index > 0) device_.order(main, side);
       device_.products->run(side, of_recurrent, layer.workspaces[1].get());
-      device_.products->run(for_input, of_input, layer.workspaces[0].get());
-      device_.order(side, for_input);
-      add_gradients(for_input, weights_of(pass.gradients, index), of_input.c, of_recurrent.c,
-                    layer.bias_sums.get(), bias_parts());
+      device_.products->run(index > 0 ? side : main, of_input, layer.workspaces[0].get());
     }
+    if (learns) device_.order(side, main);
+    if (learns) add_sums(main, pass, 0);
     layers_[0] = {};
     if (pass.layer_done) pass.layer_done(0);
   }
@@ -238,6 +243,12 @@ class FusedPass final : public RecurrentTape {
     layer.workspaces = {arena.take_bytes(Products::workspace_bytes(of_input), Use::workspace),
                         arena.take_bytes(Products::workspace_bytes(of_recurrent), Use::workspace)};
     return {of_input, of_recurrent};
+  }
+
+  void add_sums(const Queue& queue, const RecurrentBackward& pass, int index) const {
+    const Layer& layer = layers_[index];
+    add_gradients(queue, weights_of(pass.gradients, index), layer.weight_sums[0], layer.weight_sums[1],
+                  layer.bias_sums.get(), bias_parts());
   }
 
   const Setup& setup_;

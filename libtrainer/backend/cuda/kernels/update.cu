@@ -53,7 +53,7 @@ __global__ void apply(UpdateRule rule, const UpdatePlan* decided, std::int64_t c
     first_moments[i] = first;
     if (has_second) second_moments[i] = second;
   }
-  gradients[i] = {};
+  gradients[i] = {};  // last: a store to a place that is still being loaded made this kernel 1.8 times slower
 }
 
 }  // namespace
