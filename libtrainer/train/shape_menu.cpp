@@ -29,7 +29,7 @@ ShapeMenu::ShapeMenu(Dataset& data, const Epoch& first) {
   const std::size_t between = batches > 2 ? batches - 2 : 0;  // the first and the last
   const std::size_t count = std::min(between, sampled_batches);
   for (std::size_t i = 0; i < count; ++i) entries_.push_back(entry_of(data.batch(1 + i * between / count)));
-  std::ranges::stable_sort(entries_, {}, [](const Entry& entry) {
+  std::ranges::sort(entries_, {}, [](const Entry& entry) {
     return std::accumulate(
         entry.fields.begin(), entry.fields.end(), std::int64_t{0},
         [](std::int64_t sum, Field field) { return sum + 2 * bucket_of(field.steps) + field.ragged; });
