@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <future>
 #include <utility>
 
 #include <trainer/layers.hpp>
@@ -7,7 +8,7 @@
 
 #include "contract/recurrent_cases.hpp"
 #include "contract/target.hpp"
-#include "support/test.hpp"
+#include "support/contexts.hpp"
 
 using namespace trainer;
 using namespace contract;
@@ -221,6 +222,21 @@ TEST_CASE("The fused engine is right on batches of many tiles", "[gpu][fused]") 
 }
 TEST_CASE("The fused engine is right on long sequences", "[gpu][fused]") {
   on_gpu(Engine::fused, long_sequences);
+}
+TEST_CASE("Two threads that each need the whole card both finish, with the same bits", "[gpu][fused]") {
+  if (!test::gpu_context()) return;
+  const auto train = [] {
+    const Model model =
+        make_tagger(Context({.device = "cuda"}), {.input = 16, .hidden = 1000, .layers = 2}, 0.2F);
+    Trainer training(model, CrossEntropy(), Adam());
+    reference::Random random(3);
+    const Batch batch = to_batch(draw_sentences(random, 40, 64));
+    for (int n = 0; n < 200; ++n) training.step(batch);
+    return training.take_progress().totals.loss;
+  };
+  auto other = std::async(std::launch::async, train);
+  const double own = train();
+  CHECK(own == other.get());
 }
 TEST_CASE("The fused engine is right without caching", "[gpu][fused][sanitize]") {
   on_gpu(Engine::fused, tiny, false);

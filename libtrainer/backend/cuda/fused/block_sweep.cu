@@ -29,10 +29,25 @@ __device__ float4 gather_slots(float value) {
 }
 
 template <Cell cell>
-__device__ Track<cell, Format::fp32> track_of_thread(const Sweep& sweep) {
+__device__ Track<cell> track_of_thread(const Sweep& sweep) {
   const int sequence = blockIdx.x;
   return {sequence, static_cast<int>(blockIdx.y), static_cast<int>(threadIdx.x / slots),
           sweep.rows.length(sequence)};
+}
+
+/// Stores a step's results and what it started from. Past the sequence's end, it stores the padding.
+template <Cell cell>
+__device__ void record(const ForwardSweep& sweep, const Track<cell>& track, int step, float4 activations,
+                       Carry before, float output) {
+  const bool real = step < track.length;
+  const unsigned in_y = track.row(sweep, step) * static_cast<unsigned>(sweep.y.stride) + track.feature(sweep);
+  if (track.is_visible(sweep)) static_cast<float*>(sweep.y.data)[in_y] = real ? output : 0;
+
+  const unsigned at = track.index(sweep, step);
+  const bool keeps = sweep.memory != nullptr;
+  if (keeps && real) static_cast<float4*>(sweep.gates)[at] = activations;
+  if (keeps && real) sweep.memory[at] = before.memory;
+  if (keeps) static_cast<float*>(sweep.previous_h.data)[at] = real ? before.h : 0;
 }
 
 template <Cell cell, int padded>
@@ -83,14 +98,14 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
     for (int i = 0; i < lookahead / slots; ++i) {
       const int step = first + i * slots + slot;
       if (step >= track.length) break;
-      track.record(sweep, step, kept_slots[i], kept_before[i],
-                   track.dropped(sweep, mask, step, Floats<1>{kept_h[i]})[0]);
+      record(sweep, track, step, kept_slots[i], kept_before[i],
+             track.dropped(sweep, mask, step, Floats<1>{kept_h[i]})[0]);
     }
 #pragma unroll
     for (int i = 0; i < lookahead; ++i) inputs[i] = next[i];
   }
   for (int step = track.length + slot; step < sweep.rows.steps; step += slots)
-    track.record(sweep, step, {}, {}, 0);
+    record(sweep, track, step, {}, {}, 0);
   if (slot == 0) track.end(sweep, carry);
 }
 
@@ -104,7 +119,7 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
 #pragma unroll
   for (int k = 0; k < padded; ++k) weights[k] = sweep.weights.recurrent(track.direction, k, slot, track.unit);
   const LoadedMask mask(sweep.mask);
-  Carry carry = track.begin(sweep);
+  Carry carry{track.read(sweep, sweep.dc_n), track.read(sweep, sweep.dh_n)};
   float dh = 0;
   double bias_sum = 0;
 
@@ -127,12 +142,13 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
 
   for (int last = track.length - 1; last >= 0; last -= lookahead) {
     Slopes slopes[share];
-    float outer[share];
+    float outer[share];  // the part of h's gradient that doesn't come from the next step
 #pragma unroll
     for (int i = 0; i < share; ++i) {
       const int step = last - i * slots - slot;
       slopes[i] = Step::slopes(inputs[i].activations, inputs[i].before);
-      outer[i] = step >= 0 ? track.outer_gradient(sweep, mask, step, inputs[i].dy, carry) : 0;
+      outer[i] = track.dropped(sweep, mask, step, Floats<1>{inputs[i].dy})[0] +
+                 (step + 1 == track.length ? carry.h : 0);
       inputs[i] = fetch(step - lookahead);
     }
     float gradients[lookahead] = {};

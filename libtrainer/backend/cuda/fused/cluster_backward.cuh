@@ -28,7 +28,7 @@ struct ClusterBackward {
   static constexpr int mail_bytes = geometry.spans() * sizeof(Span);
   static constexpr int relayed_bytes = blocks * mail_bytes;
   using Weights = Fragments<shape, geometry.backward_fragments()>;
-  using Units = Track<cell, format>;       // a cell thread's first unit, with the others beside it
+  using Units = Track<cell>;               // a cell thread's first unit, with the others beside it
   using Shares = Span[blocks][own_spans];  // by sender
 
   struct Inputs {
@@ -160,7 +160,7 @@ struct ClusterBackward {
     const CellThread<shape> me;
     if (me.group >= tile.groups) return;
     Group& group = groups[me.group];
-    const Units units = me.template track<cell, format>(tile);
+    const Units units = me.template track<cell>(tile);
     const int steps = tile.steps();
     const auto slots_of = [&](int step) {
       return static_cast<Packed<8>*>(sweep.gates) + units.index(sweep, step) / 2;

@@ -28,7 +28,7 @@ struct ClusterForward {
   static constexpr int mail_bytes = spans * sizeof(Span);
   static constexpr int relayed_bytes = mail_bytes;
   using Weights = Fragments<shape, geometry.forward_fragments()>;
-  using Units = Track<cell, format>;  // a cell thread's first unit, with the others beside it
+  using Units = Track<cell>;  // a cell thread's first unit, with the others beside it
 
   /// Over each half of h. The 1 spreads the sequences over the banks.
   using Sums = float4[2][group_size][geometry.units() + 1];
@@ -152,7 +152,7 @@ struct ClusterForward {
     const CellThread<shape> me;
     if (me.group >= tile.groups) return;
     Group& group = groups[me.group];
-    const Units units = me.template track<cell, format>(tile);
+    const Units units = me.template track<cell>(tile);
     const int steps = tile.steps();
     const auto slots_of = [&](int step) {
       return static_cast<Packed<8>*>(sweep.gates) + units.index(sweep, step) / 2;

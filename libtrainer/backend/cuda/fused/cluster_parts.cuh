@@ -117,8 +117,8 @@ struct CellThread {
   static constexpr int width = shape.width;
   static constexpr unsigned per_span = group_size * span_units / width;
 
-  int group =
-      __shfl_sync(~0U, (threadIdx.x - first) / team, 0);  // which tells the compiler that a warp agrees
+  // A shuffle tells the compiler that all lanes agree.
+  int group = __shfl_sync(~0U, (threadIdx.x - first) / team, 0);
   unsigned index = (threadIdx.x - first) % team;          ///< Within the team.
   unsigned span = __shfl_sync(~0U, index / per_span, 0);  ///< Within the block.
   unsigned place = index % per_span;                      ///< Within the span, as are the next two.
@@ -128,8 +128,8 @@ struct CellThread {
   __device__ Packed<width>& own(Span& in) const { return reinterpret_cast<Packed<width>*>(in)[place]; }
 
   /// Of its first unit.
-  template <Cell cell, Format format>
-  __device__ Track<cell, format> track(const Tile& tile) const {
+  template <Cell cell>
+  __device__ Track<cell> track(const Tile& tile) const {
     const int in_tile = group * group_size + sequence;
     return {tile.first + in_tile, static_cast<int>(blockIdx.z),
             static_cast<int>(blockIdx.x * units + span * span_units + unit),

@@ -35,11 +35,11 @@ class LoadedMask {
   StepInputs inputs_;
 };
 
-/// One unit of one direction of one sequence, and all that a sweep reads and writes for it.
+/// One unit of one direction of one sequence, and where it lies in a sweep's arrays.
 ///
 /// Steps count along the direction, from the sequence's own end if that is the reverse one. So each sequence
 /// has its real steps first, and what a kernel computes after them needs no masking, only no storing.
-template <Cell cell, Format format>
+template <Cell cell>
 struct Track {
   int sequence;  ///< May lie past the batch; `length` is then 0.
   int direction;
@@ -61,7 +61,7 @@ struct Track {
   __device__ bool is_visible(const Sweep& sweep) const {
     return sequence < sweep.rows.batch && unit < sweep.weights.hidden;
   }
-  /// Of this unit and the next.
+  /// For this unit and those beside it.
   template <int count>
   __device__ Floats<count> dropped(const Sweep& sweep, const LoadedMask& mask, int step,
                                    const Floats<count>& values) const {
@@ -93,39 +93,13 @@ struct Track {
     return {cell == Cell::lstm ? read(sweep, sweep.c_0) : h, h};
   }
 
-  /// Stores a step's results and what it started from. Past the sequence's end, it stores the padding.
-  __device__ void record(const ForwardSweep& sweep, int step, float4 activations, Carry before,
-                         float output) const {
-    const bool real = step < length;
-    const unsigned in_y = row(sweep, step) * static_cast<unsigned>(sweep.y.stride) + feature(sweep);
-    const bool y_is_wide = format == Format::fp32 || sweep.y.format == Format::fp32;
-    if (is_visible(sweep) && y_is_wide) store({sweep.y.data, 0, Format::fp32}, in_y, real ? output : 0);
-    if (is_visible(sweep) && !y_is_wide) store({sweep.y.data, 0, format}, in_y, real ? output : 0);
-
-    const unsigned at = index(sweep, step);
-    const bool keeps = sweep.memory != nullptr && sequence < sweep.rows.batch;
-    if (keeps && real) store4({sweep.gates, 0, format}, std::int64_t{at} * slots, activations);
-    if (keeps && real) sweep.memory[at] = before.memory;
-    if (keeps) store({sweep.previous_h.data, 0, format}, at, real ? before.h : 0);
-  }
-
   __device__ void end(const ForwardSweep& sweep, Carry last) const {
     write(sweep, sweep.h_n, last.h);
     write(sweep, sweep.c_n, last.memory);
   }
 
-  __device__ Carry begin(const BackwardSweep& sweep) const {
-    return {read(sweep, sweep.dc_n), read(sweep, sweep.dh_n)};
-  }
-
   __device__ const float* dy(const BackwardSweep& sweep, int step) const {
     return sweep.dy + (row(sweep, step) * static_cast<unsigned>(sweep.dy_stride) + feature(sweep));
-  }
-  /// The part of h's gradient that doesn't come from the next step, given what dy() points to.
-  __device__ float outer_gradient(const BackwardSweep& sweep, const LoadedMask& mask, int step, float dy,
-                                  Carry carry) const {
-    const float of_output = dropped<1>(sweep, mask, step, {dy})[0];
-    return (unit < sweep.weights.hidden ? of_output : 0) + (step + 1 == length ? carry.h : 0);
   }
 
   /// `dh` is what step 0 passed back through the recurrent weights.
