@@ -4,6 +4,7 @@ add_library(test_main OBJECT support/main.cpp)
 target_include_directories(test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_main PUBLIC Catch2::Catch2 Threads::Threads)
 target_compile_definitions(test_main PUBLIC TEST_FILES="tests/files")
+set_target_properties(test_main PROPERTIES TRAINER_UNINSTRUMENTED ON)  # the framework is not under test
 # Assertions expand to much code that is slow to optimise and runs once.
 target_compile_options(test_main PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 

@@ -75,7 +75,7 @@ TEST_CASE("the report accounts for a model on the GPU", "[gpu]") {
 }
 
 TEST_CASE("lengths swept down and up under a limit neither fail nor grow") {
-  check_sweep(Context({.device = "cpu", .memory_limit = 6_MiB, .threads = 1}), 37);
+  check_sweep(Context({.device = "cpu", .memory_limit = 6_MiB, .threads = 1}), 113);
 }
 
 TEST_CASE("lengths swept down and up under a limit on the GPU", "[gpu]") {

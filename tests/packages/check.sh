@@ -78,9 +78,11 @@ check_footprint() { # PREFIX
   for compiler in g++ clang++-22; do
     have $compiler || continue
     started=$(milliseconds)
-    $compiler -std=c++20 -O2 -Wall -Wextra -Wpedantic -Werror -I"$1/include" -c -x c++ -o /dev/null - \
-      <<<'#include <trainer/trainer.hpp>'
-    say "the umbrella header with $compiler: $(($(milliseconds) - started)) ms"
+    for _ in 1 2 3; do
+      $compiler -std=c++20 -O2 -Wall -Wextra -Wpedantic -Werror -I"$1/include" -c -x c++ -o /dev/null - \
+        <<<'#include <trainer/trainer.hpp>'
+    done
+    say "the umbrella header with $compiler: $((($(milliseconds) - started) / 3)) ms"
   done
 }
 
