@@ -18,8 +18,8 @@ using detail::concat;
 int widest_fused_batch(const RecurrentShape& shape) {
   if (shape.hidden <= 512 || shape.hidden % 8 != 0) return 0;  // unaligned rows halve cuDNN's speed
   const bool overlaps = shape.layers * shape.directions > 1;   // cuDNN runs those side by side
-  if (shape.hidden <= 640) return overlaps ? 576 : 960;
-  if (shape.hidden <= 768) return overlaps ? 320 : 640;
+  if (shape.hidden <= 640) return 1152;
+  if (shape.hidden <= 768) return overlaps ? 384 : 960;
   return overlaps ? 256 : 384;
 }
 
@@ -70,9 +70,9 @@ Precision choose_precision(const Device& device, Engine engine, Precision asked,
            });
   };
   if (all_fuse_in(Precision::fp32)) {
-    // With many inputs the products outweigh the recurrence, and they need the tensor cores.
-    const bool many_inputs = std::ranges::max(layers, {}, &RecurrentShape::input).input > 64;
-    return many_inputs && from_ampere ? Precision::tf32 : Precision::fp32;
+    // Beyond these sizes the products can outweigh the recurrence, and they need the tensor cores.
+    const bool tiny = widest.hidden <= 32 && std::ranges::max(layers, {}, &RecurrentShape::input).input <= 64;
+    return tiny || !from_ampere ? Precision::fp32 : Precision::tf32;
   }
   if (engine == Engine::fused || all_fuse_in(Precision::bf16)) return Precision::bf16;
   // cuDNN's kernel for small layers has no bf16, and is hardly faster in fp16.

@@ -64,9 +64,9 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
   if (slot == 0) h[0][track.unit] = carry.h;
 
   const auto fetch = [&](int step) {
-    return step < track.length
-               ? static_cast<const float*>(sweep.gates)[std::size_t{slots} * track.index(sweep, step) + slot]
-               : 0;
+    return step < track.length ? static_cast<const float*>(
+                                     sweep.gates)[std::size_t{slots} * track.real_index(sweep, step) + slot]
+                               : 0;
   };
   float inputs[lookahead];
 #pragma unroll
@@ -131,7 +131,7 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
   };
   const auto fetch = [&](int step) -> Inputs {
     if (step < 0) return {};
-    const unsigned at = track.index(sweep, step);
+    const unsigned at = track.real_index(sweep, step);
     return {static_cast<const float4*>(sweep.gates)[at], sweep.memory[at],
             track.is_visible(sweep) ? *track.dy(sweep, step) : 0};
   };
@@ -149,8 +149,10 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
       slopes[i] = Step::slopes(inputs[i].activations, inputs[i].before);
       outer[i] = track.dropped(sweep, mask, step, Floats<1>{inputs[i].dy})[0] +
                  (step + 1 == track.length ? carry.h : 0);
-      inputs[i] = fetch(step - lookahead);
     }
+    // Only now, or using the second of the old inputs would wait for the first of the new.
+#pragma unroll
+    for (int i = 0; i < share; ++i) inputs[i] = fetch(last - i * slots - slot - lookahead);
     float gradients[lookahead] = {};
 #pragma unroll
     for (int i = 0; i < lookahead; ++i) {
@@ -172,7 +174,7 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
 #pragma unroll
     for (int i = 0; i < lookahead; ++i) {
       if (last - i >= 0)
-        static_cast<float*>(sweep.gates)[std::size_t{slots} * track.index(sweep, last - i) + slot] =
+        static_cast<float*>(sweep.gates)[std::size_t{slots} * track.real_index(sweep, last - i) + slot] =
             gradients[i];
       sum += gradients[i];
     }

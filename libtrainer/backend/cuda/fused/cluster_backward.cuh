@@ -163,7 +163,7 @@ struct ClusterBackward {
     const Units units = me.template track<cell>(tile);
     const int steps = tile.steps();
     const auto slots_of = [&](int step) {
-      return static_cast<Packed<8>*>(sweep.gates) + units.index(sweep, step) / 2;
+      return static_cast<Packed<8>*>(sweep.gates) + units.real_index(sweep, step) / 2;
     };
     const bool aligned =
         sweep.weights.hidden % 4 == 0 && is_aligned_for_four(sweep.dy, sweep.dy_stride, Format::fp32);
@@ -174,7 +174,7 @@ struct ClusterBackward {
 #pragma unroll
         for (int i = 0; i < width / 2; ++i) ptx::prefetch(&to.activations[i][me.index], slots_of(step) + i);
         ptx::prefetch(&to.before[me.index],
-                      reinterpret_cast<const Floats<width>*>(sweep.memory + units.index(sweep, step)));
+                      reinterpret_cast<const Floats<width>*>(sweep.memory + units.real_index(sweep, step)));
         if (aligned) {
           if (units.is_visible(sweep))
             ptx::prefetch(&to.dy[me.index], reinterpret_cast<const Floats<width>*>(units.dy(sweep, step)));

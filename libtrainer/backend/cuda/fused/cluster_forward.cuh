@@ -155,7 +155,7 @@ struct ClusterForward {
     const Units units = me.template track<cell>(tile);
     const int steps = tile.steps();
     const auto slots_of = [&](int step) {
-      return static_cast<Packed<8>*>(sweep.gates) + units.index(sweep, step) / 2;
+      return static_cast<Packed<8>*>(sweep.gates) + units.real_index(sweep, step) / 2;
     };
     const auto fetch = [&](int step) {
 #pragma unroll

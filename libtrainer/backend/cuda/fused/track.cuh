@@ -53,9 +53,18 @@ struct Track {
   }
   /// In `gates` (by fours), `memory` and `previous_h`. With 64 bits, addresses would be most of a step's
   /// work.
-  __device__ unsigned index(const Sweep& sweep, int step) const {
+  __device__ unsigned index(const Sweep& sweep, int step) const { return index_in(sweep, row(sweep, step)); }
+  /// The same for a real step. These lie evenly, so a loop needs one instruction for each.
+  __device__ unsigned real_index(const Sweep& sweep, int step) const {
+    const unsigned first = index(sweep, 0);
+    return first + step * (index_in(sweep, row(sweep, 0) + row_stride(sweep)) - first);
+  }
+  __device__ unsigned row_stride(const Sweep& sweep) const {
+    return direction == 1 ? -sweep.rows.batch : sweep.rows.batch;
+  }
+  __device__ unsigned index_in(const Sweep& sweep, unsigned row) const {
     const auto& layer = sweep.weights;
-    return row(sweep, step) * (layer.directions * layer.padded) + (direction * layer.padded + unit);
+    return row * (layer.directions * layer.padded) + (direction * layer.padded + unit);
   }
   __device__ int feature(const Sweep& sweep) const { return direction * sweep.weights.hidden + unit; }
   __device__ bool is_visible(const Sweep& sweep) const {
@@ -98,8 +107,10 @@ struct Track {
     write(sweep, sweep.c_n, last.memory);
   }
 
+  /// Of a real step.
   __device__ const float* dy(const BackwardSweep& sweep, int step) const {
-    return sweep.dy + (row(sweep, step) * static_cast<unsigned>(sweep.dy_stride) + feature(sweep));
+    const auto stride = static_cast<unsigned>(sweep.dy_stride);
+    return sweep.dy + (row(sweep, 0) * stride + feature(sweep) + step * (row_stride(sweep) * stride));
   }
 
   /// `dh` is what step 0 passed back through the recurrent weights.
