@@ -18,7 +18,7 @@ using detail::concat;
 int widest_fused_batch(const RecurrentShape& shape) {
   if (shape.hidden <= 512 || shape.hidden % 8 != 0) return 0;  // unaligned rows halve cuDNN's speed
   const bool overlaps = shape.layers * shape.directions > 1;   // cuDNN runs those side by side
-  if (shape.hidden <= 640) return 1152;
+  if (shape.hidden <= 640) return 960;
   if (shape.hidden <= 768) return overlaps ? 384 : 960;
   return overlaps ? 256 : 384;
 }

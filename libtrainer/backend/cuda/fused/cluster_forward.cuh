@@ -185,7 +185,8 @@ struct ClusterForward {
 #pragma unroll
       for (int j = 0; j < width; ++j) units.beside(j).end(sweep, {memory[j], h[j]});
     };
-    if (units.length == 0) end();
+    const int ends_after = sweep.h_n != nullptr || sweep.c_n != nullptr ? units.length : -1;
+    if (ends_after == 0) end();
 
     float4 v[width];
     const auto take_inputs = [&](int step) {
@@ -222,7 +223,7 @@ struct ClusterForward {
       }
       const Floats<width> y = units.dropped(sweep, mask, lap, h);
       output(sweep, units, lap, real ? y : Floats<width>{}, aligned);
-      if (lap + 1 == units.length) end();
+      if (lap + 1 == ends_after) end();
       take_inputs(lap + 1);  // at the top of the loop, the compiler would move this past the wait
     }
 #pragma unroll 1

@@ -67,17 +67,23 @@ constexpr int announcement_stride = 32;
 struct Tile {
   int first;  ///< The first sequence.
   int groups;
-  int lane_length;  ///< Each lane has that of one sequence; 0 past the batch.
+  int most_steps;
+  int given;  ///< Each lane has the length of one sequence, not yet clamped; 0 past the batch.
 
   __device__ Tile(const Sweep& sweep, const Tiling& tiling)
-      : first((tiling.first_tile + blockIdx.y) * tiling.most_groups * group_size) {
+      : first((tiling.first_tile + blockIdx.y) * tiling.most_groups * group_size),
+        most_steps(sweep.rows.steps) {
     const int sequences = min(tiling.most_groups * group_size, sweep.rows.batch - first);
     const int lane = threadIdx.x % 32;
     groups = ceil_div(sequences, group_size);
-    lane_length = lane < sequences ? sweep.rows.length(first + lane) : 0;
+    given = lane < sequences ? most_steps : 0;
+    if (lane < sequences && sweep.rows.lengths != nullptr) given = sweep.rows.lengths[first + lane];
   }
-  /// Of the longest. A whole warp calls, and as late as it can, since the lengths may still be on their way.
-  __device__ int steps() const { return __reduce_max_sync(~0U, lane_length); }
+
+  // A whole warp calls these, and as late as it can, since the lengths may still be on their way.
+  __device__ int steps() const { return clamped(__reduce_max_sync(~0U, given)); }  ///< Of the longest.
+  __device__ int length(int in_tile) const { return clamped(__shfl_sync(~0U, given, in_tile)); }
+  __device__ int clamped(int length) const { return max(0, min(length, most_steps)); }
 };
 
 /// Named barriers. A group's lets one role hand over to the other, and its second says that mail is written.
@@ -132,8 +138,7 @@ struct CellThread {
   __device__ Track<cell> track(const Tile& tile) const {
     const int in_tile = group * group_size + sequence;
     return {tile.first + in_tile, static_cast<int>(blockIdx.z),
-            static_cast<int>(blockIdx.x * units + span * span_units + unit),
-            __shfl_sync(~0U, tile.lane_length, in_tile)};
+            static_cast<int>(blockIdx.x * units + span * span_units + unit), tile.length(in_tile)};
   }
 };
 
