@@ -12,7 +12,7 @@ using detail::Json;
 
 constexpr int context_rounds = 200;
 
-// Three steps: the first runs directly, the second is captured, and the third is replayed.
+// The first step runs directly and is captured, and the others are replayed.
 void train_in_new_context(const ContextOptions& options) {
   Model model{Context(options)};
   model.add<Lstm>({.input = 32, .hidden = 64, .bidirectional = true});
