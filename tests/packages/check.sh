@@ -98,6 +98,19 @@ check_examples() { # PREFIX
     die "the README's first C++ is not apps/examples/classifier.cpp"
 }
 
+check_released_examples() { # PREFIX
+  local archive release
+  for archive in "$root"/tests/files/release-*/examples.tar.gz; do
+    release=$(basename "${archive%/*}")
+    mkdir "$release"
+    tar -xzf "$archive" -C "$release"
+    quietly cmake -S "$release" -B "$release/build" -G Ninja -DCMAKE_PREFIX_PATH="$1"
+    quietly cmake --build "$release/build"
+    quietly ctest --test-dir "$release/build" --output-on-failure --no-tests=error
+    say "the examples of $release build and pass unchanged"
+  done
+}
+
 check_fetching() { # OPTION...
   local parent=(cmake -S "$here/parent" -G Ninja -DURL="file://$root" -DCOMMIT="$(git -C "$root" rev-parse HEAD)")
   quietly "${parent[@]}" -B fetched
@@ -145,4 +158,5 @@ for prefix in "$scratch/archive" "$scratch/deb/usr"; do
 done
 check_footprint "$scratch/archive"
 check_examples "$scratch/archive"
+check_released_examples "$scratch/archive"
 check_fetching "${options[@]}"
