@@ -6,9 +6,9 @@ include(cmake/Settings.cmake)
 include(cmake/Components.cmake)
 
 # Each folder may use only those before it.
-foreach(folder allocator libtrainer/core libtrainer/backend/cpu libtrainer/backend/cuda libtrainer/backend/mpi
-               libtrainer/linalg libtrainer/nn libtrainer/streaming libtrainer/optim libtrainer/data
-               libtrainer/io libtrainer/train models libtrainer/interop libtrainer)
+foreach(folder allocator libtrainer/system libtrainer/ops libtrainer/core libtrainer/backend libtrainer/linalg
+               libtrainer/nn libtrainer/optim libtrainer/data libtrainer/io libtrainer/streaming libtrainer/train
+               models libtrainer/interop libtrainer)
   add_subdirectory(${folder})
 endforeach()
 

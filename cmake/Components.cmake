@@ -43,7 +43,7 @@ function(trainer_link_components target)
     list(APPEND all ${closure})
   endforeach()
   if(core IN_LIST all)
-    list(APPEND all cpu)  # the core declares the CPU backend's factory, and that backend defines it
+    list(APPEND all backend cpu)  # they define the factories that the core declares
   endif()
   list(REMOVE_DUPLICATES all)
   list(TRANSFORM all PREPEND trainer_)

@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <array>
 #include <cstring>
 
 #include <trainer/context.hpp>
@@ -8,32 +6,9 @@
 #include "internal/context_state.hpp"
 
 namespace trainer {
-namespace {
 
 using detail::concat;
 
-constexpr std::array<std::string_view, 3> engine_names{"auto", "cudnn", "fused"};
-constexpr std::array<std::string_view, 5> precision_names{"auto", "fp32", "tf32", "bf16", "fp16"};
-
-template <class Enum>
-Enum parse(std::string_view what, std::span<const std::string_view> names, std::string_view name) {
-  const auto found = std::ranges::find(names, name);
-  if (found != names.end()) return static_cast<Enum>(found - names.begin());
-  std::string choices;
-  for (const std::string_view choice : names) choices += concat(choices.empty() ? "" : ", ", choice);
-  throw InvalidArgument(concat("unknown ", what, " \"", name, "\"; use one of ", choices));
-}
-
-}  // namespace
-
-std::string_view to_string(Engine engine) { return engine_names.at(static_cast<std::size_t>(engine)); }
-std::string_view to_string(Precision precision) {
-  return precision_names.at(static_cast<std::size_t>(precision));
-}
-Engine parse_engine(std::string_view name) { return parse<Engine>("engine", engine_names, name); }
-Precision parse_precision(std::string_view name) {
-  return parse<Precision>("precision", precision_names, name);
-}
 std::string_view version() { return TRAINER_VERSION; }
 
 Context::Context(const ContextOptions& options) : state_(std::make_shared<internal::ContextState>(options)) {}

@@ -1,69 +1,15 @@
 #include "internal/context_state.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include <trainer/detail/concat.hpp>
 
 #include "internal/logger.hpp"
 #include "internal/process_memory.hpp"
-#include "internal/shared_library.hpp"
 
 namespace trainer::internal {
-namespace {
 
 using detail::concat;
-
-int parse_ordinal(const std::string& device) {
-  if (device == "auto" || device == "cuda") return -1;
-  constexpr std::string_view prefix = "cuda:";
-  if (device.starts_with(prefix)) {
-    int ordinal = -1;
-    const char* end = device.data() + device.size();
-    const auto [stop, failure] = std::from_chars(device.data() + prefix.size(), end, ordinal);
-    if (failure == std::errc() && stop == end && ordinal >= 0) return ordinal;
-  }
-  throw InvalidArgument(concat("unknown device \"", device, "\"; use auto, cpu, cuda or cuda:N"));
-}
-
-std::unique_ptr<Backend> make_backend(const ContextOptions& options, const LogSink& log) {
-  if (options.threads < 0) throw InvalidArgument(concat("threads must not be negative: ", options.threads));
-  if (options.device == "cpu") {
-    if (options.stream) throw InvalidArgument("a context on the CPU can't run on a CUDA stream");
-    return make_cpu_backend(options);
-  }
-  const int ordinal = parse_ordinal(options.device);
-  // A caller's stream or allocator belongs to a GPU, and an engine exists only there.
-  const bool may_fall_back =
-      options.device == "auto" && !options.stream && !options.upstream && options.engine == Engine::automatic;
-  try {
-    return cuda_module().make_backend(options, ordinal, log);
-  } catch (const Error& failure) {
-    if (!may_fall_back) throw;
-    log(LogLevel::info, concat("using the CPU: ", failure.what()));
-    return make_cpu_backend(options);
-  }
-}
-
-}  // namespace
-
-CudaModule& cuda_module() {
-  static CudaModule& loaded = []() -> CudaModule& {
-    std::string path;
-    try {
-      path = module_path("libtrainer_cuda.so");
-    } catch (const Unavailable& missing) {
-      throw Unavailable(concat("this build has no CUDA module (", missing.what(),
-                               "); build where the CUDA Toolkit and cuDNN 9 are installed"));
-    }
-    auto* entry = SharedLibrary(path).symbol<CudaModule*(const char*)>("trainer_cuda_module");
-    CudaModule* found = entry(TRAINER_VERSION);
-    if (found == nullptr)
-      throw Unavailable(concat(path, " is not of version " TRAINER_VERSION "; reinstall"));
-    return *found;
-  }();
-  return loaded;
-}
 
 ContextState::ContextState(const ContextOptions& options)
     : options_(options),

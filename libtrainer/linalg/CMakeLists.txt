@@ -1,2 +1,2 @@
 add_subdirectory(eigen)
-trainer_component(linalg USES core eigen)
+trainer_component(linalg USES backend eigen)

@@ -4,7 +4,7 @@
 #include <trainer/detail/concat.hpp>
 
 #include "internal/context_state.hpp"
-#include "internal/cuda_solvers.hpp"
+#include "internal/cuda_module.hpp"
 #include "internal/state.hpp"
 
 namespace trainer::linalg {

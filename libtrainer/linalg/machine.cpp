@@ -5,7 +5,7 @@
 #include <trainer/driver.hpp>
 
 #include "internal/context_state.hpp"
-#include "internal/cuda_solvers.hpp"
+#include "internal/cuda_module.hpp"
 #include "internal/helper.hpp"
 #include "internal/shared_library.hpp"
 #include "internal/state.hpp"

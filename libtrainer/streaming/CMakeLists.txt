@@ -1,1 +1,1 @@
-trainer_component(streaming USES cpu nn)
+trainer_component(streaming USES nn)

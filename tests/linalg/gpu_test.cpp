@@ -1,7 +1,7 @@
 #include "contract.hpp"
 #include "internal/child_process.hpp"
 #include "internal/context_state.hpp"
-#include "internal/cuda_solvers.hpp"
+#include "internal/cuda_module.hpp"
 #include "internal/state.hpp"
 #include "programs.hpp"
 #include "support/contexts.hpp"

@@ -1,9 +1,10 @@
+#include "internal/cpu_backend.hpp"
+
 #include <cstring>
 
 #include <trainer/detail/concat.hpp>
 
 #include "cpu_kernels.hpp"
-#include "internal/backend.hpp"
 #include "recurrent/engine.hpp"
 
 namespace trainer::internal {

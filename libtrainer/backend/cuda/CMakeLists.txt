@@ -10,7 +10,8 @@ list(REMOVE_ITEM sources ${hopper_sources})
 
 add_library(trainer_cuda_headers INTERFACE)
 target_include_directories(trainer_cuda_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}
-                           $<TARGET_PROPERTY:trainer_core,INTERFACE_INCLUDE_DIRECTORIES>)
+                           ${CMAKE_CURRENT_SOURCE_DIR}/.. $<TARGET_PROPERTY:trainer_core,INTERFACE_INCLUDE_DIRECTORIES>
+                           ${CMAKE_CURRENT_SOURCE_DIR}/../include)
 target_include_directories(trainer_cuda_headers SYSTEM INTERFACE ${TRAINER_CUDNN_INCLUDE_DIR})
 target_link_libraries(trainer_cuda_headers INTERFACE CUDA::cudart_static)
 

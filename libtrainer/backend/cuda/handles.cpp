@@ -8,9 +8,9 @@
 #include <map>
 
 #include <trainer/cuda_driver.hpp>
+#include <trainer/handle_registry.hpp>
 
 #include "costs.hpp"
-#include "internal/handle_registry.hpp"
 #include "libraries.hpp"
 
 namespace trainer::internal::cuda {

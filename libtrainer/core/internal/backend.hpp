@@ -76,25 +76,11 @@ class Backend {
   virtual std::unique_ptr<GradientReducer> make_reducer(const Group& group) = 0;
 };
 
-/// Defined by the CPU backend, which is linked into the library.
-std::unique_ptr<Backend> make_cpu_backend(const ContextOptions& options);
+// The core knows no backend, so backend/ defines these two.
 
-class CudaSolvers;
-
-/// What the CUDA module offers. Its one exported function, trainer_cuda_module, takes the library's version
-/// and returns this, or null if the module is of another.
-class CudaModule {
- public:
-  /// `ordinal` is -1 for the calling thread's current device or, in a group, the local rank's. Throws
-  /// Unavailable with what is missing, or OutOfMemory if the card has no room for a CUDA context.
-  virtual std::unique_ptr<Backend> make_backend(const ContextOptions& options, int ordinal, LogSink log) = 0;
-  virtual CudaSolvers& solvers() = 0;
-
- protected:
-  ~CudaModule() = default;
-};
-
-/// Loads the module on first use. Throws Unavailable with what is missing.
-CudaModule& cuda_module();
+/// The device that the options name. Throws Unavailable with what is missing.
+std::unique_ptr<Backend> make_backend(const ContextOptions& options, const LogSink& log);
+/// Collective. Throws Unavailable with what is missing.
+std::unique_ptr<Communicator> make_communicator(const GroupOptions& options);
 
 }  // namespace trainer::internal

@@ -6,7 +6,7 @@
 #include "../programs.hpp"
 #include "internal/backend.hpp"
 #include "internal/child_process.hpp"
-#include "internal/cuda_solvers.hpp"
+#include "internal/cuda_module.hpp"
 
 namespace {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "internal/cuda_solvers.hpp"
+#include "internal/cuda_module.hpp"
 
 namespace trainer::internal::cuda {
 

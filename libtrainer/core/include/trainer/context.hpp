@@ -10,6 +10,7 @@
 
 #include <trainer/allocator.hpp>
 #include <trainer/group.hpp>
+#include <trainer/precision.hpp>
 #include <trainer/tensor.hpp>
 
 namespace trainer {
@@ -18,17 +19,7 @@ namespace internal {
 class ContextState;
 }
 
-/// What runs recurrent layers on a GPU.
-enum class Engine { automatic, cudnn, fused };
-/// The operands of a GPU's products. Weights, sums and public tensors are always fp32.
-enum class Precision { automatic, fp32, tf32, bf16, fp16 };
 enum class LogLevel { debug, info, warning };
-
-/// "auto", "cudnn", "bf16" and so on. The parsers throw InvalidArgument with the choices.
-TRAINER_API std::string_view to_string(Engine engine);
-TRAINER_API std::string_view to_string(Precision precision);
-TRAINER_API Engine parse_engine(std::string_view name);
-TRAINER_API Precision parse_precision(std::string_view name);
 
 /// The library's version, such as "0.1.0".
 TRAINER_API std::string_view version();

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
-#include <trainer/context.hpp>
+#include <trainer/precision.hpp>
 
 #include "internal/arena.hpp"
 #include "internal/random.hpp"

@@ -1,13 +1,13 @@
 #include <atomic>
 
-#include "internal/handle_registry.hpp"
 #include "support/simulated_driver.hpp"
 #include "support/test.hpp"
 
 #include <random>
 
+#include <trainer/handle_registry.hpp>
+
 using namespace trainer;
-using internal::HandleRegistry;
 using test::SimulatedDriver;
 
 namespace {
@@ -42,7 +42,7 @@ struct Library {
       device->deallocate(handle.memory, 64_MiB);
     };
     registry = std::make_unique<HandleRegistry>(
-        device, internal::HandleKind{"simulated", cap, serves_graphs, create, bind, destroy});
+        device, HandleKind{"simulated", cap, serves_graphs, create, bind, destroy});
   }
   ~Library() {  // NOLINT(bugprone-exception-escape)
     registry.reset();

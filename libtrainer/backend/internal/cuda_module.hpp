@@ -6,6 +6,7 @@
 
 #include <trainer/allocator.hpp>
 
+#include "internal/backend.hpp"
 #include "internal/dense.hpp"
 
 namespace trainer::internal {
@@ -44,5 +45,21 @@ class CudaSolvers {
  protected:
   ~CudaSolvers() = default;
 };
+
+/// What the CUDA module offers. Its one exported function, trainer_cuda_module, takes the library's version
+/// and returns this, or null if the module is of another.
+class CudaModule {
+ public:
+  /// `ordinal` is -1 for the calling thread's current device or, in a group, the local rank's. Throws
+  /// Unavailable with what is missing, or OutOfMemory if the card has no room for a CUDA context.
+  virtual std::unique_ptr<Backend> make_backend(const ContextOptions& options, int ordinal, LogSink log) = 0;
+  virtual CudaSolvers& solvers() = 0;
+
+ protected:
+  ~CudaModule() = default;
+};
+
+/// Loads the module on first use. Throws Unavailable with what is missing.
+CudaModule& cuda_module();
 
 }  // namespace trainer::internal

@@ -58,7 +58,4 @@ class GradientReducer {
   virtual void finish(std::span<const Segment> segments) = 0;
 };
 
-/// For a device that computes at once, in host memory.
-std::unique_ptr<GradientReducer> make_host_reducer(Communicator& communicator);
-
 }  // namespace trainer::internal

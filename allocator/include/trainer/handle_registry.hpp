@@ -10,10 +10,11 @@
 #include <thread>
 #include <utility>
 
+#include <trainer/allocator.hpp>
 #include <trainer/detail/concat.hpp>
 #include <trainer/driver.hpp>
 
-namespace trainer::internal {
+namespace trainer {
 
 /// One library's handles, as the registry makes and keeps them.
 struct HandleKind {
@@ -29,8 +30,7 @@ struct HandleKind {
   std::chrono::milliseconds patience = std::chrono::seconds(60);
 };
 
-/// A capped pool of one library's handles on one device. Any thread may make any call. It is all in this
-/// header because the CUDA module can't call the core's compiled code.
+/// A capped pool of one library's handles on one device. Any thread may make any call.
 class HandleRegistry {
   struct Entry {
     void* handle = nullptr;              // null while it is being made
@@ -199,4 +199,4 @@ class HandleRegistry {
   std::list<Entry> entries_;
 };
 
-}  // namespace trainer::internal
+}  // namespace trainer

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "internal/reducer.hpp"
+#include "internal/cpu_backend.hpp"
 
 namespace trainer::internal {
 namespace {

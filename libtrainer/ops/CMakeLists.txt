@@ -1,0 +1,1 @@
+trainer_component(ops USES allocator)
