@@ -3,6 +3,4 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(trainer_bench OBJECT ${sources})
 target_include_directories(trainer_bench PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(trainer_bench PUBLIC libtrainer::trainer)
-
-add_subdirectory(probe)
 add_dependencies(trainer_bench trainer_probe)

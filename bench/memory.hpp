@@ -11,9 +11,6 @@ Outcome time_allocator(const ContextOptions& machine);
 /// It fails if the first cost more than the cap's worth, or the second leave anything.
 Outcome measure_handles(const ContextOptions& machine);
 
-/// Examines the driver and the libraries, each in a fresh process; or with `library`, that file instead.
-Outcome doctor(const ContextOptions& machine, const std::string& library);
-
 /// The N of "cuda:N".
 inline std::string ordinal_of(const Context& context) {
   return context.device().substr(context.device().find(':') + 1);

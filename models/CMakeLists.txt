@@ -1,1 +1,3 @@
-trainer_component(models PUBLIC_ONLY USES train io data linalg)
+add_subdirectory(readers)
+trainer_component(models PUBLIC_ONLY USES train linalg readers
+                  FOLDERS common report tag classify forecast regress lm ctc)

@@ -3,8 +3,8 @@
 
 #include <trainer/detail/concat.hpp>
 
-#include "internal/catalogue.hpp"
-#include "internal/settings.hpp"
+#include "catalogue.hpp"
+#include "common/settings.hpp"
 
 namespace trainer::internal {
 

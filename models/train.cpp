@@ -7,10 +7,10 @@
 #include <trainer/inspect.hpp>
 #include <trainer/tasks.hpp>
 
-#include "internal/catalogue.hpp"
-#include "internal/report.hpp"
-#include "internal/settings.hpp"
-#include "internal/state_dict.hpp"
+#include "catalogue.hpp"
+#include "common/settings.hpp"
+#include "common/state_dict.hpp"
+#include "report/report.hpp"
 
 namespace trainer {
 namespace {

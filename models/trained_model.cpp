@@ -1,8 +1,8 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/tasks.hpp>
 
-#include "internal/catalogue.hpp"
-#include "internal/settings.hpp"
+#include "catalogue.hpp"
+#include "common/settings.hpp"
 
 namespace trainer {
 

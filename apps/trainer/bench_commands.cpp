@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "apps/doctor/doctor.hpp"
 #include "bench/ctc.hpp"
 #include "bench/linalg.hpp"
 #include "bench/lstm.hpp"

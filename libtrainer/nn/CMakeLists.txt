@@ -1,1 +1,1 @@
-trainer_component(nn USES linalg)
+trainer_component(nn USES linalg FOLDERS layers losses execution)

@@ -2,7 +2,7 @@ if(NOT TARGET trainer_bench)
   return()
 endif()
 
-trainer_test(diagnostics LIBRARIES trainer_bench GPU)
+trainer_test(diagnostics LIBRARIES trainer_bench trainer_doctor GPU)
 add_library(heavy_library MODULE fixture/heavy_library.cpp)
 set_target_properties(heavy_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 add_dependencies(test_diagnostics heavy_library)

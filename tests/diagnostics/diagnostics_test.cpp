@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "apps/doctor/doctor.hpp"
 #include "bench/memory.hpp"
 #include "bench/soak.hpp"
 #include "support/contexts.hpp"

@@ -5,8 +5,8 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/tasks.hpp>
 
-#include "internal/sequence_task.hpp"
-#include "internal/tokens.hpp"
+#include "classify/tokens.hpp"
+#include "common/sequence_task.hpp"
 #include "support/contexts.hpp"
 
 using namespace trainer;

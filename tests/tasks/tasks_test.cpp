@@ -5,14 +5,14 @@
 #include <trainer/detail/utf8.hpp>
 #include <trainer/tasks.hpp>
 
-#include "internal/characters.hpp"
-#include "internal/entities.hpp"
-#include "internal/figures.hpp"
-#include "internal/predictions.hpp"
-#include "internal/report.hpp"
-#include "internal/split_sizes.hpp"
+#include "common/predictions.hpp"
+#include "common/split_sizes.hpp"
+#include "lm/characters.hpp"
+#include "report/figures.hpp"
+#include "report/report.hpp"
 #include "support/contexts.hpp"
 #include "support/resigned.hpp"
+#include "tag/entities.hpp"
 
 using namespace trainer;
 using namespace trainer::internal;

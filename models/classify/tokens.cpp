@@ -1,0 +1,50 @@
+#include <trainer/detail/utf8.hpp>
+
+#include "classify/tokens.hpp"
+
+namespace trainer::internal {
+
+namespace {
+
+enum class Kind { space, letter, digit, sign };
+
+/// The lower-case or plain form of Latin, Greek and Cyrillic letters and of typographic signs.
+char32_t fold(char32_t c) {
+  const auto within = [&c](char32_t first, char32_t last) { return c >= first && c <= last; };
+  if (within(0xFF01, 0xFF5E)) c -= 0xFEE0;  // full-width forms
+  if (within('A', 'Z') || (within(0xC0, 0xDE) && c != U'×') || within(0x391, 0x3AB) || within(0x410, 0x42F))
+    return c + 0x20;
+  if (within(0x400, 0x40F)) return c + 0x50;
+  if (within(0x100, 0x12F) || within(0x14A, 0x177)) return c | 1;
+  if (within(0x139, 0x148) || within(0x179, 0x17E)) return c + (c & 1);
+  if (within(0x2010, 0x2015)) return '-';
+  if (within(0x2018, 0x201B)) return '\'';
+  return within(0x201C, 0x201F) ? '"' : c;
+}
+
+Kind kind_of(char32_t c) {
+  if (c <= ' ' || c == 0xA0 || (c >= 0x2000 && c <= 0x200F) || c == 0x202F || c == 0x3000) return Kind::space;
+  if (c >= '0' && c <= '9') return Kind::digit;
+  const bool is_thai_or_lao = c >= 0xE00 && c <= 0xEFF;
+  return (c >= 'a' && c <= 'z') || (c >= 0xC0 && c < 0x2000 && !is_thai_or_lao) ? Kind::letter : Kind::sign;
+}
+
+}  // namespace
+
+std::vector<std::string> tokenise(std::string_view text) {
+  std::vector<std::string> tokens;
+  Kind last = Kind::space;
+  for (const char32_t character : detail::decode_utf8(text)) {
+    const char32_t folded = fold(character);
+    const Kind kind = kind_of(folded);
+    if (kind != Kind::space && (kind != last || kind == Kind::sign)) tokens.emplace_back();
+    if (kind != Kind::space) detail::append_utf8(tokens.back(), folded);
+    last = kind;
+  }
+  for (std::string& token : tokens) {
+    if (token.size() >= 3 && token[0] >= '0' && token[0] <= '9') token.assign(token.size(), '0');
+  }
+  return tokens;
+}
+
+}  // namespace trainer::internal

@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/layers.hpp>
+
+#include "common/settings.hpp"
+#include "common/task.hpp"
+
+namespace trainer::internal {
+
+using detail::concat;
+
+void Task::load(const Json& state) {
+  restore(state);
+  restored_ = true;
+}
+
+void Task::warn(const std::vector<std::string>& warnings) const {
+  for (const std::string& warning : warnings) context_.log(LogLevel::warning, warning);
+}
+
+void Task::use_defaults(const Settings& defaults) {
+  // A task that has words or letters gives defaults for them.
+  const auto warn_if_idle = [&](const char* option, bool given, double usual) {
+    if (given && usual == Settings::unset) warn({concat(option, " has no effect on this task and data")});
+  };
+  warn_if_idle("--embedding", settings_.embedding > 0, defaults.embedding);
+  warn_if_idle("--spelling", settings_.spelling > 0, defaults.spelling);
+  warn_if_idle("--word-dropout", settings_.word_dropout > 0, defaults.word_dropout);
+  warn_if_idle("--vectors", !settings_.vectors.empty(), defaults.word_dropout);
+
+  // A task's rate and decay suit its own optimizer, and may be far off for one that the user chose.
+  if (settings_.optimizer == "sgd") fill_unset(settings_, {.rate = 0.1, .weight_decay = 0});
+  if (settings_.optimizer == "adam") fill_unset(settings_, {.weight_decay = 0});
+  fill_unset(settings_, defaults);
+  if (settings_.optimizer == "adamw") fill_unset(settings_, {.weight_decay = AdamW().weight_decay});
+  fill_unset(settings_, common_defaults());
+  check(settings_);
+}
+
+Recurrent& Task::add_recurrent(Model& model, int input, int carried_sequences) const {
+  const RecurrentOptions options{.input = input,
+                                 .hidden = settings_.hidden,
+                                 .layers = settings_.layers,
+                                 .bidirectional = bidirectional(),
+                                 .dropout = static_cast<float>(settings_.dropout),
+                                 .dropout_per_sequence = settings_.dropout_mask == "sequence",
+                                 .weight_dropout = static_cast<float>(settings_.weight_dropout),
+                                 .projection = settings_.projection,
+                                 .carried_sequences = carried_sequences,
+                                 .orthogonal = settings_.init == "orthogonal"};
+  Recurrent& layer = settings_.model.ends_with("gru") ? static_cast<Recurrent&>(model.add<Gru>(options))
+                                                      : model.add<Lstm>(options);
+  layer.set_name("recurrent");
+  return layer;
+}
+
+void Task::add_dropout(Model& model) const {
+  if (settings_.dropout == 0) return;
+  model.add<Dropout>({static_cast<float>(settings_.dropout), settings_.dropout_mask == "sequence"});
+}
+
+std::shared_ptr<Loss> Task::cross_entropy(const std::vector<std::string>& labels,
+                                          const std::vector<double>& counts) const {
+  weighs_classes_ = true;
+  std::vector<float> weights(settings_.class_weights.empty() ? 0 : labels.size(), 1);
+  for (const std::string& item : settings_.class_weights) {
+    if (item == "balanced") {
+      const double mean = std::accumulate(counts.begin(), counts.end(), 0.0) / labels.size();
+      for (std::size_t i = 0; i < labels.size(); ++i) weights[i] = mean / std::max(counts.at(i), 1.0);
+      continue;
+    }
+    const std::size_t sign = item.rfind('=');
+    const char* const end = item.data() + item.size();
+    float weight = NAN;
+    if (sign == std::string::npos || std::from_chars(item.data() + sign + 1, end, weight).ptr != end ||
+        !(weight > 0 && std::isfinite(weight))) {
+      throw InvalidArgument(concat(
+          "--class-weights takes \"balanced\", or LABEL=WEIGHT with a weight above 0, not \"", item, '"'));
+    }
+    const auto label = std::find(labels.begin(), labels.end(), item.substr(0, sign));
+    if (label == labels.end()) {
+      throw InvalidArgument(concat("--class-weights names \"", item.substr(0, sign),
+                                   "\", which is no label of the training data"));
+    }
+    weights[label - labels.begin()] = weight;
+  }
+  return std::make_shared<CrossEntropy>(CrossEntropy::Options{std::move(weights)});
+}
+
+Totals Task::evaluate(Trainer& trainer, Dataset& data, const Look& look) const {
+  Totals sum;
+  const std::size_t batches = data.start({.batch_size = settings_.batch});
+  for (std::size_t index = 0; index < batches; ++index) {
+    const Batch batch = data.batch(index);
+    const Evaluation result = trainer.evaluate(batch);
+    sum = {sum.loss + result.totals.loss, sum.count + result.totals.count,
+           sum.correct + result.totals.correct};
+    if (look) look(index, batch, result);
+  }
+  return sum;
+}
+
+}  // namespace trainer::internal

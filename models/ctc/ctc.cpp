@@ -1,0 +1,237 @@
+#include <algorithm>
+#include <utility>
+
+#include <trainer/ctc.hpp>
+#include <trainer/detail/concat.hpp>
+#include <trainer/detail/utf8.hpp>
+#include <trainer/layers.hpp>
+
+#include "common/sequence_task.hpp"
+
+namespace trainer::internal {
+namespace {
+
+using detail::concat;
+
+constexpr int most_characters = 20'000;
+
+/// Recordings of 3 to 10 letters. Each letter is a noisy glide between two points of its own that lasts 2 to
+/// 6 steps, and may be followed by silence, so nothing in a transcript tells where its letters are.
+SequenceData generate_recordings(int count, std::uint64_t seed) {
+  constexpr int features = 12;
+  constexpr std::size_t letters = 10;
+  constexpr double noise = 0.5;
+  Random random(seed, 1);
+  std::vector<double> points(2 * letters * features);
+  for (double& coordinate : points) coordinate = random.normal();
+
+  SequenceData data;
+  for (int feature = 1; feature <= features; ++feature) data.inputs.columns.push_back({concat(feature)});
+  for (int recording = 0; recording < count; ++recording) {
+    std::string transcript(3 + random.below(8), 'a');
+    for (char& letter : transcript) {
+      const std::size_t which = random.below(letters);
+      letter = static_cast<char>('a' + which);
+      const double* from = &points[2 * which * features];
+      const std::size_t sounding = 2 + random.below(5);
+      for (std::size_t step = 0, end = sounding + random.below(3); step < end; ++step) {
+        const double way = static_cast<double>(step) / static_cast<double>(sounding - 1);
+        for (int i = 0; i < features; ++i) {
+          const double sound = step < sounding ? (1 - way) * from[i] + way * from[features + i] : 0;
+          data.inputs.values.push_back(static_cast<float>(sound + noise * random.normal()));
+        }
+      }
+    }
+    data.starts.push_back(static_cast<std::uint32_t>(data.inputs.rows()));
+    data.label_ids.push_back(data.labels.add(transcript));
+  }
+  return data;
+}
+
+std::vector<std::string> characters_of(std::string_view text) {
+  std::vector<std::string> characters;
+  for (const char32_t character : detail::decode_utf8(text))
+    detail::append_utf8(characters.emplace_back(), character);
+  return characters;
+}
+
+/// One for each label, and one for a blank between equal neighbours.
+std::size_t steps_needed(const Transcript& labels) {
+  std::size_t steps = labels.size();
+  for (std::size_t i = 1; i < labels.size(); ++i) steps += labels[i] == labels[i - 1] ? 1 : 0;
+  return steps;
+}
+
+struct Recordings final : InMemoryDataset {
+  std::vector<Transcript> truths;  ///< With 0, which decoding never gives, for a character the model lacks.
+};
+
+/// A text for each sequence of numbers, with no alignment given. Character i of the alphabet is class i + 1.
+class CtcTask final : public SequenceTask {
+ public:
+  using SequenceTask::SequenceTask;
+
+  Parts prepare(const TrainJob& job) override {
+    const bool generated = job.data.empty();
+    const std::string name = generated ? "the generated data" : job.data.string();
+    SequenceData data = generated ? generate_recordings(1500, settings().seed)
+                                  : read_file(job.data, job.reading, "ctc", Labels::required);
+    if (!settings().class_weights.empty()) throw InvalidArgument("--task ctc takes no --class-weights");
+    // Transcripts are no classes to stratify by.
+    std::vector<std::int32_t> transcripts = std::exchange(data.label_ids, {});
+    const auto parts = split_sequences(data, job, settings().seed);
+    data.label_ids = std::move(transcripts);
+    encode_training_file(data, rows_of(data, parts[0]), name);
+    learn_alphabet(data, parts[0], name);
+    use_defaults({.layers = generated ? 1 : 2,
+                  .hidden = generated ? 48 : 128,
+                  .dropout = 0.1,
+                  .epochs = epochs_for(1000, parts[0].size(), 16, 12, 200),
+                  .batch = 16,
+                  .rate = generated ? 1e-2 : 3e-3,
+                  .schedule = "cosine",
+                  .beam = 1});
+    const auto part = [&](int index) {
+      return parts[index].empty() ? nullptr : recordings(data, parts[index], name);
+    };
+    return with_files({part(0), part(1), part(2)}, job);
+  }
+
+  Json state() const override {
+    return Json().set("alphabet", alphabet_.words()).set("usual", usual_).set("input", encoder.state());
+  }
+
+  void restore(const Json& state) override {
+    alphabet_ = Vocabulary(state["alphabet"].as<std::vector<std::string>>());
+    usual_ = state["usual"].as<std::string>();
+    encoder = InputEncoder(state["input"]);
+    if (alphabet_.empty()) throw DataError("its alphabet is empty");
+  }
+
+  void build(Model& model) override {
+    const int width = add_recurrent(model, encoder.features()).output();
+    model.add<Linear>({width, alphabet_.size() + 1}).set_name("head");
+  }
+
+  std::shared_ptr<Loss> loss() override { return std::make_shared<CtcLoss>(); }
+
+  Goal goal() const override {
+    return {"error_rate", false, "naive_error_rate", "always giving the most frequent transcript"};
+  }
+
+  std::shared_ptr<Dataset> read(const std::string& file, const DataOptions& options) override {
+    const SequenceData data = read_recordings(file, options, Labels::required);
+    return recordings(data, all_sequences(data), file);
+  }
+
+  Metrics score(Trainer& trainer, Dataset& data, Figures* /*figures*/) override {
+    const std::vector<Transcript>& truths = dynamic_cast<const Recordings&>(data).truths;
+    std::vector<Transcript> guesses;
+    const Totals totals =
+        evaluate(trainer, data, [&](std::size_t, const Batch& batch, const Evaluation& result) {
+          for (Transcript& guess : decode(result.output, batch)) guesses.push_back(std::move(guess));
+        });
+    double right = 0;
+    for (std::size_t i = 0; i < truths.size(); ++i) right += truths[i] == guesses[i] ? 1 : 0;
+    return {{"loss", totals.mean_loss()},
+            {"error_rate", label_error_rate(truths, guesses)},
+            {"accuracy", right / static_cast<double>(truths.size())},
+            {"naive_error_rate", label_error_rate(truths, std::vector(truths.size(), encode(usual_)))}};
+  }
+
+  void predict(const Model& model, const std::string& file, const DataOptions& options,
+               Predictions& out) override {
+    const SequenceData data = read_recordings(file, options, Labels::optional);
+    InMemoryDataset all;
+    for (const std::size_t i : all_sequences(data)) all.add(encoder.tensor(data.inputs, rows_of(data, i)));
+    out.start({"sequence", "transcript"});
+    const std::size_t batches = all.start({.batch_size = settings().batch});
+    for (std::size_t index = 0, sequence = 0; index < batches; ++index) {
+      const Batch batch = all.batch(index);
+      for (const Transcript& guess : decode(model.predict(batch), batch)) {
+        std::string text;
+        for (const std::int32_t label : guess) text += alphabet_[label - 1];
+        out.row({name_of(data, sequence++), text});
+      }
+    }
+  }
+
+ private:
+  SequenceData read_recordings(const std::string& file, const DataOptions& options, Labels labels) const {
+    SequenceData data = read_file(file, options, "ctc", labels);
+    warn(encoder.apply(data, file));
+    return data;
+  }
+
+  std::vector<Transcript> decode(const Tensor& output, const Batch& batch) const {
+    return ctc_decode({output, batch["input"].lengths}, std::max(settings().beam, 1));
+  }
+
+  Transcript encode(std::string_view text) const {
+    Transcript labels;
+    for (const std::string& character : characters_of(text)) labels.push_back(alphabet_.find(character) + 1);
+    return labels;
+  }
+
+  static std::string_view transcript_of(const SequenceData& data, std::size_t sequence,
+                                        const std::string& file) {
+    if (data.label_ids[sequence] == SequenceData::no_label) {
+      throw DataError(
+          concat(file, ": sequence ", sequence + 1, " has no transcript; give an array of strings"));
+    }
+    return data.labels[data.label_ids[sequence]];
+  }
+
+  /// A restored model's alphabet stays in front, and new characters follow it.
+  void learn_alphabet(const SequenceData& data, const std::vector<std::size_t>& training,
+                      const std::string& file) {
+    std::vector<int> counts(data.labels.size());
+    for (const std::size_t sequence : training) {
+      for (const std::string& character : characters_of(transcript_of(data, sequence, file)))
+        alphabet_.add(character);
+      ++counts[data.label_ids[sequence]];
+    }
+    if (alphabet_.empty() || alphabet_.size() > most_characters) {
+      throw DataError(concat("CTC needs 1 to ", most_characters,
+                             " different characters, and the training part of ", file, " has ",
+                             alphabet_.size(), "; name the transcripts with --target"));
+    }
+    usual_ = data.labels[static_cast<int>(std::max_element(counts.begin(), counts.end()) - counts.begin())];
+  }
+
+  std::shared_ptr<Recordings> recordings(const SequenceData& data, const std::vector<std::size_t>& sequences,
+                                         const std::string& file) const {
+    auto all = std::make_shared<Recordings>();
+    std::size_t unknown = 0;
+    std::size_t too_short = 0;
+    for (const std::size_t sequence : sequences) {
+      Transcript known = all->truths.emplace_back(encode(transcript_of(data, sequence, file)));
+      unknown += std::erase(known, 0);
+      too_short += data.length(sequence) < std::max<std::size_t>(steps_needed(known), 1) ? 1 : 0;
+      all->add(encoder.tensor(data.inputs, rows_of(data, sequence)), Tensor({std::ssize(known)}, known));
+    }
+    if (too_short == sequences.size()) {
+      throw DataError(file +
+                      ": no sequence has as many steps as its transcript needs; the features must be "
+                      "[sequences, steps, features], with a step or more for each character");
+    }
+    if (too_short > 0) {
+      warn({concat(file, ": ", too_short,
+                   " sequences have too few steps for their transcripts, and are left out of the loss")});
+    }
+    if (unknown > 0)
+      warn({concat(file, ": ", unknown, " characters are new to the model, and count as errors")});
+    return all;
+  }
+
+  Vocabulary alphabet_;
+  std::string usual_;  // the baseline
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_ctc_task(Context context, Settings settings) {
+  return std::make_unique<CtcTask>(std::move(context), std::move(settings));
+}
+
+}  // namespace trainer::internal

@@ -1,0 +1,204 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/layers.hpp>
+#include <trainer/text_data.hpp>
+
+#include "common/split_sizes.hpp"
+#include "common/task.hpp"
+#include "lm/characters.hpp"
+
+namespace trainer::internal {
+namespace {
+
+using detail::concat;
+using Ids = std::vector<std::int32_t>;
+
+/// Predicts each character from those before it. Id 0 stands for characters that training never saw.
+class LanguageTask final : public Task {
+ public:
+  using Task::Task;
+
+  Parts prepare(const TrainJob& job) override {
+    if (bidirectional()) {
+      throw InvalidArgument(
+          concat("a language model can't be ", settings().model, ": its reverse direction would ",
+                 "read the very characters that it is to predict; use --model lstm or gru"));
+    }
+    if (job.reading.window != 0) window_ = job.reading.window;
+    if (window_ < 1 || window_ > longest_window) {
+      throw InvalidArgument(concat("--window must be from 1 to ", longest_window, ", not ", window_));
+    }
+    const std::string text = read_file(job.data, job.reading);
+    const auto sizes = split_sizes(job, count_characters(text), {0.1, 0}, "characters");
+    const bool small = sizes[0] < 300'000;
+    use_defaults({.model = "lstm",
+                  .layers = 2,
+                  .hidden = small ? 256 : 512,
+                  .embedding = small ? 64 : 128,
+                  .dropout = 0.3,
+                  .epochs = 15,
+                  .batch = static_cast<int>(std::clamp<std::size_t>(sizes[0] / 5000, 4, 64)),
+                  .rate = 3e-3,
+                  .schedule = "cosine",
+                  .warmup = 0.2});
+
+    std::string_view rest = text;
+    const std::string_view first = take_characters(rest, sizes[0]);
+    if (!restored()) alphabet_ = Alphabet(first);
+    const auto train = streams(first, "the training part");
+    counts_ = train->counts();
+
+    Parts parts{train};
+    if (sizes[1] > 0) parts.valid = streams(take_characters(rest, sizes[1]), "the validation part");
+    if (sizes[2] > 0) parts.test = streams(take_characters(rest, sizes[2]), "the test part");
+    if (!job.valid.empty()) parts.valid = read(job.valid, job.reading);
+    if (!job.test.empty()) parts.test = read(job.test, job.reading);
+    return parts;
+  }
+
+  Json state() const override {
+    return Json().set("alphabet", alphabet_.text()).set("counts", counts_).set("window", window_);
+  }
+
+  void restore(const Json& state) override {
+    alphabet_ = Alphabet(state["alphabet"].as<std::string>());
+    counts_ = state["counts"].as<std::vector<double>>();
+    window_ = state["window"].as<int>();
+    if (symbols() < 2 || std::ssize(counts_) != symbols() || window_ < 1 || window_ > longest_window) {
+      throw DataError("its alphabet, counts and window don't agree");
+    }
+  }
+
+  void build(Model& model) override {
+    model.add<Embedding>({.symbols = symbols(), .width = settings().embedding, .deviation = 1})
+        .set_name("embedding");
+    const int width = add_recurrent(model, settings().embedding, settings().batch).output();
+    model.add<Linear>({width, symbols()}).set_name("head");
+  }
+
+  std::shared_ptr<Loss> loss() override { return std::make_shared<CrossEntropy>(); }
+
+  Goal goal() const override {
+    return {"loss", false, "naive_loss", "guessing by each character's frequency"};
+  }
+
+  std::shared_ptr<Dataset> read(const std::string& file, const DataOptions& options) override {
+    return streams(read_file(file, options), file);
+  }
+
+  Metrics score(Trainer& trainer, Dataset& data, Figures* /*figures*/) override {
+    const Totals totals = evaluate(trainer, data);
+    const std::vector<double>& seen = dynamic_cast<const TextStreams&>(data).counts();
+    const double all = std::accumulate(counts_.begin(), counts_.end(), 0.0) + symbols();
+    double naive = 0;
+    for (int id = 0; id < symbols(); ++id) naive -= seen[id] * std::log((counts_[id] + 1) / all);
+    return {{"loss", totals.mean_loss()},
+            {"accuracy", totals.accuracy()},
+            {"bits_per_character", totals.mean_loss() / std::numbers::ln2},
+            {"naive_loss", naive / totals.count}};
+  }
+
+  /// For each line on its own: how surprising it is, and the character most likely to follow.
+  void predict(const Model& model, const std::string& file, const DataOptions& options,
+               Predictions& out) override {
+    const std::string text = read_file(file, options);
+    out.start({"text", "loss", "next"});
+    for (std::size_t first = 0, end = 0; first < text.size(); first = end + 1) {
+      end = std::min(text.find('\n', first), text.size());
+      const std::string_view line = std::string_view(text).substr(first, end - first);
+      const Ids ids = from_line_start(line);
+      double loss = 0;
+      const std::vector<float> next = feed(model, ids, true, &loss);
+      out.row({line, static_cast<float>(loss / (ids.size() - 1)), alphabet_.decode(likeliest(next))});
+    }
+  }
+
+  void generate(const Model& model, const GenerateOptions& options,
+                const std::function<void(std::string_view)>& write) override {
+    if (options.length < 0) throw InvalidArgument(concat("--length must be 0 or more, not ", options.length));
+    if (!std::isfinite(options.temperature) || options.temperature < 0) {
+      throw InvalidArgument(concat("--temperature must be 0 or more, not ", options.temperature));
+    }
+    Ids ids = from_line_start(options.prompt);
+    if (std::count(ids.begin(), ids.end(), 0) > 0)
+      warn({"the prompt has characters that training never saw"});
+    Random random(options.seed);
+    for (int written = 0; written < options.length; ++written) {
+      std::vector<float> scores = feed(model, ids, written == 0, nullptr);
+      // The largest of the scores plus Gumbel noise is a draw from their softmax.
+      for (float& score : scores) {
+        score -=
+            static_cast<float>(options.temperature * std::log(-std::log(std::max(random.uniform(), 1e-300))));
+      }
+      ids = {likeliest(scores)};
+      write(alphabet_.decode(ids[0]));
+    }
+  }
+
+ private:
+  static constexpr int longest_window = 65'536;
+
+  int symbols() const { return alphabet_.symbols(); }
+  static int likeliest(const std::vector<float>& scores) {
+    return static_cast<int>(std::max_element(scores.begin() + 1, scores.end()) - scores.begin());
+  }
+
+  std::string read_file(const std::string& file, const DataOptions& options) const {
+    PlainText plain = read_text(file, options);
+    warn(plain.warnings);
+    return std::move(plain.text);
+  }
+
+  /// After a line break, or in a text without any, after its most frequent character.
+  Ids from_line_start(std::string_view text) const {
+    Ids ids = alphabet_.encode(concat('\n', text));
+    if (ids[0] == 0) ids[0] = std::max_element(counts_.begin() + 1, counts_.end()) - counts_.begin();
+    return ids;
+  }
+
+  std::shared_ptr<TextStreams> streams(std::string_view text, const std::string& name) const {
+    if (count_characters(text) < 2)
+      throw DataError(name + " has fewer than 2 characters; give a longer text");
+    auto all = std::make_shared<TextStreams>(text, alphabet_, window_);
+    if (const auto unknown = static_cast<std::int64_t>(all->counts()[0]); unknown > 0) {
+      warn({concat(name, " has ", unknown,
+                   " characters outside the model's alphabet, which all count as one")});
+    }
+    return all;
+  }
+
+  /// Reads on through `ids` and returns the scores of what comes next. Adds the loss of all but the first.
+  std::vector<float> feed(const Model& model, const Ids& ids, bool restart, double* loss) const {
+    Tensor output;
+    for (std::int64_t first = 0; first < std::ssize(ids); first += window_) {
+      const std::int64_t steps = std::min<std::int64_t>(window_, std::ssize(ids) - first);
+      const std::int32_t restarts = restart && first == 0 ? 1 : 0;
+      output = model.predict(
+          Batch({Tensor::view(&ids[first], {steps, 1})}).set("restart", {Tensor::view(&restarts, {1})}));
+      for (std::int64_t t = 0; loss != nullptr && t < steps && first + t + 1 < std::ssize(ids); ++t) {
+        const auto scores = output.values().subspan(t * symbols(), symbols());
+        const float top = *std::max_element(scores.begin(), scores.end());
+        double sum = 0;
+        for (const float score : scores) sum += std::exp(score - top);
+        *loss += std::log(sum) + top - scores[ids[first + t + 1]];
+      }
+    }
+    return {output.values().end() - symbols(), output.values().end()};
+  }
+
+  Alphabet alphabet_;
+  std::vector<double> counts_;
+  int window_ = 100;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_lm_task(Context context, Settings settings) {
+  return std::make_unique<LanguageTask>(std::move(context), std::move(settings));
+}
+
+}  // namespace trainer::internal

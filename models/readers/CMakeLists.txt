@@ -1,0 +1,8 @@
+find_package(ZLIB REQUIRED)
+
+trainer_component(readers USES core LIBRARIES ZLIB::ZLIB FOLDERS text table arrays)
+
+# These run once a file and consist largely of messages; optimising them for speed only slows the build.
+set_source_files_properties(formats.cpp inspect.cpp arrays/sequences.cpp arrays/zip.cpp table/layout.cpp
+                            table/names.cpp table/roles.cpp table/time_columns.cpp table/timeline.cpp
+                            PROPERTIES COMPILE_OPTIONS $<$<AND:$<CONFIG:Release>,$<NOT:${TRAINER_SANITIZED}>>:-Os>)

@@ -1,0 +1,60 @@
+#include <algorithm>
+
+#include "tag/entities.hpp"
+
+namespace trainer::internal {
+
+namespace {
+
+struct Entity {
+  std::size_t first;
+  std::size_t last;
+  std::string_view type;
+
+  bool operator==(const Entity&) const = default;
+};
+
+/// B, I, E or S; O for any other tag.
+char prefix(std::string_view tag) {
+  return tag.size() > 2 && tag[1] == '-' && tag.find_first_of("BIES") == 0 ? tag[0] : 'O';
+}
+
+std::vector<Entity> entities_in(std::span<const std::string_view> tags) {
+  std::vector<Entity> entities;
+  bool open = false;
+  for (std::size_t i = 0; i < tags.size(); ++i) {
+    const char mark = prefix(tags[i]);
+    if (mark != 'O') {
+      const std::string_view type = tags[i].substr(2);
+      if (open && (mark == 'I' || mark == 'E') && type == entities.back().type) {
+        entities.back().last = i;
+      } else {
+        entities.push_back({i, i, type});
+      }
+    }
+    open = mark == 'B' || mark == 'I';
+  }
+  return entities;
+}
+
+}  // namespace
+
+bool marks_entities(const std::vector<std::string>& tags) {
+  const auto marked = [](const std::string& tag) { return prefix(tag) != 'O'; };
+  const auto count = std::count_if(tags.begin(), tags.end(), marked);
+  return count > 0 && count + std::count(tags.begin(), tags.end(), "O") == std::ssize(tags);
+}
+
+void EntityCounts::add(std::span<const std::string_view> truth, std::span<const std::string_view> guess) {
+  const std::vector<Entity> wanted = entities_in(truth);
+  const std::vector<Entity> found = entities_in(guess);
+  true_ += std::ssize(wanted);
+  guessed_ += std::ssize(found);
+  auto next = wanted.begin();
+  for (const Entity& entity : found) {
+    while (next != wanted.end() && next->first < entity.first) ++next;
+    if (next != wanted.end() && *next == entity) ++right_;
+  }
+}
+
+}  // namespace trainer::internal

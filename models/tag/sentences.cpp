@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "common/words.hpp"
+#include "tag/sentences.hpp"
+
+namespace trainer::internal {
+
+namespace {
+
+void spell(std::string_view word, std::int32_t* letters) {
+  constexpr std::size_t room = Sentences::letters;
+  constexpr std::size_t start = 8;
+  const std::size_t left_out = std::max(word.size(), room) - room;
+  for (std::size_t i = 0; i < word.size() - left_out; ++i) {
+    letters[i] = static_cast<unsigned char>(word[i < start ? i : i + left_out]);
+  }
+}
+
+Tensor padding(const Shape& shape) {
+  Tensor tensor(shape, DType::int32);
+  std::fill_n(tensor.data<std::int32_t>(), tensor.size(), -1);
+  return tensor;
+}
+
+}  // namespace
+
+TaggedText generate_tagged_text(std::size_t sentences, std::uint64_t seed) {
+  constexpr int vowels = 5;
+  TaggedText text{.words = Vocabulary({"a", "e", "i", "o", "u", "k", "m", "p", "s", "t"}),
+                  .tags = Vocabulary({"neither", "before", "after", "both"})};
+  Random random(seed);
+  for (std::size_t sentence = 0; sentence < sentences; ++sentence) {
+    const std::size_t first = text.word_ids.size();
+    const std::size_t end = first + 6 + random.below(11);
+    while (text.word_ids.size() < end) text.word_ids.push_back(random.below(text.words.size()));
+    for (std::size_t i = first; i < end; ++i) {
+      const bool before = i > first && text.word_ids[i - 1] < vowels;
+      const bool after = i + 1 < end && text.word_ids[i + 1] < vowels;
+      text.tag_ids.push_back((before ? 1 : 0) + (after ? 2 : 0));
+    }
+    text.starts.push_back(end);
+  }
+  return text;
+}
+
+std::vector<Passage> passages_of(const TaggedText& text, std::span<const std::size_t> sentences) {
+  std::vector<Passage> passages;
+  for (const std::size_t sentence : sentences) {
+    const std::uint32_t end = text.starts[sentence + 1];
+    for (std::uint32_t first = text.starts[sentence]; first < end; first += longest_passage) {
+      passages.push_back({first, std::min(end, first + longest_passage), end - first <= longest_passage});
+    }
+  }
+  return passages;
+}
+
+Sentences::Sentences(std::shared_ptr<const TaggedText> text, std::vector<Passage> passages,
+                     const Vocabulary& words, const Vocabulary& tags, bool spelled)
+    : text_(std::move(text)), passages_(std::move(passages)), spelled_(spelled) {
+  for (int id = 0; id < text_->words.size(); ++id) words_.push_back(find_word(words, text_->words[id]) + 1);
+  for (int id = 0; id < text_->tags.size(); ++id) tags_.push_back(tags.find(text_->tags[id]));
+}
+
+void Sentences::set_word_dropout(double strength) {
+  hiding_.assign(strength > 0 ? words_.size() : 0, 0);
+  if (hiding_.empty()) return;
+  std::vector<std::uint32_t> counts(words_.size());
+  for (const Passage& passage : passages_) {
+    for (std::uint32_t place = passage.first; place < passage.end; ++place) ++counts[text_->word_ids[place]];
+  }
+  for (std::size_t id = 0; id < counts.size(); ++id) hiding_[id] = strength / (strength + counts[id]);
+}
+
+Batch Sentences::gather(std::span<const std::size_t> examples, Random* noise) {
+  const auto count = static_cast<std::int64_t>(examples.size());
+  const Tensor lengths({count}, DType::int32);
+  const auto length = lengths.values<std::int32_t>();
+  std::transform(examples.begin(), examples.end(), length.begin(),
+                 [&](std::size_t example) { return steps(example); });
+  const std::int64_t most = *std::max_element(length.begin(), length.end());
+
+  const Tensor words = padding({most, count});
+  const Tensor tags = text_->labelled() ? padding({most, count}) : Tensor();
+  const Tensor spellings = spelled_ ? padding({most, count, letters}) : Tensor();
+  for (std::int64_t b = 0; b < count; ++b) {
+    for (std::int64_t t = 0; t < length[b]; ++t) {
+      const std::size_t place = passages_[examples[b]].first + t;
+      const std::int64_t cell = t * count + b;
+      const int id = text_->word_ids[place];
+      const bool hidden = noise != nullptr && !hiding_.empty() && noise->uniform() < hiding_[id];
+      words.data<std::int32_t>()[cell] = hidden ? 0 : words_[id];
+      if (tags) tags.data<std::int32_t>()[cell] = tag(place);
+      if (spellings) spell(text_->words[id], spellings.data<std::int32_t>() + cell * letters);
+    }
+  }
+  Batch batch({words, lengths});
+  if (spellings) batch.set("letters", {spellings, lengths});
+  if (tags) batch.set("target", {tags, lengths});
+  return batch;
+}
+
+}  // namespace trainer::internal

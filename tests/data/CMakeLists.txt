@@ -1,2 +1,0 @@
-find_package(ZLIB REQUIRED)
-trainer_test(data USES data LIBRARIES ZLIB::ZLIB)
