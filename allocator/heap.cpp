@@ -9,7 +9,7 @@ namespace {
 // Addresses cost nothing until a process has thousands of ranges. A full range is followed by another.
 constexpr std::size_t usual_range = 64_GiB;
 // Under a limit of fewer pages than this, rounding to pages would waste a noticeable part of it.
-constexpr std::size_t fewest_pages = 32;
+constexpr std::size_t min_pages = 32;
 
 std::size_t position(const Block& block) { return block.address - block.segment->first->address; }
 
@@ -33,8 +33,8 @@ Heap::Heap(Driver& driver, const AllocatorOptions& options, AllocatorStatistics&
       statistics_(statistics),
       ceiling_(std::min(driver.capacity().total, options.limit != 0 ? options.limit : SIZE_MAX)),
       page_(driver.traits().page),
-      shared_segment_(options.caching ? std::min(2_MiB, round_down(ceiling_ / fewest_pages, alignment)) : 0) {
-  if (!options.caching || options.upstream || ceiling_ < fewest_pages * page_) page_ = 0;
+      shared_segment_(options.caching ? std::min(2_MiB, round_down(ceiling_ / min_pages, alignment)) : 0) {
+  if (!options.caching || options.upstream || ceiling_ < min_pages * page_) page_ = 0;
 }
 
 Heap::~Heap() {

@@ -5,7 +5,7 @@
 namespace trainer::heap {
 namespace {
 
-constexpr std::size_t most_spare_events = 32;
+constexpr std::size_t max_spare_events = 32;
 
 template <class Visit>
 void for_each_event(Block& block, Visit visit) {
@@ -20,7 +20,7 @@ StreamOrder::StreamOrder(Driver& driver, Heap& heap, bool caching)
       heap_(heap),
       queues_work_(driver.traits().queues_work),
       always_waits_(queues_work_ && (driver.traits().shared_with_host || !caching)) {
-  spare_events_.reserve(most_spare_events);
+  spare_events_.reserve(max_spare_events);
 }
 
 StreamOrder::~StreamOrder() {
@@ -154,7 +154,7 @@ Driver::Event StreamOrder::record(Stream stream, std::uint64_t id) noexcept {
 
 void StreamOrder::recycle(Driver::Event& event) noexcept {
   if (event == nullptr) return;
-  if (spare_events_.size() < most_spare_events) {
+  if (spare_events_.size() < max_spare_events) {
     spare_events_.push_back(event);
   } else {
     driver_.destroy_event(event);

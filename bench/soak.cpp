@@ -15,8 +15,8 @@ using detail::concat;
 using detail::Json;
 
 constexpr int classes = 16;
-constexpr int most_samples = 250;
-constexpr int least_warm_up = 5;  // a step runs directly, is captured, and fills the upload buffers
+constexpr int max_samples = 250;
+constexpr int min_warm_up = 5;  // a step runs directly, is captured, and fills the upload buffers
 constexpr std::size_t host_allowance = 1_MiB;
 
 class Batches {
@@ -74,9 +74,9 @@ std::vector<std::string> find_growth(const MemoryUsage& now, const MemoryUsage& 
 }  // namespace
 
 Outcome soak(const ContextOptions& machine, const SoakOptions& options) {
-  if (options.epochs < 2 * least_warm_up) {
+  if (options.epochs < 2 * min_warm_up) {
     throw InvalidArgument(
-        concat("--epochs must be at least ", 2 * least_warm_up, " for a soak, not ", options.epochs));
+        concat("--epochs must be at least ", 2 * min_warm_up, " for a soak, not ", options.epochs));
   }
   std::vector<Workload> workloads = select_workloads(options.shape);
   for (const std::string& path : {options.csv, options.svg})
@@ -88,7 +88,7 @@ Outcome soak(const ContextOptions& machine, const SoakOptions& options) {
     workloads = select_workloads(usual);
   }
   const Workload& workload = workloads.front();
-  const int warm_up = std::max(least_warm_up, options.epochs / 10);
+  const int warm_up = std::max(min_warm_up, options.epochs / 10);
 
   Model model(context);
   model.add<Linear>({.input = workload.add_to(model).output(), .output = classes});
@@ -96,9 +96,9 @@ Outcome soak(const ContextOptions& machine, const SoakOptions& options) {
   const Batches batches(workload, options.shape.ragged, warm_up);
 
   std::vector<SoakSample> samples;
-  samples.reserve(most_samples + 2);
+  samples.reserve(max_samples + 2);
   SoakSample warm;
-  const int stride = (options.epochs - 1) / most_samples + 1;
+  const int stride = (options.epochs - 1) / max_samples + 1;
   const auto start = std::chrono::steady_clock::now();
   for (int epoch = 0; epoch++ < options.epochs;) {
     training.step(batches.at(epoch));

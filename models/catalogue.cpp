@@ -22,7 +22,7 @@ constexpr TaskType task_types[] = {
     {"forecast", make_forecast_task}, {"regress", make_regress_task}, {"ctc", make_ctc_task},
 };
 
-constexpr std::int64_t most_parameters = 1'000'000'000;
+constexpr std::int64_t max_parameters = 1'000'000'000;
 
 std::int64_t count_parameters(const Layer& layer) {
   std::int64_t count = 0;
@@ -77,9 +77,9 @@ std::unique_ptr<Task> StoredTask::restore(const Context& context, const Settings
 Model build_model(Task& task, const Context& context) {
   Model model(context, {.seed = task.settings().seed});
   task.build(model);
-  if (const std::int64_t count = count_parameters(model.layers()); count > most_parameters) {
+  if (const std::int64_t count = count_parameters(model.layers()); count > max_parameters) {
     throw InvalidArgument(concat("the model would have ", count, " parameters, and the limit is ",
-                                 most_parameters, "; lower --hidden, --layers or --embedding"));
+                                 max_parameters, "; lower --hidden, --layers or --embedding"));
   }
   return model;
 }

@@ -13,7 +13,7 @@ using detail::concat;
 using internal::Routine;
 
 // Far beyond any memory, and low enough that no sum of bytes overflows.
-constexpr double most_elements = 0x1p52;
+constexpr double max_elements = 0x1p52;
 
 constexpr std::array<std::string_view, 4> placement_names{"auto", "gpu", "cpu", "isolated"};
 constexpr std::array<std::string_view, 7> operation_names{
@@ -80,7 +80,7 @@ void check_problem(const Problem& problem) {
                                  "; qr, least_squares and svd take any shape"));
   }
   const auto real = [](std::int64_t count) { return static_cast<double>(count); };
-  if (real(rows) * real(columns) + (real(rows) + real(columns)) * (real(right_sides) + 1) > most_elements) {
+  if (real(rows) * real(columns) + (real(rows) + real(columns)) * (real(right_sides) + 1) > max_elements) {
     throw OutOfMemory(concat(to_string(operation), " of ", size(), " with ", right_sides,
                              " right-hand sides is too large for any memory; check the sizes"));
   }

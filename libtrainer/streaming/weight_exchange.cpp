@@ -7,14 +7,14 @@ namespace trainer::internal {
 
 void WeightExchange::publish(std::size_t size, const std::function<void(float*)>& fill) {
   const std::lock_guard lock(writer_);
-  const std::uint64_t current = newest_ % most_copies;
+  const std::uint64_t current = newest_ % max_copies;
   const auto in_use = [&](std::uint64_t index) {
     return copies_[index].weights != nullptr && (index == current || copies_[index].readers != 0);
   };
   std::uint64_t index = 0;
-  while (index < most_copies && in_use(index)) ++index;
-  if (index == most_copies) {
-    throw Error(detail::concat("running predictors still read ", most_copies,
+  while (index < max_copies && in_use(index)) ++index;
+  if (index == max_copies) {
+    throw Error(detail::concat("running predictors still read ", max_copies,
                                " earlier sets of weights; update again when some have returned"));
   }
 

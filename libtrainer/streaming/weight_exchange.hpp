@@ -18,10 +18,10 @@ class WeightExchange {
    public:
     explicit Lease(WeightExchange& exchange)
         : exchange_(exchange),
-          copy_(exchange.newest_.fetch_add(most_copies, std::memory_order_acquire) % most_copies) {}
+          copy_(exchange.newest_.fetch_add(max_copies, std::memory_order_acquire) % max_copies) {}
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
-    ~Lease() { exchange_.copies_[copy_].readers.fetch_sub(most_copies, std::memory_order_release); }
+    ~Lease() { exchange_.copies_[copy_].readers.fetch_sub(max_copies, std::memory_order_release); }
 
     float* weights() const { return exchange_.copies_[copy_].weights; }
 
@@ -35,18 +35,18 @@ class WeightExchange {
   void publish(std::size_t size, const std::function<void(float*)>& fill);
 
  private:
-  static constexpr std::uint64_t most_copies = 256;
+  static constexpr std::uint64_t max_copies = 256;
 
   struct Copy {
     std::unique_ptr<float[]> memory;
     float* weights = nullptr;
-    /// Leases begun less leases ended, times most_copies. Those begun are added only when it is replaced.
+    /// Leases begun less leases ended, times max_copies. Those begun are added only when it is replaced.
     std::atomic<std::uint64_t> readers = 0;
   };
 
-  /// The newest copy's index, plus most_copies for each lease begun on it.
+  /// The newest copy's index, plus max_copies for each lease begun on it.
   std::atomic<std::uint64_t> newest_ = 0;
-  std::array<Copy, most_copies> copies_;
+  std::array<Copy, max_copies> copies_;
   std::mutex writer_;
 };
 

@@ -6,9 +6,9 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/training.hpp>
 
+#include "internal/padding_buckets.hpp"
 #include "internal/run_folder.hpp"
 #include "internal/schedule.hpp"
-#include "internal/shape_menu.hpp"
 #include "internal/trainer_state.hpp"
 
 namespace trainer {
@@ -280,7 +280,7 @@ class Fit {
   const internal::DataParallel* parallel_ = trainer_.state().parallel.get();
   internal::FitState state_;
   FitStatus status_;
-  internal::ShapeMenu shapes_;
+  internal::PaddingBuckets shapes_;
   std::optional<internal::RunFolder> folder_;
 
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

@@ -14,9 +14,9 @@ namespace {
 
 using detail::concat;
 
-constexpr int most_classes = 10'000;
-constexpr int most_words = 100'000;
-constexpr std::size_t most_tokens = 1000;
+constexpr int max_classes = 10'000;
+constexpr int max_words = 100'000;
+constexpr std::size_t max_tokens = 1000;
 
 /// Sequences with a class each. Training hides rare words, and adds noise to numbers.
 class Classified final : public InMemoryDataset {
@@ -210,10 +210,9 @@ class ClassifyTask final : public SequenceTask {
     std::sort(names.begin(), names.end());
     if (std::any_of(names.begin(), names.end(), [&](const auto& name) { return labels_.find(name) < 0; }))
       labels_ = Vocabulary(names);
-    if (labels_.size() < 2 || labels_.size() > most_classes) {
-      throw DataError(concat("classification needs 2 to ", most_classes,
-                             " classes, and the training part of ", file, " has ", labels_.size(),
-                             "; name their column with --target"));
+    if (labels_.size() < 2 || labels_.size() > max_classes) {
+      throw DataError(concat("classification needs 2 to ", max_classes, " classes, and the training part of ",
+                             file, " has ", labels_.size(), "; name their column with --target"));
     }
     counts_.assign(labels_.size(), 0);
     for (const std::string& name : names) counts_[labels_.find(name)] = counts[data.labels.find(name)];
@@ -234,7 +233,7 @@ class ClassifyTask final : public SequenceTask {
     std::iota(order.begin(), order.end(), 0);
     std::sort(order.begin(), order.end(),
               [&](int a, int b) { return std::pair(-counts[a], a) < std::pair(-counts[b], b); });
-    for (int i = 0; i < std::min<int>(order.size(), most_words); ++i) words_.add(seen[order[i]]);
+    for (int i = 0; i < std::min<int>(order.size(), max_words); ++i) words_.add(seen[order[i]]);
     add_common_words(vectors_, words_);
 
     std::vector<float> hiding(words_.size() + 1);
@@ -279,10 +278,10 @@ class ClassifyTask final : public SequenceTask {
   /// Word i has the id i + 1, and 0 stands for all others and for an empty text.
   Tensor word_ids(std::string_view text, std::size_t& shortened) const {
     const std::vector<std::string> tokens = tokenise(text);
-    shortened += tokens.size() > most_tokens;
-    Tensor ids({static_cast<std::int64_t>(std::clamp<std::size_t>(tokens.size(), 1, most_tokens))},
+    shortened += tokens.size() > max_tokens;
+    Tensor ids({static_cast<std::int64_t>(std::clamp<std::size_t>(tokens.size(), 1, max_tokens))},
                DType::int32);
-    for (std::size_t i = 0; i < std::min(tokens.size(), most_tokens); ++i)
+    for (std::size_t i = 0; i < std::min(tokens.size(), max_tokens); ++i)
       ids.data<std::int32_t>()[i] = words_.find(tokens[i]) + 1;
     return ids;
   }
@@ -302,7 +301,7 @@ class ClassifyTask final : public SequenceTask {
       }
     }
     if (shortened > 0)
-      warn({concat(file, ": ", shortened, " texts are read only up to their first ", most_tokens, " words")});
+      warn({concat(file, ": ", shortened, " texts are read only up to their first ", max_tokens, " words")});
     if (const auto unknown = std::count(all->truths.begin(), all->truths.end(), Vocabulary::absent);
         unknown > 0) {
       warn({concat(file, ": ", unknown, " sequences have a class that training lacks, and count as wrong")});

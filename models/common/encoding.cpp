@@ -14,7 +14,7 @@ using Names = std::vector<std::string>;
 
 namespace {
 
-constexpr std::size_t most_whitened = 2048;
+constexpr std::size_t max_whitened = 2048;
 constexpr float no_value = std::numeric_limits<float>::quiet_NaN();
 
 void for_each_row(std::span<const RowRange> ranges, const auto& visit) {
@@ -148,9 +148,9 @@ void InputEncoder::index_columns() {
 
 void InputEncoder::learn_whitening(const Table& inputs, std::span<const RowRange> training) {
   const std::size_t size = numeric_.size();
-  if (size == 0 || size > most_whitened) {
+  if (size == 0 || size > max_whitened) {
     throw InvalidArgument(
-        concat("--whiten takes 1 to ", most_whitened, " input columns of numbers, not ", size));
+        concat("--whiten takes 1 to ", max_whitened, " input columns of numbers, not ", size));
   }
   std::vector<double> covariance(size * size), values(size);
   double rows = 0;

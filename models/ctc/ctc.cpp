@@ -13,7 +13,7 @@ namespace {
 
 using detail::concat;
 
-constexpr int most_characters = 20'000;
+constexpr int max_characters = 20'000;
 
 /// Recordings of 3 to 10 letters. Each letter is a noisy glide between two points of its own that lasts 2 to
 /// 6 steps, and may be followed by silence, so nothing in a transcript tells where its letters are.
@@ -191,8 +191,8 @@ class CtcTask final : public SequenceTask {
         alphabet_.add(character);
       ++counts[data.label_ids[sequence]];
     }
-    if (alphabet_.empty() || alphabet_.size() > most_characters) {
-      throw DataError(concat("CTC needs 1 to ", most_characters,
+    if (alphabet_.empty() || alphabet_.size() > max_characters) {
+      throw DataError(concat("CTC needs 1 to ", max_characters,
                              " different characters, and the training part of ", file, " has ",
                              alphabet_.size(), "; name the transcripts with --target"));
     }

@@ -12,9 +12,9 @@ namespace {
 
 using detail::concat;
 
-constexpr int most_steps = 65'536;
-constexpr std::int64_t most_values = 1 << 24;  // of a window or a horizon, over all targets
-constexpr std::int64_t most_direct_weights = 1 << 22;
+constexpr int max_steps = 65'536;
+constexpr std::int64_t max_values = 1 << 24;  // of a window or a horizon, over all targets
+constexpr std::int64_t max_direct_weights = 1 << 22;
 
 /// The day, the week and the year, where training has several of each and several steps in each.
 std::vector<double> find_seasons(const Timeline& timeline, std::span<const RowRange> training) {
@@ -95,7 +95,7 @@ class ForecastTask final : public SequenceTask {
         add_recurrent(model, targets + encoder.features() + 2 * static_cast<int>(shape_.seasons.size()))
             .output();
 
-    if (std::int64_t{shape_.window} * targets * shape_.horizon * targets <= most_direct_weights) {
+    if (std::int64_t{shape_.window} * targets * shape_.horizon * targets <= max_direct_weights) {
       auto& summary = model.add<Concat>();
       summary.branch().add<FinalState>();
       summary.branch().add<Input>({"past"});
@@ -211,7 +211,7 @@ class ForecastTask final : public SequenceTask {
   void check_steps() const {
     for (const auto& [option, steps] :
          {std::pair("--window", shape_.window), std::pair("--horizon", shape_.horizon)}) {
-      const auto most = std::min<std::int64_t>(most_steps, most_values / std::ssize(targets_.names));
+      const auto most = std::min<std::int64_t>(max_steps, max_values / std::ssize(targets_.names));
       if (steps < 1 || steps > most)
         throw InvalidArgument(concat(option, " must be from 1 to ", most, ", not ", steps));
     }

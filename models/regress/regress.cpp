@@ -12,7 +12,7 @@ namespace {
 
 using detail::concat;
 
-constexpr int most_steps = 65'536;
+constexpr int max_steps = 65'536;
 
 /// An example: the rows that the model reads, and among the targets' rows those that count.
 struct Stretch {
@@ -212,10 +212,10 @@ class RegressTask final : public SequenceTask {
   }
 
   void check_steps() const {
-    if (window_ < 1 || window_ > most_steps)
-      throw InvalidArgument(concat("--window must be from 1 to ", most_steps, ", not ", window_));
-    if (burn_in_ < 0 || burn_in_ > most_steps)
-      throw InvalidArgument(concat("--burn-in must be from 0 to ", most_steps, ", not ", burn_in_));
+    if (window_ < 1 || window_ > max_steps)
+      throw InvalidArgument(concat("--window must be from 1 to ", max_steps, ", not ", window_));
+    if (burn_in_ < 0 || burn_in_ > max_steps)
+      throw InvalidArgument(concat("--burn-in must be from 0 to ", max_steps, ", not ", burn_in_));
   }
 
   /// The reader can't tell constant targets of steps from those of sequences, but the model can.

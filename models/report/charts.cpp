@@ -27,44 +27,44 @@ class Axis {
   void include(const std::vector<double>& values) {
     for (const double value : values) {
       if (!std::isfinite(value)) continue;
-      least_ = std::min(least_, value);
+      min_ = std::min(min_, value);
       most_ = std::max(most_, value);
       whole_ = whole_ && value == std::floor(value);
     }
   }
-  bool empty() const { return least_ > most_; }
+  bool empty() const { return min_ > most_; }
 
   /// With `widen`, the ends move out to the next ticks.
   std::vector<double> ticks(bool widen) {
     // A line that is nearly flat should look it.
-    const double slack = std::max(std::abs(most_) * 0.02, 1e-9) - (most_ - least_);
-    if (slack > 0 && (widen || most_ == least_)) {
-      least_ -= least_ == 0 ? 0 : slack / 2;
+    const double slack = std::max(std::abs(most_) * 0.02, 1e-9) - (most_ - min_);
+    if (slack > 0 && (widen || most_ == min_)) {
+      min_ -= min_ == 0 ? 0 : slack / 2;
       most_ += most_ == 0 ? 1 : slack / 2;
     }
-    const double rough = (most_ - least_) / 5;
+    const double rough = (most_ - min_) / 5;
     const double power = std::pow(10, std::floor(std::log10(rough)));
     double step = power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1);
     if (whole_ && !widen) step = std::max(step, 1.0);
     if (widen) {
-      least_ = std::floor(least_ / step) * step;
+      min_ = std::floor(min_ / step) * step;
       most_ = std::ceil(most_ / step) * step;
     }
     std::vector<double> ticks;
-    const double first = std::ceil(least_ / step - 1e-9);
+    const double first = std::ceil(min_ / step - 1e-9);
     for (int i = 0; i < 12 && (first + i) * step <= most_ + step * 1e-9; ++i)
       ticks.push_back((first + i) * step + 0.0);
     return ticks;
   }
 
   double operator()(double value) const {
-    return std::round(10 * (from_ + (to_ - from_) * (value - least_) / (most_ - least_))) / 10;
+    return std::round(10 * (from_ + (to_ - from_) * (value - min_) / (most_ - min_))) / 10;
   }
 
  private:
   double from_;
   double to_;
-  double least_ = std::numeric_limits<double>::infinity();
+  double min_ = std::numeric_limits<double>::infinity();
   double most_ = -std::numeric_limits<double>::infinity();
   bool whole_ = true;
 };

@@ -49,7 +49,7 @@ dd { margin: 0; overflow-wrap: anywhere; }
 </style>
 )";
 
-constexpr std::size_t most_points = 400;
+constexpr std::size_t max_points = 400;
 
 /// Every n-th epoch and the last, so that a long run takes no more memory than a short one.
 std::vector<Json> read_history(const std::filesystem::path& path) {
@@ -60,9 +60,9 @@ std::vector<Json> read_history(const std::filesystem::path& path) {
   for (std::size_t index = 0, stride = 1; std::getline(file, line); ++index) {
     last = index % stride == 0 ? "" : line;
     if (index % stride == 0) kept.push_back(line);
-    if (kept.size() < most_points) continue;
-    for (std::size_t i = 1; i < most_points / 2; ++i) kept[i] = kept[2 * i];
-    kept.resize(most_points / 2);
+    if (kept.size() < max_points) continue;
+    for (std::size_t i = 1; i < max_points / 2; ++i) kept[i] = kept[2 * i];
+    kept.resize(max_points / 2);
     stride *= 2;
     last = line;
   }

@@ -17,7 +17,7 @@ namespace {
 
 using detail::concat;
 
-constexpr int most_tags = 10'000;
+constexpr int max_tags = 10'000;
 
 /// Small sets get smaller batches and more epochs, so that they too see well over a thousand steps.
 Settings defaults_for(std::size_t sentences) {
@@ -277,9 +277,9 @@ class TagTask final : public Task {
       tags_ = {};
       for_each_word([&](std::string_view /*word*/, std::string_view tag) { tags_.add(tag); });
     }
-    if (tags_.size() > most_tags) {
+    if (tags_.size() > max_tags) {
       throw DataError(concat("the training data has ", tags_.size(), " different tags, and the limit is ",
-                             most_tags, "; name the tags' column with --target"));
+                             max_tags, "; name the tags' column with --target"));
     }
 
     tag_counts_.assign(tags_.size(), 0);

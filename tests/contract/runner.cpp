@@ -223,7 +223,7 @@ Tensors Runner::run(const Arrays& given) {
 }
 
 std::string disagreements(const Tensors& found, const Arrays& expected, double tolerance, double& worst) {
-  constexpr int most_listed = 8;
+  constexpr int max_listed = 8;
   std::string text;
   int count = 0;
   // Backwards, so that outputs and states come before the gradients that follow from them.
@@ -234,10 +234,10 @@ std::string disagreements(const Tensors& found, const Arrays& expected, double t
     while (array.values.size() > wanted.values.size() && array.values.back() == 0) array.values.pop_back();
     const double error = relative_error(array, wanted);
     worst = std::max(worst, error);
-    if (error <= tolerance || ++count > most_listed) continue;
+    if (error <= tolerance || ++count > max_listed) continue;
     text += concat(" ", name, " ", error, count == 1 ? worst_element(array, wanted) : "");
   }
-  return count > most_listed ? concat(text, " and ", count - most_listed, " more") : text;
+  return count > max_listed ? concat(text, " and ", count - max_listed, " more") : text;
 }
 
 std::string differences(const Tensors& first, const Tensors& second) {

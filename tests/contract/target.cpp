@@ -72,7 +72,7 @@ bool Target::may_refuse(const reference::StackShape& stack) const {
 
 void Target::attempt(const std::string& name, const reference::StackShape& stack,
                      const std::function<void()>& work) {
-  constexpr int most_printed = 30;
+  constexpr int max_printed = 30;
   if (device_lost_) return;
   faults_.clear();
   try {
@@ -92,7 +92,7 @@ void Target::attempt(const std::string& name, const reference::StackShape& stack
   }
   if (faults_.empty()) {
     ++passed_;
-  } else if (++failed_ <= most_printed || device_lost_) {
+  } else if (++failed_ <= max_printed || device_lost_) {
     std::cout << "FAIL " << name_ << ", " << name << ":" << faults_ << '\n' << std::flush;
   }
 }

@@ -72,10 +72,9 @@ class CpuBackend final : public Backend {
 }  // namespace cpu
 
 std::unique_ptr<Backend> make_cpu_backend(const ContextOptions& options) {
-  constexpr int most_threads = 4096;
-  if (options.threads > most_threads) {
-    throw InvalidArgument(
-        detail::concat("threads must be at most ", most_threads, ", not ", options.threads));
+  constexpr int max_threads = 4096;
+  if (options.threads > max_threads) {
+    throw InvalidArgument(detail::concat("threads must be at most ", max_threads, ", not ", options.threads));
   }
   if (options.engine != Engine::automatic) {
     throw Unavailable(

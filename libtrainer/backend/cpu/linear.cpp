@@ -31,7 +31,7 @@ void CpuKernels::linear(Arena& arena, const LinearOperands& operands, const floa
       });
   compute(
       machine_, arena,
-      Product{
+      Gemm{
           rows.count(), output, rows.of(operands.x, input), {packed.get(), input}, rows.of(y, output), bias});
   if (!arena.planning()) clear_padding(machine_, operands.rows, output, y);
 }
@@ -54,7 +54,7 @@ void CpuKernels::linear_backward(Arena& arena, const LinearOperands& operands, c
         machine_.vector.pack_panels({weight.from(0, columns.first)}, {0, output}, columns.count, to);
       });
   compute(machine_, arena,
-          Product{rows.count(), input, rows.of(dy, output), {packed.get(), output}, rows.of(dx, input)});
+          Gemm{rows.count(), input, rows.of(dy, output), {packed.get(), output}, rows.of(dx, input)});
   if (!arena.planning()) clear_padding(machine_, operands.rows, input, dx);
 }
 

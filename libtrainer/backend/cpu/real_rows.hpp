@@ -1,6 +1,6 @@
 #pragma once
 
-#include "products.hpp"
+#include "gemm.hpp"
 
 namespace trainer::internal::cpu {
 

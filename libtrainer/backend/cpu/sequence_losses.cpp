@@ -46,7 +46,7 @@ void CpuKernels::ctc(Arena& arena, const LossOperands& operands, const Transcrip
   lattice.normalizers = normalizers.get();
 
   const int directions = operands.gradient == nullptr ? 1 : 2;
-  for_items(machine_, rows.batch, rows.steps * (8.0 * lattice.most_states() + operands.width), [&](int b) {
+  for_items(machine_, rows.batch, rows.steps * (8.0 * lattice.max_states() + operands.width), [&](int b) {
     double sum = 0;
     for (int n = 0; n < rows.length(b); ++n) {
       sum += normalizers[lattice.row(n, b)] =

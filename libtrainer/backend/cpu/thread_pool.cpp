@@ -22,8 +22,8 @@ ThreadPool::~ThreadPool() {
 }
 
 int ThreadPool::threads_for(double flops) const {
-  constexpr double least_share = 2e6;  // some 25 microseconds
-  return static_cast<int>(std::clamp<double>(flops / least_share, 1, threads_));
+  constexpr double min_share = 2e6;  // some 25 microseconds
+  return static_cast<int>(std::clamp<double>(flops / min_share, 1, threads_));
 }
 
 void ThreadPool::start_helpers(int count) {

@@ -53,7 +53,7 @@ class ThreadPool {
   ~ThreadPool();
 
   int threads() const { return threads_; }
-  /// How many threads it pays to give work that takes as long as this many operations of a product.
+  /// How many threads it pays to give work that takes as long as this many operations of a GEMM.
   int threads_for(double flops) const;
 
   /// Calls function(task, worker) for each task, begun in order, on up to `workers` threads. Calls that

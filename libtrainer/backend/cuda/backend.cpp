@@ -47,7 +47,7 @@ CudaBackend::CudaBackend(const ContextOptions& options, int ordinal, LogSink log
       own_stream_(options.stream ? nullptr : make_stream(true)),
       allocator_(make_cuda_driver(ordinal), {options.memory_limit, options.caching, options.upstream}),
       pinned_(make_cuda_driver(ordinal, CudaMemory::pinned)),
-      products_(ordinal),
+      gemms_(ordinal),
       device_(describe(ordinal)),
       uploader_(device_, pinned_),
       kernels_(device_) {
@@ -56,7 +56,7 @@ CudaBackend::CudaBackend(const ContextOptions& options, int ordinal, LogSink log
   device_.side = side_stream_.get();
   device_.marker = marker_.get();
   device_.allocator = &allocator_;
-  device_.products = &products_;
+  device_.gemms = &gemms_;
   device_.log = std::move(log);
   if (!CudaKernels::cover_current_device()) {
     throw Unavailable(concat("this build has no kernels for the ", device_.name, " (compute capability ",

@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "device.hpp"
+#include "gemm.hpp"
 #include "internal/backend.hpp"
 #include "kernels/kernels.hpp"
-#include "products.hpp"
 #include "uploader.hpp"
 
 namespace trainer::internal::cuda {
@@ -51,7 +51,7 @@ class CudaBackend final : public Backend {
   OwnedEvent marker_ = make_event();
   CachingAllocator allocator_;
   CachingAllocator pinned_;
-  Products products_;
+  GemmRunner gemms_;
   Device device_;
   Uploader uploader_;
   CudaKernels kernels_;

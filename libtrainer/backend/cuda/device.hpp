@@ -9,7 +9,7 @@
 
 namespace trainer::internal::cuda {
 
-class Products;
+class GemmRunner;
 
 /// Where an operation's work goes. While the arena is planning, nothing may be queued.
 struct Queue {
@@ -39,7 +39,7 @@ struct Device {
   cudaStream_t side;    ///< For work beside `stream`, which an operation joins before it returns.
   cudaEvent_t marker;
   CachingAllocator* allocator;
-  Products* products;
+  GemmRunner* gemms;
   LogSink log;
 
   Queue queue(Arena& arena) const { return {arena, stream}; }

@@ -70,7 +70,7 @@ Precision choose_precision(const Device& device, Engine engine, Precision asked,
            });
   };
   if (all_fuse_in(Precision::fp32)) {
-    // Beyond these sizes the products can outweigh the recurrence, and they need the tensor cores.
+    // Beyond these sizes the GEMMs can outweigh the recurrence, and they need the tensor cores.
     const bool tiny = widest.hidden <= 32 && std::ranges::max(layers, {}, &RecurrentShape::input).input <= 64;
     return tiny || !from_ampere ? Precision::fp32 : Precision::tf32;
   }

@@ -9,7 +9,7 @@ namespace trainer::internal::cuda {
 namespace {
 
 constexpr int block_threads = 256;
-constexpr int most_jobs = 24;
+constexpr int max_jobs = 24;
 
 struct Job {
   Transfer transfer;
@@ -18,8 +18,8 @@ struct Job {
 };
 
 struct Jobs {
-  Job jobs[most_jobs];
-  int end_blocks[most_jobs];
+  Job jobs[max_jobs];
+  int end_blocks[max_jobs];
 };
 static_assert(sizeof(Jobs) <= 4096, "the limit of kernel parameters before CUDA 12.1");
 
@@ -82,10 +82,10 @@ __global__ void __launch_bounds__(block_threads) run_jobs(const __grid_constant_
 }  // namespace
 
 void run(const Queue& queue, const std::vector<Transfer>& transfers) {
-  for (std::size_t first = 0; first < transfers.size(); first += most_jobs) {
+  for (std::size_t first = 0; first < transfers.size(); first += max_jobs) {
     Jobs all{};
     int blocks = 0;
-    for (std::size_t i = 0; i < most_jobs && first + i < transfers.size(); ++i) {
+    for (std::size_t i = 0; i < max_jobs && first + i < transfers.size(); ++i) {
       const Transfer& transfer = transfers[first + i];
       const auto aligned = [](const Matrix& m) { return is_aligned_for_four(m.data, m.stride, m.format); };
       // Some 16 columns a thread, so that each has four loads in flight.

@@ -14,7 +14,7 @@ namespace trainer::internal {
 namespace {
 
 // MPI counts in int.
-constexpr std::size_t most_at_once = std::size_t{1} << 30U;
+constexpr std::size_t max_at_once = std::size_t{1} << 30U;
 
 void check(int status, const char* call) {
   if (status == MPI_SUCCESS) return;
@@ -110,8 +110,8 @@ class MpiCommunicator final : public Communicator {
 
  private:
   static void in_pieces(void* data, std::size_t bytes, const auto& call) {
-    for (std::size_t done = 0; done < bytes; done += most_at_once) {
-      call(static_cast<std::byte*>(data) + done, std::min(most_at_once, bytes - done));
+    for (std::size_t done = 0; done < bytes; done += max_at_once) {
+      call(static_cast<std::byte*>(data) + done, std::min(max_at_once, bytes - done));
     }
   }
 

@@ -39,9 +39,9 @@ void check_ids(const Batch& batch, const Demands::Ids& demand) {
 }  // namespace
 
 void check_batch(const Batch& batch, const Demands& demands) {
-  if (batch.size() > demands.most_sequences) {
+  if (batch.size() > demands.max_sequences) {
     throw InvalidArgument(concat("the batch has ", batch.size(),
-                                 " sequences, but a layer carries the state of ", demands.most_sequences,
+                                 " sequences, but a layer carries the state of ", demands.max_sequences,
                                  "; raise its carried_sequences"));
   }
   for (const auto& [name, field] : batch.fields()) check_lengths(name, field);

@@ -15,9 +15,9 @@ namespace {
 using detail::concat;
 using detail::format_bytes;
 
-constexpr std::size_t most_plans = 256;
+constexpr std::size_t max_plans = 256;
 // A graph freezes addresses. A caller with a few buffers gets a graph for each; one with more gets copies.
-constexpr std::size_t most_device_addresses = 24;
+constexpr std::size_t max_device_addresses = 24;
 
 int ceil_div(int total, int part) { return (total + part - 1) / part; }
 
@@ -46,13 +46,13 @@ BatchLayout Runner::lay_out(const Batch& batch, const RunOptions& options, bool 
   }
   for (const auto& [name, field] : batch.fields()) {
     for (const Tensor* tensor : {&field.values, &field.lengths}) {
-      if (tensor->location() == Location::device && device_addresses_.size() <= most_device_addresses) {
+      if (tensor->location() == Location::device && device_addresses_.size() <= max_device_addresses) {
         device_addresses_.insert(tensor->address());
       }
     }
   }
   const int count = options.count > 0 ? options.count : batch.size() - options.first;
-  const bool in_place = device_addresses_.size() <= most_device_addresses;
+  const bool in_place = device_addresses_.size() <= max_device_addresses;
   return {batch, {options.first, count, pads, in_place}, model_.context.location()};
 }
 
@@ -99,7 +99,7 @@ Runner::Planned Runner::plan_for(const Batch& batch, const RunOptions& options, 
       if (!layout.is_padded()) throw;
       plan.refuses_padding = true;
     }
-    if (plans_.size() == most_plans) {
+    if (plans_.size() == max_plans) {
       const auto oldest =
           std::ranges::min_element(plans_, {}, [](auto& entry) { return entry.second.used_at; });
       model_.context.state().graphs().erase(&oldest->second);

@@ -25,7 +25,7 @@ struct Demands {
   };
 
   std::vector<Ids> ids;
-  int most_sequences = std::numeric_limits<int>::max();
+  int max_sequences = std::numeric_limits<int>::max();
   bool capturable = true;
 };
 

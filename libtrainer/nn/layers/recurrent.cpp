@@ -20,16 +20,16 @@ using internal::require_shape;
 using internal::rows_of;
 
 void check(const RecurrentOptions& options, bool gru) {
-  constexpr int most_layers = 256;
-  constexpr int most_hidden = 65536;
+  constexpr int max_layers = 256;
+  constexpr int max_hidden = 65536;
   internal::require_size("a recurrent layer's input", options.input);
   internal::require_rate("dropout", options.dropout);
   internal::require_rate("weight_dropout", options.weight_dropout);
-  if (options.hidden < 1 || options.hidden > most_hidden) {
-    throw InvalidArgument(concat("hidden must be from 1 to ", most_hidden, ", not ", options.hidden));
+  if (options.hidden < 1 || options.hidden > max_hidden) {
+    throw InvalidArgument(concat("hidden must be from 1 to ", max_hidden, ", not ", options.hidden));
   }
-  if (options.layers < 1 || options.layers > most_layers) {
-    throw InvalidArgument(concat("layers must be from 1 to ", most_layers, ", not ", options.layers));
+  if (options.layers < 1 || options.layers > max_layers) {
+    throw InvalidArgument(concat("layers must be from 1 to ", max_layers, ", not ", options.layers));
   }
   if (options.projection != 0 && gru) throw InvalidArgument("a GRU has no projection; use an LSTM");
   if (options.projection < 0 || options.projection >= options.hidden) {
@@ -140,7 +140,7 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input) {
   model();
   internal::require_features(pass, path(), input, options_.input);
   PassState& state = pass.state();
-  state.demands.most_sequences = std::min(state.demands.most_sequences, options_.carried_sequences);
+  state.demands.max_sequences = std::min(state.demands.max_sequences, options_.carried_sequences);
   const std::int32_t* restart = nullptr;
   if (const Sequences* field = pass.batch().find("restart")) {
     if (field->values.dtype() != DType::int32 || field->values.shape() != Shape{1, input.batch()}) {

@@ -39,10 +39,10 @@ internal::CrfWeights<T> weights_of(const Crf& layer, Tensor Parameter::* member)
 }  // namespace
 
 Crf::Crf(Options options) : options_(std::move(options)) {
-  constexpr int most_tags = 4096;
+  constexpr int max_tags = 4096;
   const int tags = options_.tags;
-  if (tags < 1 || tags > most_tags) {
-    throw InvalidArgument(concat("a CRF must have from 1 to ", most_tags, " tags, not ", tags));
+  if (tags < 1 || tags > max_tags) {
+    throw InvalidArgument(concat("a CRF must have from 1 to ", max_tags, " tags, not ", tags));
   }
   if (!options_.names.empty() && std::ssize(options_.names) != tags) {
     throw InvalidArgument(concat("a CRF of ", tags, " tags got ", options_.names.size(), " names"));

@@ -15,17 +15,17 @@ struct CtcLattice {
 
   LossOperands loss;
   Transcripts transcripts;
-  double* cells;        ///< [batch, 2 directions, steps, most_states()]
+  double* cells;        ///< [batch, 2 directions, steps, max_states()]
   double* normalizers;  ///< [rows]: the log of each real row's sum of exponentials.
 
-  constexpr int most_states() const { return 2 * transcripts.rows.steps + 1; }
-  constexpr std::size_t cell_count() const { return 2 * loss.rows.count() * most_states(); }
+  constexpr int max_states() const { return 2 * transcripts.rows.steps + 1; }
+  constexpr std::size_t cell_count() const { return 2 * loss.rows.count() * max_states(); }
   constexpr int states(int sequence) const { return 2 * transcripts.rows.length(sequence) + 1; }
   constexpr std::int64_t row(int step, int sequence) const {
     return static_cast<std::int64_t>(step) * loss.rows.batch + sequence;
   }
   constexpr double* cells_at(int sequence, int direction, int step) const {
-    return cells + ((2 * std::int64_t{sequence} + direction) * loss.rows.steps + step) * most_states();
+    return cells + ((2 * std::int64_t{sequence} + direction) * loss.rows.steps + step) * max_states();
   }
   /// The class of a state; -1 for a label out of range.
   constexpr int label(int sequence, int state) const {

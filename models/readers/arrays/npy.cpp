@@ -35,7 +35,7 @@ std::string_view value_of(std::string_view header, std::string_view key) {
   return colon == std::string_view::npos ? "" : trim(header.substr(colon + 1));
 }
 
-Header read_header(const ReadBytes& read, std::size_t most_bytes, const std::string& name) {
+Header read_header(const ReadBytes& read, std::size_t max_bytes, const std::string& name) {
   const auto require = [&](bool holds) {
     if (!holds)
       fail_at(name, 0, "this is not a NumPy array, or its header is corrupt. Save it with numpy.save.");
@@ -81,7 +81,7 @@ Header read_header(const ReadBytes& read, std::size_t most_bytes, const std::str
     require(size >= 0);
     header.shape.push_back(size);
     header.count *= size;
-    if (static_cast<std::size_t>(size) > most_bytes || header.count > most_bytes / header.item_bytes) {
+    if (static_cast<std::size_t>(size) > max_bytes || header.count > max_bytes / header.item_bytes) {
       fail_at(name, 0, "the array's shape asks for more than the file holds. Save or copy it again.");
     }
   }
@@ -132,8 +132,8 @@ void to_row_major(std::vector<T>& items, const std::vector<std::size_t>& shape) 
   items = std::move(result);
 }
 
-Array read_array(const ReadBytes& read, std::size_t most_bytes, const std::string& name) {
-  const Header header = read_header(read, most_bytes, name);
+Array read_array(const ReadBytes& read, std::size_t max_bytes, const std::string& name) {
+  const Header header = read_header(read, max_bytes, name);
   const bool is_text = header.kind == 'U' || header.kind == 'S';
   Array array{.shape = header.shape, .integers = !is_text && header.kind != 'f'};
   if (!is_text) array.values.reserve(header.count);
@@ -176,10 +176,10 @@ std::vector<Array> read_arrays(const std::filesystem::path& file) {
   std::vector<Array> arrays;
   if (start != "PK") {
     input.rewind();
-    const std::size_t most_bytes =
+    const std::size_t max_bytes =
         std::min(checked_file_size(file) * 1032, data_limits::file_bytes);  // if gzipped
     arrays.push_back(read_array([&](char* bytes, std::size_t count) { return input.read(bytes, count); },
-                                most_bytes, input.name()));
+                                max_bytes, input.name()));
     return arrays;
   }
   for_each_zip_member(file, [&](const std::string& member, std::size_t size, const ReadBytes& read) {

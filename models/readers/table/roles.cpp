@@ -10,10 +10,10 @@ namespace {
 
 using Indices = std::vector<std::size_t>;
 
-class Casting {
+class RoleInference {
  public:
-  Casting(TextFile& file, const Layout& layout, const Profile& profile, const DataOptions& options,
-          Labels labels)
+  RoleInference(TextFile& file, const Layout& layout, const Profile& profile, const DataOptions& options,
+                Labels labels)
       : file_(file),
         layout_(layout),
         profile_(profile),
@@ -393,7 +393,7 @@ std::optional<std::size_t> find_column(const Layout& layout, std::string_view na
 
 Roles assign_roles(TextFile& file, const Layout& layout, const Profile& profile, const DataOptions& options,
                    Labels labels) {
-  return Casting(file, layout, profile, options, labels).run();
+  return RoleInference(file, layout, profile, options, labels).run();
 }
 
 }  // namespace trainer::internal

@@ -62,8 +62,8 @@ struct Selection {
   }
 };
 
-/// The right side of a product, packed as [panel, depth, VectorKernels::panel_width] with zeros after the
-/// last column, so that the product reads it in order.
+/// The right side of a GEMM, packed as [panel, depth, VectorKernels::panel_width] with zeros after the
+/// last column, so that the GEMM reads it in order.
 struct Panels {
   float* data = nullptr;
   int depth = 0;

@@ -73,12 +73,12 @@ void LayerPass::write_wide_input_gradient(Arena& arena, float* dx) const {
   const OwnedMatrix packed = pack_for_backward(arena, false);
   for (int direction = 0; direction < directions_; ++direction) {
     compute(machine_, arena,
-            Product{.rows = batch_.rows(),
-                    .columns = layout_.input,
-                    .a = {records_[direction].gates},
-                    .b = {packed[direction], layout_.weighted_columns()},
-                    .c = batch_.packed(dx, layout_.input),
-                    .add = direction > 0});
+            Gemm{.rows = batch_.rows(),
+                 .columns = layout_.input,
+                 .a = {records_[direction].gates},
+                 .b = {packed[direction], layout_.weighted_columns()},
+                 .c = batch_.packed(dx, layout_.input),
+                 .add = direction > 0});
   }
 }
 

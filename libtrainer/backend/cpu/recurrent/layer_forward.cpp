@@ -31,12 +31,12 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
   weights_ = pass.weights;
   x_ = pass.x;
   const int kept_input = narrow() ? round_up(layout_.input, vector.panel_width) : 0;
-  const std::int64_t most_rows = batch_.rows().most;
+  const std::int64_t max_rows = batch_.rows().most;
   for (Record& record : std::span(records_).first(directions_)) {
-    record.gates = {arena, most_rows, layout_.all_columns(), Use::activations};
-    record.previous_h = {arena, most_rows, layout_.padded_state + kept_input, Use::activations};
-    if (!layout_.gru) record.previous_c = {arena, most_rows, layout_.padded_hidden, Use::activations};
-    if (layout_.projects) record.unprojected = {arena, most_rows, layout_.padded_hidden, Use::activations};
+    record.gates = {arena, max_rows, layout_.all_columns(), Use::activations};
+    record.previous_h = {arena, max_rows, layout_.padded_state + kept_input, Use::activations};
+    if (!layout_.gru) record.previous_c = {arena, max_rows, layout_.padded_hidden, Use::activations};
+    if (layout_.projects) record.unprojected = {arena, max_rows, layout_.padded_hidden, Use::activations};
   }
 
   const OwnedMatrix packed(arena, directions_, PackedCell::size(layout_));
@@ -52,12 +52,12 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
   const Selection<const float> x = batch_.packed(x_, layout_.input);
   for (int direction = 0; direction < directions_ && !narrow(); ++direction) {
     compute(machine_, arena,
-            Product{batch_.rows(),
-                    layout_.weighted_columns(),
-                    x,
-                    cells[direction].input_weights(),
-                    {records_[direction].gates},
-                    cells[direction].bias()});
+            Gemm{batch_.rows(),
+                 layout_.weighted_columns(),
+                 x,
+                 cells[direction].input_weights(),
+                 {records_[direction].gates},
+                 cells[direction].bias()});
   }
 
   const RunningState h = running_state(arena, layout_.state, pass.h_0);

@@ -101,7 +101,7 @@ class LayerPass {
   }
   /// How many of these columns of the state are not padding.
   int real_count(Interval columns) const { return std::min(columns.end(), layout_.state) - columns.first; }
-  /// A wide input's products are faster for all steps at once. A narrow one's cost less than another trip of
+  /// A wide input's GEMMs are faster for all steps at once. A narrow one's cost less than another trip of
   /// the gates through memory, so they stay within the step.
   bool narrow() const { return layout_.input <= 96; }
 

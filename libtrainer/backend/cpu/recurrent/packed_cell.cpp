@@ -40,13 +40,13 @@ void PackedCell::pack(const CellWeights<const float>& weights, int part) const {
 void PackedCell::step(Matrix<const float> x, Matrix<const float> h, const CellBlock& block,
                       Interval units) const {
   // So few units at a time that their sums are still in the cache for the gate functions.
-  constexpr int most_units = 128;
+  constexpr int max_units = 128;
   const Matrix<const float> bias{bias_, 0};
   const int shift = layout_.recurrent_column(0);
   const int weighted = layout_.weighted_columns();
-  for (int first = units.first; first < units.end(); first += most_units) {
-    const int count = std::min(most_units, units.end() - first);
-    // If these are all the units, neighbouring slots make one product.
+  for (int first = units.first; first < units.end(); first += max_units) {
+    const int count = std::min(max_units, units.end() - first);
+    // If these are all the units, neighbouring slots make one GEMM.
     const auto for_slots = [&](int from, int to, const auto& multiply) {
       if (count == layout_.padded_hidden && from < to) return multiply(from, to - from);
       for (int slot = from; slot < to; slot += layout_.padded_hidden) multiply(slot + first, count);

@@ -6,7 +6,7 @@
 namespace trainer::internal::cpu {
 namespace {
 
-constexpr int most_parts = 32;
+constexpr int max_parts = 32;
 
 /// Takes the parts of a chain through its phases. A thread prefers its own part, whose weights are in its
 /// cache, but takes any that no other has begun, so it waits only for work that is under way.
@@ -33,7 +33,7 @@ class Lockstep {
     std::atomic<std::int64_t> value = 0;
   };
 
-  std::array<Counter, most_parts> next_phase_;
+  std::array<Counter, max_parts> next_phase_;
   std::atomic<std::int64_t> done_ = 0;
   Waiters waiters_;
 };
@@ -41,12 +41,12 @@ class Lockstep {
 }  // namespace
 
 Split choose_split(const Machine& machine, const RecurrentShape& shape, const Rows& rows) {
-  constexpr int gate_cost = 64;                  // of a gate's function, as a depth of its product
+  constexpr int gate_cost = 64;                  // of a gate's function, as a depth of its GEMM
   constexpr double cached_weights = 128 * 1024;  // floats that stay in a core's own cache
   constexpr int rows_to_hide_reading = 32;       // weights from the shared cache
-  constexpr int least_rows = 4;
-  constexpr int most_rows = 128;
-  constexpr double least_flops_between_meetings = 2e5;
+  constexpr int min_rows = 4;
+  constexpr int max_rows = 128;
+  constexpr double min_flops_between_meetings = 2e5;
 
   const CellLayout layout(shape, 0, machine.vector.panel_width);
   const double weights = 1.0 * layout.weighted_columns() * layout.state;
@@ -55,16 +55,16 @@ Split choose_split(const Machine& machine, const RecurrentShape& shape, const Ro
   const int threads = std::max(1, workers / shape.directions);
   const int panels = layout.padded_hidden / machine.vector.panel_width;
   Split split{workers, shape.directions, layout.projects ? 2 : 1, threads, 1};
-  for (int parts = 2; parts <= std::min({threads, most_parts, panels}); ++parts) {
-    const int enough_rows = weights / split.parts > cached_weights ? rows_to_hide_reading : least_rows;
+  for (int parts = 2; parts <= std::min({threads, max_parts, panels}); ++parts) {
+    const int enough_rows = weights / split.parts > cached_weights ? rows_to_hide_reading : min_rows;
     if (rows.batch / split.slices >= enough_rows) break;
     const int slices = threads / parts;
     const bool busies_most_threads = slices * parts * 8 >= threads * 7;
-    const double flops = 2 * weights * std::max(rows.batch / slices, least_rows) / parts;
-    if (busies_most_threads && flops >= least_flops_between_meetings)
+    const double flops = 2 * weights * std::max(rows.batch / slices, min_rows) / parts;
+    if (busies_most_threads && flops >= min_flops_between_meetings)
       split.slices = slices, split.parts = parts;
   }
-  split.slices = std::min(rows.batch, split.slices * divide_up(rows.batch, split.slices * most_rows));
+  split.slices = std::min(rows.batch, split.slices * divide_up(rows.batch, split.slices * max_rows));
   return split;
 }
 

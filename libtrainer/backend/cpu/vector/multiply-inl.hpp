@@ -1,4 +1,4 @@
-// The matrix product. Part of vector_kernels.cpp.
+// The GEMM. Part of vector_kernels.cpp.
 //
 // A tile of c stays in registers while its rows of a meet one panel of b. The panel stays in the first-level
 // cache for all tiles below each other, which meanwhile fetch the next panel.
@@ -109,16 +109,16 @@ HWY_INLINE void multiply_strip(Strip& strip, int tiles, int height, int columns,
   if (columns >= panel_width) return function(strip, tiles);
 
   // The last columns of c, which don't fill a panel, go through a copy that does.
-  constexpr int most_tiles = 8;
-  std::array<float, most_tiles * tile_height * panel_width> storage;
+  constexpr int max_tiles = 8;
+  std::array<float, max_tiles * tile_height * panel_width> storage;
   const Matrix<float> whole{storage.data(), panel_width};
-  for (; tiles > 0; tiles -= most_tiles) {
-    const int rows = std::min(tiles, most_tiles) * height;
+  for (; tiles > 0; tiles -= max_tiles) {
+    const int rows = std::min(tiles, max_tiles) * height;
     const Strip narrow = strip;
     std::fill(whole[0], whole[rows], 0.0F);
     copy_rows({narrow.addend}, rows, columns, {whole});
     strip.addend = strip.c = whole;
-    function(strip, std::min(tiles, most_tiles));
+    function(strip, std::min(tiles, max_tiles));
     copy_rows({whole}, rows, columns, {narrow.c});
     strip.addend = narrow.addend.from(rows, 0);
     strip.c = narrow.c.from(rows, 0);

@@ -1,4 +1,4 @@
-// Packs the operands of a product in the order in which it reads them. Part of vector_kernels.cpp.
+// Packs the operands of a GEMM in the order in which it reads them. Part of vector_kernels.cpp.
 
 void pack_panels(Selection<const float> from, Interval rows, int columns, Panels to) {
   const int whole = columns / panel_width * panel_width;

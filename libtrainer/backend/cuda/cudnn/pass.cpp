@@ -17,7 +17,7 @@
 namespace trainer::internal::cuda {
 namespace {
 
-constexpr int most_steps_per_call = 65535;
+constexpr int max_steps_per_call = 65535;
 
 struct State {
   Operand h;
@@ -57,7 +57,7 @@ class CudnnPass final : public RecurrentTape {
     const bool needs_lengths =
         ragged() && (shape_.directions == 2 || pass_.h_n != nullptr || pass_.c_n != nullptr);
     const bool drops = pass_.dropout.rate > 0 && shape_.layers > 1;
-    whole_ = !needs_lengths && !drops && rows_.steps <= most_steps_per_call;
+    whole_ = !needs_lengths && !drops && rows_.steps <= max_steps_per_call;
     const auto handles = lease();
 
     std::vector<Piece> pieces{{Matrix::of(pass_.x, shape_.input), shape_.input, false}};
@@ -187,7 +187,7 @@ class CudnnPass final : public RecurrentTape {
   }
 
   // A multiple of 8, which keeps each chunk's first row aligned.
-  int chunk_steps() const { return rows_.steps <= most_steps_per_call ? rows_.steps : 8192; }
+  int chunk_steps() const { return rows_.steps <= max_steps_per_call ? rows_.steps : 8192; }
 
   void prepare(const Lane& lane, const std::vector<Piece>& input, int layer,
                std::vector<Transfer>& transfers) const {

@@ -4,7 +4,7 @@
 #include "fused/cluster_parts.cuh"
 
 // The backward sweep of a cluster. In each turn, a group's team makes the gradients of the block's slots, and
-// product warps multiply those by the same weights as forward, transposed. That gives the block's share of
+// MMA warps multiply those by the same weights as forward, transposed. That gives the block's share of
 // the gradient of all of h, and each peer is sent its spans of it. Gathering the slots' gradients in every
 // block instead would move four times the bytes.
 //
@@ -23,10 +23,10 @@ struct ClusterBackward {
   static constexpr int depth = geometry.prefetch_depth();
   static constexpr int width = geometry.width;
   static constexpr int team = geometry.team_threads();
-  static constexpr int warps = std::min(geometry.product_warps(), geometry.pairs());  // that have work
+  static constexpr int warps = std::min(geometry.mma_warps(), geometry.pairs());  // that have work
   static constexpr int own_spans = geometry.units() / span_units;
-  static constexpr int mail_bytes = geometry.spans() * sizeof(Span);
-  static constexpr int relayed_bytes = blocks * mail_bytes;
+  static constexpr int exchange_bytes = geometry.spans() * sizeof(Span);
+  static constexpr int relayed_bytes = blocks * exchange_bytes;
   using Weights = Fragments<shape, geometry.backward_fragments()>;
   using Units = Track<cell>;               // a cell thread's first unit, with the others beside it
   using Shares = Span[blocks][own_spans];  // by sender
@@ -38,10 +38,10 @@ struct ClusterBackward {
   };
   struct alignas(16) Group {
     Shares shares[copies];
-    /// By lane, the operands of two products, which are the slots of a unit each.
+    /// By lane, the operands of two GEMMs, which are the slots of a unit each.
     Packed<8> dslots[copies][2 * own_spans][32];
     Inputs inputs[depth];
-    ptx::Mailbox mailboxes[2];
+    ptx::Mbarrier mbarrieres[2];
   };
 
   static __device__ void prepare(const BackwardSweep&, const Tile&, Group*) {}
@@ -51,7 +51,7 @@ struct ClusterBackward {
     return tile.steps() - (sweep.dh_0 != nullptr ? 0 : 1);
   }
 
-  /// Takes a product warp's share of its i-th pair to the owners. A lane has eight units of one sequence.
+  /// Takes a MMA warp's share of its i-th pair to the owners. A lane has eight units of one sequence.
   static __device__ void send(const Tiling& tiling, Group* groups, int nth, int lap, unsigned warp, int i,
                               Packed<8> words) {
     const unsigned lane = threadIdx.x % 32;
@@ -65,17 +65,17 @@ struct ClusterBackward {
     } else {
       ptx::send(ptx::offset_to_peer(groups, span / own_spans),
                 &groups[nth].shares[lap & 1][blockIdx.x][span % own_spans][place], words,
-                groups[nth].mailboxes[lap & 1]);
+                groups[nth].mbarrieres[lap & 1]);
     }
   }
 
-  static __device__ void run_products(const BackwardSweep& sweep, const Tiling& tiling, const Tile& tile,
-                                      Group* groups, void* spare) {
+  static __device__ void run_mma_warps(const BackwardSweep& sweep, const Tiling& tiling, const Tile& tile,
+                                       Group* groups, void* spare) {
     constexpr int pairs = geometry.pairs_per_warp();
     constexpr bool evenly = geometry.pairs() % warps == 0;
     // Sending holds up the loads behind it, so two pairs are multiplied before either is sent.
     constexpr int at_once = evenly && pairs % 2 == 0 ? 2 : 1;
-    constexpr int chains = 2 / at_once;  // for each span, since a product must wait for the one before
+    constexpr int chains = 2 / at_once;  // for each span, since a GEMM must wait for the one before
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
     if (warp >= warps) return;
     const Weights weights(sweep, spare);
@@ -96,9 +96,9 @@ struct ClusterBackward {
             for (int j = 0; j < 4; ++j) {
 #pragma unroll
               for (int i = 0; i < at_once; ++i) {
-                ptx::multiply<format>(sums[i][j % 2][j / 2 % chains],
-                                      weights[(first + i) * geometry.fragments_per_pair() + 4 * k + j],
-                                      {b[j / 2 * 2], b[j / 2 * 2 + 1]});
+                ptx::mma<format>(sums[i][j % 2][j / 2 % chains],
+                                 weights[(first + i) * geometry.fragments_per_pair() + 4 * k + j],
+                                 {b[j / 2 * 2], b[j / 2 * 2 + 1]});
               }
             }
           }
@@ -120,7 +120,7 @@ struct ClusterBackward {
   /// Waits for the shares that a lap sent, and adds this thread's to `dh`.
   static __device__ void receive(const Tiling& tiling, Group& group, const CellThread<shape>& me, int lap,
                                  Floats<width>& dh) {
-    ptx::Mailbox& mailbox = group.mailboxes[lap & 1];
+    ptx::Mbarrier& mbarrier = group.mbarrieres[lap & 1];
     const unsigned lane = me.index % 32;
     if (relayed && me.index < 32) {
       const Relay<relayed_bytes> relay(tiling, me.group);
@@ -128,7 +128,7 @@ struct ClusterBackward {
       if (lane == 0) {
         relay.announce();
         relay.await(lap, blocks);
-        ptx::collect(group.shares, relay.mail(lap) + blockIdx.x * mail_bytes, mail_bytes, mailbox);
+        ptx::collect(group.shares, relay.mail(lap) + blockIdx.x * exchange_bytes, exchange_bytes, mbarrier);
       }
       __syncwarp();
     }
@@ -137,7 +137,7 @@ struct ClusterBackward {
     const std::uint32_t identity = pack(lane % 4 * 2 == lane / 4, lane % 4 * 2 + 1 == lane / 4, format);
     constexpr int together = 8 / width;
     float4 sums[2] = {{dh[0], dh[1], width == 4 ? dh[width - 2] : 0, width == 4 ? dh[width - 1] : 0}, {}};
-    mailbox.wait(lap / 2);
+    mbarrier.wait(lap / 2);
 #pragma unroll
     for (int first = 0; first < blocks; first += together) {
       Packed<width> shares[together] = {};
@@ -146,16 +146,16 @@ struct ClusterBackward {
         if (first + i < blocks) shares[i] = me.own(group.shares[lap & (copies - 1)][first + i][me.span]);
       }
       const auto word = [&](int i) { return shares[i / (width / 2)][i % (width / 2)]; };
-      ptx::multiply<format>(sums[first / together % 2], {word(0), word(1), word(2), word(3)},
-                            {identity, identity});
+      ptx::mma<format>(sums[first / together % 2], {word(0), word(1), word(2), word(3)},
+                       {identity, identity});
     }
     const float4 sum = blocks > together ? sums[0] + sums[1] : sums[0];
 #pragma unroll
     for (int j = 0; j < width; ++j) dh[j] = width == 4 ? pick(sum, j) : pick(sum, j) + pick(sum, j + 2);
   }
 
-  static __device__ void run_cells(const BackwardSweep& sweep, const Tiling& tiling, const Tile& tile,
-                                   Group* groups) {
+  static __device__ void run_cell_warps(const BackwardSweep& sweep, const Tiling& tiling, const Tile& tile,
+                                        Group* groups) {
     using Step = CellStep<cell, FastMath>;
     const CellThread<shape> me;
     if (me.group >= tile.groups) return;
@@ -186,7 +186,7 @@ struct ClusterBackward {
           }
         }
       }
-      ptx::close_prefetches();
+      ptx::cp_async_commit();
     };
     for (Inputs& inputs : group.inputs) inputs.dy[me.index] = {};  // for the units beyond `hidden`
 #pragma unroll 1
@@ -237,7 +237,7 @@ struct ClusterBackward {
       }
       if (lap < sending) ptx::arrive_at(barrier_of(me.group), 32 * warps + team);
 
-      if (lap > 0 && me.index == 0) group.mailboxes[~lap & 1].expect(mail_bytes);
+      if (lap > 0 && me.index == 0) group.mbarrieres[~lap & 1].expect(exchange_bytes);
 #pragma unroll
       for (int i = 0; i < width / 2; ++i) {
         if (real) slots_of(step)[i] = words[i];

@@ -5,11 +5,11 @@
 #include "fused/cells.cuh"
 #include "fused/cluster_parts.cuh"
 
-// The forward sweep of a cluster. In each turn, product warps multiply the block's weights by a group's whole
+// The forward sweep of a cluster. In each turn, MMA warps multiply the block's weights by a group's whole
 // h and hand the sums to its team, which makes the block's spans of the next h and sends them to every peer.
 //
 // No buffer needs a barrier that says it is free again. A step's h is complete only once every cell warp of
-// the cluster has read that step's sums, which came after its block's product warps had read the h before.
+// the cluster has read that step's sums, which came after its block's MMA warps had read the h before.
 namespace trainer::internal::cuda {
 
 template <Cell cell, Format format, ClusterGeometry shape>
@@ -23,10 +23,10 @@ struct ClusterForward {
   static constexpr int blocks = geometry.blocks();
   static constexpr int copies = geometry.copies();
   static constexpr int depth = geometry.prefetch_depth();
-  static constexpr int products = geometry.product_threads();
+  static constexpr int mma_threads = geometry.mma_threads();
   static constexpr int team = geometry.team_threads();
-  static constexpr int mail_bytes = spans * sizeof(Span);
-  static constexpr int relayed_bytes = mail_bytes;
+  static constexpr int exchange_bytes = spans * sizeof(Span);
+  static constexpr int relayed_bytes = exchange_bytes;
   using Weights = Fragments<shape, geometry.forward_fragments()>;
   using Units = Track<cell>;  // a cell thread's first unit, with the others beside it
 
@@ -45,7 +45,7 @@ struct ClusterForward {
   struct alignas(16) Group : std::conditional_t<relayed, Overlaid, Apart> {
     Packed<8> inputs[depth][width / 2][team];
     float4 biases[geometry.units()];
-    ptx::Mailbox mailboxes[2];
+    ptx::Mbarrier mbarrieres[2];
   };
 
   static __device__ void prepare(const ForwardSweep& sweep, const Tile& tile, Group* groups) {
@@ -66,32 +66,32 @@ struct ClusterForward {
     }
   }
 
-  static __device__ void run_products(const ForwardSweep& sweep, const Tiling&, const Tile& tile,
-                                      Group* groups, void* spare) {
+  static __device__ void run_mma_warps(const ForwardSweep& sweep, const Tiling&, const Tile& tile,
+                                       Group* groups, void* spare) {
     const Weights weights(sweep, spare);
     const int lane = threadIdx.x % 32;
-    const int half = threadIdx.x / (products / 2);
-    const int row = threadIdx.x % (products / 2) / 4;
+    const int half = threadIdx.x / (mma_threads / 2);
+    const int row = threadIdx.x % (mma_threads / 2) / 4;
     const int steps = tile.steps();
     for (int lap = 0; lap < steps; ++lap) {
 #pragma unroll(relayed ? 1 : geometry.teams())  // constant addresses, unless that would take registers
       for (int nth = 0; nth < geometry.teams(); ++nth) {
         if (nth >= tile.groups) break;
         Group& group = groups[nth];
-        if (lap > 0) group.mailboxes[lap & 1].wait((lap - 1U) / 2);
+        if (lap > 0) group.mbarrieres[lap & 1].wait((lap - 1U) / 2);
 
-        float4 sums[2][2] = {};  // two chains for each fragment, since a product must wait for the one before
+        float4 sums[2][2] = {};  // two chains for each fragment, since a GEMM must wait for the one before
 #pragma unroll
         for (int k = 0; k < spans / 2; ++k) {
           const uint2 b = group.h[lap & (copies - 1)][half * (spans / 2) + k][lane];
-          ptx::multiply<format>(sums[0][k % 2], weights[2 * k], b);
-          ptx::multiply<format>(sums[1][k % 2], weights[2 * k + 1], b);
+          ptx::mma<format>(sums[0][k % 2], weights[2 * k], b);
+          ptx::mma<format>(sums[1][k % 2], weights[2 * k + 1], b);
         }
         const float4 low = sum_of(sums[0]), high = sum_of(sums[1]);
-        if constexpr (relayed) ptx::wait_at(products_barrier, products);  // all have read h
+        if constexpr (relayed) ptx::wait_at(mma_barrier, gemms);  // all have read h
         group.sums[half][lane % 4 * 2][row] = {low.x, low.z, high.x, high.z};
         group.sums[half][lane % 4 * 2 + 1][row] = {low.y, low.w, high.y, high.w};
-        ptx::arrive_at(barrier_of(nth), products + team);
+        ptx::arrive_at(barrier_of(nth), mma_threads + team);
       }
     }
   }
@@ -100,7 +100,7 @@ struct ClusterForward {
   static __device__ void send(const Tiling& tiling, Group& group, const CellThread<shape>& me, int lap,
                               Packed<width> h) {
     const int span = blockIdx.x * own_spans + me.span;
-    ptx::Mailbox& mailbox = group.mailboxes[~lap & 1];
+    ptx::Mbarrier& mbarrier = group.mbarrieres[~lap & 1];
     if constexpr (relayed) {
       const Relay<relayed_bytes> relay(tiling, me.group);
       me.own(reinterpret_cast<Span*>(relay.mail(lap))[span]) = h;
@@ -108,7 +108,7 @@ struct ClusterForward {
       if (me.index % 32 == 0) relay.announce();
       if (me.index == 0) {
         relay.await(lap, blocks * team / 32);
-        ptx::collect(group.h, relay.mail(lap), mail_bytes, mailbox);
+        ptx::collect(group.h, relay.mail(lap), exchange_bytes, mbarrier);
       }
       __syncwarp();
     } else {
@@ -116,7 +116,7 @@ struct ClusterForward {
 #pragma unroll
       for (unsigned i = 1; i <= blocks; ++i)
         ptx::send(ptx::offset_to_peer(&group, (blockIdx.x + i) % blocks), &me.own(group.h[~lap & 1][span]), h,
-                  mailbox);
+                  mbarrier);
     }
   }
 
@@ -147,8 +147,8 @@ struct ClusterForward {
     }
   }
 
-  static __device__ void run_cells(const ForwardSweep& sweep, const Tiling& tiling, const Tile& tile,
-                                   Group* groups) {
+  static __device__ void run_cell_warps(const ForwardSweep& sweep, const Tiling& tiling, const Tile& tile,
+                                        Group* groups) {
     const CellThread<shape> me;
     if (me.group >= tile.groups) return;
     Group& group = groups[me.group];
@@ -163,7 +163,7 @@ struct ClusterForward {
         if (step < units.length)
           ptx::prefetch(&group.inputs[step & (depth - 1)][i][me.index], slots_of(step) + i);
       }
-      ptx::close_prefetches();
+      ptx::cp_async_commit();
     };
 #pragma unroll 1
     for (int step = 0; step < depth; ++step) fetch(step);
@@ -205,7 +205,7 @@ struct ClusterForward {
       keep(sweep, units, lap, memory, h);
 
       // From here to the sending is the critical path.
-      ptx::wait_at(barrier_of(me.group), products + team);
+      ptx::wait_at(barrier_of(me.group), mma_threads + team);
 #pragma unroll
       for (int j = 0; j < width; ++j) {
         const int row = me.span * span_units + index_in_span(me.unit) + index_in_span(j);
@@ -215,7 +215,7 @@ struct ClusterForward {
       for (int j = 0; j < width; ++j) h[j] = CellStep<cell, FastMath>::forward(v[j], memory[j]);
       if (lap + 1 < steps) send(tiling, group, me, lap, pack<format>(h));
 
-      if (lap > 0 && me.index == 0) group.mailboxes[lap & 1].expect(mail_bytes);
+      if (lap > 0 && me.index == 0) group.mbarrieres[lap & 1].expect(exchange_bytes);
       const bool real = lap < units.length;
 #pragma unroll
       for (int j = 0; j < width; j += 2) {

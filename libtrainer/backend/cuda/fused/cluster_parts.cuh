@@ -7,19 +7,19 @@
 #include "fused/track.cuh"
 
 // What the forward and backward cluster kernels share. Their grid is (blocks, tiles, directions). A *lap* is
-// a step of all of a tile's groups. They take turns at the product warps, so that one's exchange and cells
-// hide behind the others' products.
+// a step of all of a tile's groups. They take turns at the MMA warps, so that one's exchange and cells
+// hide behind the others' GEMMs.
 namespace trainer::internal::cuda {
 
 using Span = uint2[32];
 
-/// A product thread's weights: in registers, and what doesn't fit there in shared memory. The two kinds
+/// A GEMM thread's weights: in registers, and what doesn't fit there in shared memory. The two kinds
 /// alternate, so that the tensor cores and the shared memory are busy at the same time.
 template <ClusterGeometry shape, int count>
 class Fragments {
-  static constexpr int threads = shape.product_threads();
+  static constexpr int threads = shape.mma_threads();
   static constexpr int blocks = shape.blocks();
-  static constexpr int in_registers = std::min(count, shape.most_register_fragments());
+  static constexpr int in_registers = std::min(count, shape.max_register_fragments());
 
   static constexpr int shared_before(int i) { return i * (count - in_registers) / count; }
   static constexpr bool is_shared(int i) { return shared_before(i + 1) > shared_before(i); }
@@ -39,7 +39,7 @@ class Fragments {
         registers_[i - shared_before(i)] = packed[i * threads];
       }
     }
-    ptx::close_prefetches();
+    ptx::cp_async_commit();
     ptx::await_prefetches<0>();
   }
 
@@ -55,7 +55,7 @@ class Fragments {
 
 /// What a launch adds to the sweep.
 struct Tiling {
-  int most_groups;
+  int max_groups;
   int first_tile;
   // For relayed clusters, by direction, tile and group:
   std::byte* mail;          ///< What all blocks send in a lap, for two laps in turn.
@@ -67,29 +67,29 @@ constexpr int announcement_stride = 32;
 struct Tile {
   int first;  ///< The first sequence.
   int groups;
-  int most_steps;
+  int max_steps;
   int given;  ///< Each lane has the length of one sequence, not yet clamped; 0 past the batch.
 
   __device__ Tile(const Sweep& sweep, const Tiling& tiling)
-      : first((tiling.first_tile + blockIdx.y) * tiling.most_groups * group_size),
-        most_steps(sweep.rows.steps) {
-    const int sequences = min(tiling.most_groups * group_size, sweep.rows.batch - first);
+      : first((tiling.first_tile + blockIdx.y) * tiling.max_groups * group_size),
+        max_steps(sweep.rows.steps) {
+    const int sequences = min(tiling.max_groups * group_size, sweep.rows.batch - first);
     const int lane = threadIdx.x % 32;
     groups = ceil_div(sequences, group_size);
-    given = lane < sequences ? most_steps : 0;
+    given = lane < sequences ? max_steps : 0;
     if (lane < sequences && sweep.rows.lengths != nullptr) given = sweep.rows.lengths[first + lane];
   }
 
   // A whole warp calls these, and as late as it can, since the lengths may still be on their way.
   __device__ int steps() const { return clamped(__reduce_max_sync(~0U, given)); }  ///< Of the longest.
   __device__ int length(int in_tile) const { return clamped(__shfl_sync(~0U, given, in_tile)); }
-  __device__ int clamped(int length) const { return max(0, min(length, most_steps)); }
+  __device__ int clamped(int length) const { return max(0, min(length, max_steps)); }
 };
 
 /// Named barriers. A group's lets one role hand over to the other, and its second says that mail is written.
 constexpr int barrier_of(int group) { return 1 + group; }
 constexpr int mail_barrier_of(int group) { return 5 + group; }
-constexpr int products_barrier = 9;
+constexpr int mma_barrier = 9;
 
 /// A group's way to the other blocks of a relayed cluster, which send `bytes` a lap in all.
 ///
@@ -99,7 +99,7 @@ template <unsigned bytes>
 class Relay {
  public:
   __device__ Relay(const Tiling& tiling, int group)
-      : tiling_(tiling), place_((blockIdx.z * gridDim.y + blockIdx.y) * tiling.most_groups + group) {}
+      : tiling_(tiling), place_((blockIdx.z * gridDim.y + blockIdx.y) * tiling.max_groups + group) {}
 
   __device__ std::byte* mail(int lap) const { return tiling_.mail + (2 * place_ + (lap & 1)) * bytes; }
   __device__ void announce() const { ptx::announce(announcements()); }
@@ -117,7 +117,7 @@ class Relay {
 /// A cell thread's place in its block.
 template <ClusterGeometry shape>
 struct CellThread {
-  static constexpr int first = shape.product_threads();
+  static constexpr int first = shape.mma_threads();
   static constexpr int team = shape.team_threads();
   static constexpr int units = shape.units();
   static constexpr int width = shape.width;

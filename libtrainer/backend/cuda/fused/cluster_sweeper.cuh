@@ -9,32 +9,34 @@
 namespace trainer::internal::cuda {
 
 /// Shared memory holds the weights that outgrow the registers, and the tile's groups.
-template <class Way>
+template <class Kernel>
 constexpr std::size_t shared_bytes(int groups) {
-  return Way::Weights::shared_bytes + groups * sizeof(typename Way::Group);
+  return Kernel::Weights::shared_bytes + groups * sizeof(typename Kernel::Group);
 }
 
-template <class Way>
+template <class Kernel>
 __global__ void __launch_bounds__(ClusterGeometry::block_threads, 1)
-    sweep_in_cluster(const __grid_constant__ typename Way::Arguments sweep,
+    sweep_in_cluster(const __grid_constant__ typename Kernel::Arguments sweep,
                      const __grid_constant__ Tiling tiling) {
   extern __shared__ __align__(128) std::byte shared[];
-  auto* groups = ptx::remembered(reinterpret_cast<typename Way::Group*>(shared + Way::Weights::shared_bytes));
+  auto* groups =
+      ptx::remembered(reinterpret_cast<typename Kernel::Group*>(shared + Kernel::Weights::shared_bytes));
 
   const Tile tile(sweep, tiling);
-  if (threadIdx.x < 2 * tile.groups) groups[threadIdx.x / 2].mailboxes[threadIdx.x % 2].open(Way::mail_bytes);
-  if constexpr (!Way::relayed) ptx::arrive_in_cluster();
-  Way::prepare(sweep, tile, groups);
+  if (threadIdx.x < 2 * tile.groups)
+    groups[threadIdx.x / 2].mbarrieres[threadIdx.x % 2].open(Kernel::exchange_bytes);
+  if constexpr (!Kernel::relayed) ptx::arrive_in_cluster();
+  Kernel::prepare(sweep, tile, groups);
   __syncthreads();
-  if constexpr (!Way::relayed) ptx::await_cluster();  // every mailbox is open
-  if (threadIdx.x < Way::geometry.product_threads()) {
-    ptx::take_registers<Way::geometry.product_registers()>();
-    Way::run_products(sweep, tiling, tile, groups, shared);
+  if constexpr (!Kernel::relayed) ptx::await_cluster();  // every mbarrier is open
+  if (threadIdx.x < Kernel::geometry.mma_threads()) {
+    ptx::take_registers<Kernel::geometry.mma_registers()>();
+    Kernel::run_mma_warps(sweep, tiling, tile, groups, shared);
   } else {
-    ptx::give_up_registers<Way::geometry.cell_registers()>();
-    Way::run_cells(sweep, tiling, tile, groups);
+    ptx::give_up_registers<Kernel::geometry.cell_registers()>();
+    Kernel::run_cell_warps(sweep, tiling, tile, groups);
   }
-  if constexpr (!Way::relayed) {  // no block leaves while mail to or from it is under way
+  if constexpr (!Kernel::relayed) {  // no block leaves while mail to or from it is under way
     ptx::arrive_in_cluster();
     ptx::await_cluster();
   }
@@ -45,8 +47,8 @@ class ClusterSweeper final : public Sweeper {
   using Forward = ClusterForward<cell, format, geometry>;
   using Backward = ClusterBackward<cell, format, geometry>;
 
-  static constexpr int most_groups = geometry.teams();
-  static_assert(std::max(shared_bytes<Forward>(most_groups), shared_bytes<Backward>(most_groups)) <= 227_KiB);
+  static constexpr int max_groups = geometry.teams();
+  static_assert(std::max(shared_bytes<Forward>(max_groups), shared_bytes<Backward>(max_groups)) <= 227_KiB);
 
  public:
   /// Cards differ in how their multiprocessors are grouped, so this one is asked how many clusters it holds.
@@ -55,13 +57,13 @@ class ClusterSweeper final : public Sweeper {
 
   int padded() const override { return geometry.padded; }
   bool takes_in_one_wave(int batch, int directions) const override {
-    return waves(batch, directions, most_groups) == 1;
+    return waves(batch, directions, max_groups) == 1;
   }
   int bias_parts(int batch) const override {
     return round_up(batch, group_size) / geometry.sequences_per_warp();
   }
   std::size_t packed_bytes() const override {
-    return sizeof(uint4) * geometry.blocks() * geometry.product_threads() *
+    return sizeof(uint4) * geometry.blocks() * geometry.mma_threads() *
            std::max(geometry.forward_fragments(), geometry.backward_fragments());
   }
   void pack(const Queue& queue, const LayerWeights<const float>& weights, void* for_forward,
@@ -74,16 +76,16 @@ class ClusterSweeper final : public Sweeper {
   }
 
  private:
-  template <class Way>
+  template <class Kernel>
   static LaunchShape shape_of(int tiles, int directions, int groups) {
-    return {dim3(geometry.blocks(), tiles, directions), geometry.block_threads, shared_bytes<Way>(groups),
+    return {dim3(geometry.blocks(), tiles, directions), geometry.block_threads, shared_bytes<Kernel>(groups),
             geometry.relayed ? 0 : geometry.blocks(), geometry.relayed};
   }
 
-  template <class Way>
+  template <class Kernel>
   static int configure() {
-    const auto kernel = sweep_in_cluster<Way>;
-    const LaunchConfig config(shape_of<Way>(1, 1, most_groups), nullptr);
+    const auto kernel = sweep_in_cluster<Kernel>;
+    const LaunchConfig config(shape_of<Kernel>(1, 1, max_groups), nullptr);
     TRAINER_CUDA(
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, config.dynamicSmemBytes));
     int resident = 0;
@@ -109,12 +111,12 @@ class ClusterSweeper final : public Sweeper {
   /// The fewest that take no more waves of clusters than the most would.
   int groups_per_tile(int batch, int directions) const {
     int groups = 1;
-    while (waves(batch, directions, groups) > waves(batch, directions, most_groups)) ++groups;
+    while (waves(batch, directions, groups) > waves(batch, directions, max_groups)) ++groups;
     return groups;
   }
 
-  template <class Way>
-  void run(const Queue& queue, const typename Way::Arguments& sweep) const {
+  template <class Kernel>
+  void run(const Queue& queue, const typename Kernel::Arguments& sweep) const {
     const int directions = sweep.weights.directions;
     const int groups = groups_per_tile(sweep.rows.batch, directions);
     const int tiles = ceil_div(sweep.rows.batch, groups * group_size);
@@ -122,15 +124,17 @@ class ClusterSweeper final : public Sweeper {
       // The blocks of a launch must all run at once, so each wave has its own.
       const int wave = std::min(tiles, resident_ / directions);
       const std::size_t places = wave * directions * groups;
-      const auto mail = queue.arena.take<std::byte>(2 * places * Way::relayed_bytes);
+      const auto mail = queue.arena.take<std::byte>(2 * places * Kernel::relayed_bytes);
       const auto announcements = queue.arena.take<unsigned>(places * announcement_stride);
       for (int first = 0; first < tiles; first += wave) {
         queue_zeros(queue, announcements.get(), places * announcement_stride * sizeof(unsigned));
-        launch(queue, sweep_in_cluster<Way>, shape_of<Way>(std::min(wave, tiles - first), directions, groups),
-               sweep, Tiling{groups, first, mail.get(), announcements.get()});
+        launch(queue, sweep_in_cluster<Kernel>,
+               shape_of<Kernel>(std::min(wave, tiles - first), directions, groups), sweep,
+               Tiling{groups, first, mail.get(), announcements.get()});
       }
     } else {
-      launch(queue, sweep_in_cluster<Way>, shape_of<Way>(tiles, directions, groups), sweep, Tiling{groups});
+      launch(queue, sweep_in_cluster<Kernel>, shape_of<Kernel>(tiles, directions, groups), sweep,
+             Tiling{groups});
     }
   }
 

@@ -1,5 +1,5 @@
-// A layer is one product for the input of all steps and directions, then a sweep. Backward it is a sweep,
-// then three products: for the input, and beside the next layer's sweep for the two weight matrices.
+// A layer is one GEMM for the input of all steps and directions, then a sweep. Backward it is a sweep,
+// then three GEMMs: for the input, and beside the next layer's sweep for the two weight matrices.
 #include "fused/engine.hpp"
 
 #include <limits>
@@ -9,7 +9,7 @@
 #include <trainer/detail/concat.hpp>
 
 #include "fused/packing.hpp"
-#include "products.hpp"
+#include "gemm.hpp"
 #include "transfer.hpp"
 
 namespace trainer::internal::cuda {
@@ -71,14 +71,14 @@ class FusedPass final : public RecurrentTape {
       const int width = layer.weights.width();
       layer.gates = Operand(arena, rows(), width, setup_.format, Use::activations);
       sweeper_.pack(side, layer.weights, layer.for_forward.get(), layer.for_backward.get());
-      device_.products->run(main, {.m = rows(),
-                                   .n = width,
-                                   .k = layer.x.stride,
-                                   .a = layer.x,
-                                   .b = layer.input_weights,
-                                   .c = layer.gates,
-                                   .b_transposed = true,
-                                   .tf32 = setup_.tf32});
+      device_.gemms->run(main, {.m = rows(),
+                                .n = width,
+                                .k = layer.x.stride,
+                                .a = layer.x,
+                                .b = layer.input_weights,
+                                .c = layer.gates,
+                                .b_transposed = true,
+                                .tf32 = setup_.tf32});
       device_.order(side, main);
       if (pass_.training) {
         layer.memory = arena.take<float>(rows() * (width / slots), Use::activations);
@@ -114,7 +114,7 @@ class FusedPass final : public RecurrentTape {
           main, {sweep_of(index, layer.for_backward.get()), static_cast<const float*>(dy.data), dy.stride,
                  of_layer(pass.dh_n, index), of_layer(pass.dc_n, index), of_layer(pass.dh_0, index),
                  of_layer(pass.dc_0, index), layer.bias_sums.get()});
-      // Adding up the gradients of the layer above is bound by memory, so it runs beside the next product.
+      // Adding up the gradients of the layer above is bound by memory, so it runs beside the next GEMM.
       Layer* const above = index + 1 < shape_.layers ? &layers_[index + 1] : nullptr;
       if (above != nullptr) {
         if (learns) device_.order(side, main);
@@ -124,20 +124,19 @@ class FusedPass final : public RecurrentTape {
       dx = {};
       layer.memory = nullptr;
 
-      const auto [of_input, of_recurrent] =
-          learns ? weight_products(arena, layer) : std::pair<Product, Product>();
+      const auto [of_input, of_recurrent] = learns ? weight_gemms(arena, layer) : std::pair<Gemm, Gemm>();
       if (learns && index == 0) device_.order(main, side);
       if (index > 0 || pass.dx != nullptr) {
         const bool in_place = index == 0 && layer.x.stride == shape_.input;
         if (!in_place) dx = Operand(arena, rows(), layer.x.stride, Format::fp32, Use::activations);
         dy = in_place ? Matrix::of(pass.dx, shape_.input) : dx;
-        device_.products->run(main, {.m = rows(),
-                                     .n = layer.x.stride,
-                                     .k = width,
-                                     .a = layer.gates,
-                                     .b = layer.input_weights,
-                                     .c = dy,
-                                     .tf32 = setup_.tf32});
+        device_.gemms->run(main, {.m = rows(),
+                                  .n = layer.x.stride,
+                                  .k = width,
+                                  .a = layer.gates,
+                                  .b = layer.input_weights,
+                                  .c = dy,
+                                  .tf32 = setup_.tf32});
         if (index == 0 && !in_place)
           run(main, {{dx, Matrix::of(pass.dx, shape_.input), pass_.rows, shape_.input}});
       }
@@ -147,10 +146,10 @@ class FusedPass final : public RecurrentTape {
         if (pass.layer_done) pass.layer_done(index + 1);
       }
       if (!learns) continue;
-      // The bottom layer has no sweep to hide behind, so its products share both streams.
+      // The bottom layer has no sweep to hide behind, so its GEMMs share both streams.
       if (index > 0) device_.order(main, side);
-      device_.products->run(side, of_recurrent, layer.workspaces[1].get());
-      device_.products->run(index > 0 ? side : main, of_input, layer.workspaces[0].get());
+      device_.gemms->run(side, of_recurrent, layer.workspaces[1].get());
+      device_.gemms->run(index > 0 ? side : main, of_input, layer.workspaces[0].get());
     }
     if (learns) device_.order(side, main);
     if (learns) add_sums(main, pass, 0);
@@ -176,7 +175,7 @@ class FusedPass final : public RecurrentTape {
 
   std::int64_t rows() const { return pass_.rows.count(); }
   int bias_parts() const { return sweeper_.bias_parts(pass_.rows.batch); }
-  /// Rows of whole 16-byte groups get the fast products.
+  /// Rows of whole 16-byte groups get the fast GEMMs.
   int padded_input(int index) const { return round_up(shape_.input_of(index), 16 / size_of(setup_.format)); }
 
   template <class T>
@@ -214,34 +213,34 @@ class FusedPass final : public RecurrentTape {
             index + 1 < shape_.layers ? pass_.dropout.at(index) : DropoutMask{}};
   }
 
-  /// The products for the input weights and the recurrent ones, with their memory taken.
-  std::pair<Product, Product> weight_products(Arena& arena, Layer& layer) const {
+  /// The GEMMs for the input weights and the recurrent ones, with their memory taken.
+  std::pair<Gemm, Gemm> weight_gemms(Arena& arena, Layer& layer) const {
     const std::int64_t padded = layer.weights.padded;
     const int width = layer.weights.width();
     layer.weight_sums = {Operand(arena, width, layer.x.stride, Format::fp32),
                          Operand(arena, width, padded, Format::fp32)};
-    const Product of_input{.m = width,
-                           .n = layer.x.stride,
-                           .k = rows(),
-                           .a = layer.gates,
-                           .b = layer.x,
-                           .c = layer.weight_sums[0],
-                           .a_transposed = true,
-                           .tf32 = setup_.tf32};
-    const Product of_recurrent{.m = padded * slots,
-                               .n = padded,
-                               .k = rows(),
-                               .a = layer.gates,
-                               .b = layer.previous_h,
-                               .c = layer.weight_sums[1],
-                               .a_transposed = true,
-                               .tf32 = setup_.tf32,
-                               .count = shape_.directions,
-                               .a_step = padded * slots,
-                               .b_step = padded,
-                               .c_step = padded * slots * padded};
-    layer.workspaces = {arena.take_bytes(Products::workspace_bytes(of_input), Use::workspace),
-                        arena.take_bytes(Products::workspace_bytes(of_recurrent), Use::workspace)};
+    const Gemm of_input{.m = width,
+                        .n = layer.x.stride,
+                        .k = rows(),
+                        .a = layer.gates,
+                        .b = layer.x,
+                        .c = layer.weight_sums[0],
+                        .a_transposed = true,
+                        .tf32 = setup_.tf32};
+    const Gemm of_recurrent{.m = padded * slots,
+                            .n = padded,
+                            .k = rows(),
+                            .a = layer.gates,
+                            .b = layer.previous_h,
+                            .c = layer.weight_sums[1],
+                            .a_transposed = true,
+                            .tf32 = setup_.tf32,
+                            .count = shape_.directions,
+                            .a_step = padded * slots,
+                            .b_step = padded,
+                            .c_step = padded * slots * padded};
+    layer.workspaces = {arena.take_bytes(GemmRunner::workspace_bytes(of_input), Use::workspace),
+                        arena.take_bytes(GemmRunner::workspace_bytes(of_recurrent), Use::workspace)};
     return {of_input, of_recurrent};
   }
 

@@ -79,8 +79,8 @@ __global__ void gather_fragments(const __grid_constant__ LayerWeights<const floa
   const auto weight = [&](int lower, int column) {
     const int within = unit_in_span(column);
     if (forward) {
-      const int half = threadIdx.x / (geometry.product_threads() / 2);
-      const int row = threadIdx.x % (geometry.product_threads() / 2) / 4;
+      const int half = threadIdx.x / (geometry.mma_threads() / 2);
+      const int row = threadIdx.x % (geometry.mma_threads() / 2) / 4;
       const int unit = first_unit + row / span_units * span_units + unit_in_span(row % span_units);
       return weights.recurrent(blockIdx.z, unit, fragment % 2 * 2 + lower,
                                half * (weights.padded / 2) + fragment / 2 * span_units + within);
@@ -121,7 +121,7 @@ void pack_fragments(const Queue& queue, const LayerWeights<const float>& weights
   const int fragments =
       geometry.forward_fragments() + (for_backward != nullptr ? geometry.backward_fragments() : 0);
   launch(queue, gather_fragments,
-         {dim3(fragments, geometry.blocks(), weights.directions), dim3(geometry.product_threads())}, weights,
+         {dim3(fragments, geometry.blocks(), weights.directions), dim3(geometry.mma_threads())}, weights,
          geometry, format, static_cast<uint4*>(for_forward), static_cast<uint4*>(for_backward));
 }
 

@@ -24,7 +24,7 @@ __device__ inline Address offset_to_peer(const void* any_shared, int rank) {
   return remote - address_of(any_shared);
 }
 
-/// The cluster's barrier, in two halves. It orders no access to memory but the opening of mailboxes.
+/// The cluster's barrier, in two halves. It orders no access to memory but the opening of mbarrieres.
 __device__ inline void arrive_in_cluster() {
   asm volatile("fence.mbarrier_init.release.cluster;\n barrier.cluster.arrive.relaxed;" ::: "memory");
 }
@@ -39,7 +39,7 @@ __device__ inline void wait_at(int barrier, int threads) {
 }
 
 /// Counts the bytes that send() or collect() delivers. Each round ends when all that it expects have come.
-class Mailbox {
+class Mbarrier {
  public:
   __device__ void open(int bytes) {
     asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(address_of(this)) : "memory");
@@ -63,15 +63,15 @@ class Mailbox {
   std::uint64_t state_;
 };
 
-/// Stores into a peer's shared memory, and counts the bytes in its mailbox. Both are named by this block's
+/// Stores into a peer's shared memory, and counts the bytes in its mbarrier. Both are named by this block's
 /// own.
 template <int count>
 __device__ void send(Address peer, const void* to, const Vector<std::uint32_t, count>& words,
-                     const Mailbox& mailbox) {
+                     const Mbarrier& mbarrier) {
 #define TRAINER_SEND(form, ...)                                                  \
   asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" form \
                ", [%1];" ::"r"(address_of(to) + peer),                           \
-               "r"(address_of(&mailbox) + peer), __VA_ARGS__                     \
+               "r"(address_of(&mbarrier) + peer), __VA_ARGS__                    \
                : "memory")
   if constexpr (count == 1) {
     TRAINER_SEND(".b32 [%0], %2", "r"(words[0]));
@@ -93,13 +93,13 @@ __device__ inline void await_announcements(const unsigned* counter, unsigned cou
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
   }
 }
-/// Has the copy engine bring bytes from global memory, and count them in the mailbox.
-__device__ inline void collect(void* to, const void* from, int bytes, Mailbox& mailbox) {
+/// Has the copy engine bring bytes from global memory, and count them in the mbarrier.
+__device__ inline void collect(void* to, const void* from, int bytes, Mbarrier& mbarrier) {
   asm volatile(
       "fence.proxy.async;\n"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
           address_of(to)),
-      "l"(from), "r"(bytes), "r"(address_of(&mailbox))
+      "l"(from), "r"(bytes), "r"(address_of(&mbarrier))
       : "memory");
 }
 
@@ -113,7 +113,7 @@ __device__ void prefetch(T* to, const T* from) {
                  : "memory");
   }
 }
-__device__ inline void close_prefetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+__device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 /// Waits for all of this thread's closed sets of prefetches but the newest `pending`.
 template <int pending>
 __device__ void await_prefetches() {
@@ -129,7 +129,7 @@ __device__ inline std::uint32_t transpose(std::uint32_t word) {
 /// sums [16, 8] += a [16, 16] b [16, 8]. Lane l holds rows l / 4 (x, y) and l / 4 + 8 (z, w) of the sums, in
 /// columns l % 4 * 2 and the next.
 template <Format format>
-__device__ void multiply(float4& sums, const uint4& a, uint2 b) {
+__device__ void mma(float4& sums, const uint4& a, uint2 b) {
 #define TRAINER_MMA(type)                                                    \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \

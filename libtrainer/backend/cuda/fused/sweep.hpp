@@ -48,7 +48,7 @@ struct Sweep {
   Rows rows;
   LayerWeights<const float> weights;
   const void* packed;  ///< What Sweeper::pack wrote for this way.
-  /// [rows, directions, padded, slots]. Forward finds the input's product here and leaves the activations;
+  /// [rows, directions, padded, slots]. Forward finds the input's GEMM here and leaves the activations;
   /// backward replaces those by the gradients. Padding rows hold zeros throughout.
   void* gates;
   float* memory;     ///< [rows, directions, padded]: c (a GRU's h) before each step; null for inference.

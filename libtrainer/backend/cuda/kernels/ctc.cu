@@ -115,7 +115,7 @@ void CudaKernels::ctc(Arena& arena, const LossOperands& operands, const Transcri
   const Queue queue = device_.queue(arena);
   const LaunchShape warp_per_row = threads_for(32 * operands.rows.count());
   const unsigned directions = operands.gradient == nullptr ? 1 : 2;
-  const unsigned threads = std::min(512, (lattice.most_states() + 31) / 32 * 32);
+  const unsigned threads = std::min(512, (lattice.max_states() + 31) / 32 * 32);
   launch(queue, normalize_rows, warp_per_row, lattice);
   launch(queue, fill_lattice, {dim3(operands.rows.batch, directions), threads}, lattice, links.get());
   if (directions == 2) launch(queue, write_gradient, warp_per_row, lattice, links.get());

@@ -1,8 +1,8 @@
+#include "gemm.hpp"
 #include "kernels/kernels.hpp"
-#include "products.hpp"
 #include "transfer.hpp"
 
-// Operands are copied in the product's format, with rows of whole 16-byte groups and zeros for padding. A
+// Operands are copied in the GEMM's format, with rows of whole 16-byte groups and zeros for padding. A
 // column of ones after x's features makes the bias one more column of the weights, in both directions.
 namespace trainer::internal::cuda {
 namespace {
@@ -18,15 +18,15 @@ Transfer with_ones(const LinearOperands& operands, const Matrix& to) {
           .tail_if_real = 1};
 }
 
-// Writes a product [rows, n] to a dense matrix. One whose rows aren't aligned would get a slow kernel, so it
+// Writes a GEMM [rows, n] to a dense matrix. One whose rows aren't aligned would get a slow kernel, so it
 // is computed beside and copied.
-void multiply_into(const Device& device, Arena& arena, Product product, float* result) {
-  product.c = Matrix::of(result, product.n);
-  if (product.n % 4 == 0) return device.products->run(device.queue(arena), product);
-  const Operand aligned(arena, product.m, round_up(product.n, 4), Format::fp32);
-  const Transfer copy{aligned, product.c, plain_rows(product.m), static_cast<int>(product.n)};
-  product.c = aligned;
-  device.products->run(device.queue(arena), product);
+void multiply_into(const Device& device, Arena& arena, Gemm gemm, float* result) {
+  gemm.c = Matrix::of(result, gemm.n);
+  if (gemm.n % 4 == 0) return device.gemms->run(device.queue(arena), gemm);
+  const Operand aligned(arena, gemm.m, round_up(gemm.n, 4), Format::fp32);
+  const Transfer copy{aligned, gemm.c, plain_rows(gemm.m), static_cast<int>(gemm.n)};
+  gemm.c = aligned;
+  device.gemms->run(device.queue(arena), gemm);
   run(device.queue(arena), {copy});
 }
 
@@ -76,14 +76,14 @@ void CudaKernels::linear_backward(Arena& arena, const LinearOperands& operands, 
   }
   if (dweight == nullptr) return;
   const Operand sums(arena, padded_output, width, Format::fp32);
-  device_.products->run(device_.queue(arena), {.m = padded_output,
-                                               .n = width,
-                                               .k = rows.count(),
-                                               .a = dy_operand,
-                                               .b = x_operand,
-                                               .c = sums,
-                                               .a_transposed = true,
-                                               .tf32 = tf32});
+  device_.gemms->run(device_.queue(arena), {.m = padded_output,
+                                            .n = width,
+                                            .k = rows.count(),
+                                            .a = dy_operand,
+                                            .b = x_operand,
+                                            .c = sums,
+                                            .a_transposed = true,
+                                            .tf32 = tf32});
   run(device_.queue(arena), {{.from = sums,
                               .to = Matrix::of(dweight, input),
                               .rows = plain_rows(output),

@@ -7,10 +7,10 @@ namespace trainer::internal::cuda {
 namespace {
 
 constexpr int block_threads = 256;
-constexpr std::int64_t most_norm_blocks = 1024;
+constexpr std::int64_t max_norm_blocks = 1024;
 
 std::int64_t norm_blocks(const Range& range) {
-  return std::min(most_norm_blocks, ceil_div(range.count, 16 * block_threads));
+  return std::min(max_norm_blocks, ceil_div(range.count, 16 * block_threads));
 }
 
 __global__ void sum_squares(const float4* gradients, std::int64_t count, double* of_blocks) {

@@ -113,7 +113,7 @@ class CusolverOps final : public DenseOps<T> {
     succeeded(work, "geqrf");
     copy({a.data, r.rows, r.columns, 1, a.rows}, r, Part::upper, Rest::zeroed);
     const auto m = static_cast<int>(a.rows), k = static_cast<int>(r.rows);
-    const auto elements = static_cast<int>(std::min<std::size_t>(work.bytes / sizeof(T), most_int));
+    const auto elements = static_cast<int>(std::min<std::size_t>(work.bytes / sizeof(T), max_int));
     T* space = static_cast<T*>(work.device.get());
     if constexpr (type == CUDA_R_32F) {
       TRAINER_SOLVE(cusolverDnSorgqr, handle_, m, k, k, a.data, m, tau.get(), space, elements,
@@ -148,7 +148,7 @@ class CusolverOps final : public DenseOps<T> {
  private:
   static constexpr cudaDataType type = sizeof(T) == 4 ? CUDA_R_32F : CUDA_R_64F;
   static constexpr cublasFillMode_t lower = CUBLAS_FILL_MODE_LOWER;
-  static constexpr Size most_int = std::numeric_limits<int>::max();
+  static constexpr Size max_int = std::numeric_limits<int>::max();
 
   struct Work {
     std::shared_ptr<void> device;
@@ -209,7 +209,7 @@ class CusolverOps final : public DenseOps<T> {
 
   /// The one routine without a 64-bit form.
   std::size_t query_orgqr(Size rows, Size columns) {
-    if (rows * columns > most_int) throw DeviceError("cuSOLVER forms no q of 2^31 elements; use the CPU");
+    if (rows * columns > max_int) throw DeviceError("cuSOLVER forms no q of 2^31 elements; use the CPU");
     const auto m = static_cast<int>(rows), k = static_cast<int>(columns);
     int elements = 0;
     if constexpr (type == CUDA_R_32F) {

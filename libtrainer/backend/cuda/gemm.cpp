@@ -1,4 +1,4 @@
-#include "products.hpp"
+#include "gemm.hpp"
 
 #include <cublasLt.h>
 
@@ -14,7 +14,7 @@
 namespace trainer::internal::cuda {
 namespace {
 
-constexpr std::size_t most_prepared = 2048;
+constexpr std::size_t max_prepared = 2048;
 
 cudaDataType type_of(Format format) {
   return format == Format::fp32 ? CUDA_R_32F : format == Format::bf16 ? CUDA_R_16BF : CUDA_R_16F;
@@ -52,20 +52,20 @@ Layout make_layout(const Matrix& matrix, std::int64_t rows, std::int64_t columns
 }
 
 // A weight's gradient is a small matrix summed over very many rows. In fp32, cuBLASLt may give that to a
-// handful of blocks, so it is cut along k into enough parts to fill a card. 1 for any other product.
-int parts_of(const Product& p) {
+// handful of blocks, so it is cut along k into enough parts to fill a card. 1 for any other GEMM.
+int parts_of(const Gemm& p) {
   constexpr std::int64_t wanted_blocks = 256, shortest_part = 64;
   if (p.a.format != Format::fp32 || !p.a_transposed || p.b_transposed) return 1;
   const std::int64_t blocks = ceil_div(p.m, 128) * ceil_div(p.n, 64);
   const auto most = static_cast<int>(std::min(wanted_blocks / blocks, p.k / shortest_part));
   if (most < 4) return 1;
-  int best = most;  // what is left over takes a product of its own
+  int best = most;  // what is left over takes a GEMM of its own
   for (int parts = most; parts > most / 2; --parts) best = p.k % parts < p.k % best ? parts : best;
   return best;
 }
 
-std::size_t library_workspace(const Product& p) {
-  // Room for the partial sums of a long product that cuBLASLt splits itself.
+std::size_t library_workspace(const Gemm& p) {
+  // Room for the partial sums of a long GEMM that cuBLASLt splits itself.
   const std::int64_t splits = std::min<std::int64_t>(p.k / 256, 128);
   return std::clamp<std::size_t>(4 * p.m * p.n * p.count * splits, 64_KiB, 16_MiB);
 }
@@ -73,7 +73,7 @@ std::size_t library_workspace(const Product& p) {
 }  // namespace
 
 // It computes c' = b' a', so our b is cuBLAS's A.
-struct Products::Prepared {
+struct GemmRunner::Prepared {
   Owned<cublasLtMatmulDesc_t, destroy_operation> operation;
   Layout a;
   Layout b;
@@ -81,15 +81,15 @@ struct Products::Prepared {
   cublasLtMatmulAlgo_t algorithm;
 };
 
-Products::Products(int ordinal) : ordinal_(ordinal) {}
-Products::~Products() = default;
+GemmRunner::GemmRunner(int ordinal) : ordinal_(ordinal) {}
+GemmRunner::~GemmRunner() = default;
 
-std::size_t Products::workspace_bytes(const Product& product) {
-  const int parts = parts_of(product);
-  return parts > 1 ? 4 * product.m * product.n * (parts + 1) : library_workspace(product);
+std::size_t GemmRunner::workspace_bytes(const Gemm& gemm) {
+  const int parts = parts_of(gemm);
+  return parts > 1 ? 4 * gemm.m * gemm.n * (parts + 1) : library_workspace(gemm);
 }
 
-const Products::Prepared& Products::prepare(const Product& p, std::size_t workspace) {
+const GemmRunner::Prepared& GemmRunner::prepare(const Gemm& p, std::size_t workspace) {
   const std::uint32_t a_alignment = alignment_of(p.a, p.a_step);
   const std::uint32_t b_alignment = alignment_of(p.b, p.b_step);
   const std::uint32_t c_alignment = alignment_of(p.c, p.c_step);
@@ -144,52 +144,52 @@ const Products::Prepared& Products::prepare(const Product& p, std::size_t worksp
   TRAINER_CUBLASLT(cublasLtMatmulAlgoGetHeuristic, cublaslt_handle(ordinal_), operation, prepared->b.get(),
                    prepared->a.get(), prepared->c.get(), prepared->c.get(), preference, 1, &best, &found);
   if (found == 0) {
-    throw DeviceError(detail::concat("cuBLASLt has no kernel for a product of ", p.m, " x ", p.k, " by ", p.k,
+    throw DeviceError(detail::concat("cuBLASLt has no kernel for a GEMM of ", p.m, " x ", p.k, " by ", p.k,
                                      " x ", p.n, "; try another precision"));
   }
   prepared->algorithm = best.algo;
-  if (prepared_.size() == most_prepared) prepared_.clear();  // graphs hold kernels, not these descriptors
+  if (prepared_.size() == max_prepared) prepared_.clear();  // graphs hold kernels, not these descriptors
   return *prepared_.emplace(key, std::move(prepared)).first->second;
 }
 
-void Products::run(const Queue& queue, const Product& product) {
-  run(queue, product, queue.arena.take_bytes(workspace_bytes(product), Use::workspace).get());
+void GemmRunner::run(const Queue& queue, const Gemm& gemm) {
+  run(queue, gemm, queue.arena.take_bytes(workspace_bytes(gemm), Use::workspace).get());
 }
 
-void Products::run(const Queue& queue, const Product& product, void* workspace) {
-  const int parts = parts_of(product);
-  if (parts == 1) return multiply(queue, product, workspace);
-  for (int i = 0; i < product.count; ++i) {
+void GemmRunner::run(const Queue& queue, const Gemm& gemm, void* workspace) {
+  const int parts = parts_of(gemm);
+  if (parts == 1) return multiply(queue, gemm, workspace);
+  for (int i = 0; i < gemm.count; ++i) {
     const auto rows_from = [&](std::int64_t first, std::int64_t k, int count, int first_part) {
-      Product some = product;
+      Gemm some = gemm;
       some.k = k;
-      some.a = product.a.at(first, i * product.a_step);
-      some.b = product.b.at(first, i * product.b_step);
-      some.c = Matrix{workspace, product.n}.at(first_part * product.m);
+      some.a = gemm.a.at(first, i * gemm.a_step);
+      some.b = gemm.b.at(first, i * gemm.b_step);
+      some.c = Matrix{workspace, gemm.n}.at(first_part * gemm.m);
       some.add = false;
       some.count = count;
-      some.a_step = k * product.a.stride;
-      some.b_step = k * product.b.stride;
-      some.c_step = product.m * product.n;
+      some.a_step = k * gemm.a.stride;
+      some.b_step = k * gemm.b.stride;
+      some.c_step = gemm.m * gemm.n;
       return some;
     };
-    const std::int64_t left_over = product.k % parts;
-    multiply(queue, rows_from(0, product.k / parts, parts, 0), nullptr);
-    if (left_over > 0) multiply(queue, rows_from(product.k - left_over, left_over, 1, parts), nullptr);
-    add_parts(queue, static_cast<const float*>(workspace), parts + (left_over > 0 ? 1 : 0), product.m,
-              product.n, product.c.at(0, i * product.c_step), product.add);
+    const std::int64_t left_over = gemm.k % parts;
+    multiply(queue, rows_from(0, gemm.k / parts, parts, 0), nullptr);
+    if (left_over > 0) multiply(queue, rows_from(gemm.k - left_over, left_over, 1, parts), nullptr);
+    add_parts(queue, static_cast<const float*>(workspace), parts + (left_over > 0 ? 1 : 0), gemm.m, gemm.n,
+              gemm.c.at(0, i * gemm.c_step), gemm.add);
   }
 }
 
-void Products::multiply(const Queue& queue, const Product& product, void* workspace) {
+void GemmRunner::multiply(const Queue& queue, const Gemm& gemm, void* workspace) {
   const cublasLtHandle_t handle = cublaslt_handle(ordinal_);  // a plan counts on the library being loaded
   if (queue.arena.planning()) return;
-  const std::size_t bytes = workspace != nullptr ? library_workspace(product) : 0;
-  const Prepared& prepared = prepare(product, bytes);
+  const std::size_t bytes = workspace != nullptr ? library_workspace(gemm) : 0;
+  const Prepared& prepared = prepare(gemm, bytes);
   const float alpha = 1;
-  const float beta = product.add ? 1 : 0;
-  TRAINER_CUBLASLT(cublasLtMatmul, handle, prepared.operation.get(), &alpha, product.b.data, prepared.b.get(),
-                   product.a.data, prepared.a.get(), &beta, product.c.data, prepared.c.get(), product.c.data,
+  const float beta = gemm.add ? 1 : 0;
+  TRAINER_CUBLASLT(cublasLtMatmul, handle, prepared.operation.get(), &alpha, gemm.b.data, prepared.b.get(),
+                   gemm.a.data, prepared.a.get(), &beta, gemm.c.data, prepared.c.get(), gemm.c.data,
                    prepared.c.get(), &prepared.algorithm, workspace, bytes, queue.stream);
 }
 

@@ -10,7 +10,7 @@
 namespace trainer::internal::cuda {
 
 /// c [m, n] = a [m, k] b [k, n], summed in fp32. a and b have one format; c has that or fp32.
-struct Product {
+struct Gemm {
   std::int64_t m;
   std::int64_t n;
   std::int64_t k;
@@ -21,31 +21,31 @@ struct Product {
   bool b_transposed = false;  ///< Stored as [n, k].
   bool add = false;
   bool tf32 = false;
-  /// Several products at once, with their operands this many elements apart.
+  /// Several GEMMs at once, with their operands this many elements apart.
   int count = 1;
   std::int64_t a_step = 0;
   std::int64_t b_step = 0;
   std::int64_t c_step = 0;
 };
 
-/// Matrix products through cuBLASLt. Each shape's kernel is chosen once, by the library's rule and not by
+/// GEMMs through cuBLASLt. Each shape's kernel is chosen once, by the library's rule and not by
 /// timing, so results repeat.
-class Products {
+class GemmRunner {
  public:
-  explicit Products(int ordinal);
-  ~Products();
+  explicit GemmRunner(int ordinal);
+  ~GemmRunner();
 
   /// Takes its workspace from the queue's arena for the length of the call.
-  void run(const Queue& queue, const Product& product);
+  void run(const Queue& queue, const Gemm& gemm);
   /// For a queue that runs beside others: `workspace` has workspace_bytes and stays taken until they join.
-  void run(const Queue& queue, const Product& product, void* workspace);
-  static std::size_t workspace_bytes(const Product& product);
+  void run(const Queue& queue, const Gemm& gemm, void* workspace);
+  static std::size_t workspace_bytes(const Gemm& gemm);
 
  private:
   struct Prepared;
-  const Prepared& prepare(const Product& product, std::size_t workspace);
+  const Prepared& prepare(const Gemm& gemm, std::size_t workspace);
   /// One call of cuBLASLt, which gets no workspace if that is null.
-  void multiply(const Queue& queue, const Product& product, void* workspace);
+  void multiply(const Queue& queue, const Gemm& gemm, void* workspace);
 
   int ordinal_;
   std::map<std::array<std::int64_t, 16>, std::unique_ptr<Prepared>> prepared_;

@@ -1,4 +1,4 @@
-#include "internal/shape_menu.hpp"
+#include "internal/padding_buckets.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -24,7 +24,7 @@ Sequences with_steps(const Sequences& field, int steps) {
 
 }  // namespace
 
-ShapeMenu::ShapeMenu(Dataset& data, const Epoch& first) {
+PaddingBuckets::PaddingBuckets(Dataset& data, const Epoch& first) {
   const std::size_t batches = data.start(first);
   const std::size_t between = batches > 2 ? batches - 2 : 0;  // the first and the last
   const std::size_t count = std::min(between, sampled_batches);
@@ -38,7 +38,7 @@ ShapeMenu::ShapeMenu(Dataset& data, const Epoch& first) {
 }
 
 // A field may be padded if it, or another of as many steps, has lengths, and all of the batch is on the host.
-ShapeMenu::Entry ShapeMenu::entry_of(const Batch& batch) {
+PaddingBuckets::Entry PaddingBuckets::entry_of(const Batch& batch) {
   Entry entry{batch.size(), {}};
   for (const auto& [name, field] : batch.fields()) {
     if (field.values.location() != Location::host || field.lengths.location() != Location::host) return {};
@@ -50,7 +50,7 @@ ShapeMenu::Entry ShapeMenu::entry_of(const Batch& batch) {
   return entry;
 }
 
-bool ShapeMenu::holds(const Entry& entry, const Entry& batch) {
+bool PaddingBuckets::holds(const Entry& entry, const Entry& batch) {
   if (entry.fields.size() != batch.fields.size() || batch.sequences > entry.sequences) return false;
   for (std::size_t i = 0; i < entry.fields.size(); ++i) {
     const Field room = entry.fields[i], given = batch.fields[i];
@@ -64,7 +64,7 @@ bool ShapeMenu::holds(const Entry& entry, const Entry& batch) {
   return true;
 }
 
-Batch ShapeMenu::pad(Batch batch, bool to_largest) const {
+Batch PaddingBuckets::pad(Batch batch, bool to_largest) const {
   if (entries_.empty()) return batch;
   const Entry own = entry_of(batch);
   const auto chosen = std::find_if(

@@ -1,4 +1,4 @@
-#include "internal/shape_menu.hpp"
+#include "internal/padding_buckets.hpp"
 
 #include <algorithm>
 #include <set>
@@ -41,14 +41,14 @@ TEST_CASE("no epoch has a padded shape that the first had not") {
   for (int round = 0; round < 24; ++round) {
     const int batch_size = 2 + static_cast<int>(random.below(8));
     InMemoryDataset data = skewed(random, 12 + random.below(round < 4 ? 1500 : 100), round % 2 == 1);
-    const internal::ShapeMenu menu(data, {batch_size, true, 0});
+    const internal::PaddingBuckets buckets(data, {batch_size, true, 0});
     std::set<std::vector<int>> shapes, unpadded;
     std::size_t in_first_epoch = 0;
     bool unchanged = true;
     for (std::uint64_t epoch = 0; epoch < 12; ++epoch) {
       for (std::size_t index = 0, count = data.start({batch_size, true, epoch}); index < count; ++index) {
         const Batch given = data.batch(index),
-                    padded = menu.pad(given, (epoch == 0 && index == 0) || index + 1 == count);
+                    padded = buckets.pad(given, (epoch == 0 && index == 0) || index + 1 == count);
         const auto shape_of = [](const Batch& batch) {
           return std::vector{batch.size(), internal::bucket_of(batch["input"].steps()),
                              internal::bucket_of(batch["target"].steps())};
@@ -69,9 +69,9 @@ TEST_CASE("no epoch has a padded shape that the first had not") {
 TEST_CASE("padding doesn't hide a target of other steps than its input") {
   Random random(12);
   InMemoryDataset data = skewed(random, 40, false);
-  const internal::ShapeMenu menu(data, {4, true, 0});
+  const internal::PaddingBuckets buckets(data, {4, true, 0});
   const Batch wrong({Tensor({3, 4, 2})}, {Tensor({2, 4}, DType::int32)});
-  CHECK(menu.pad(wrong, true)["target"].steps() == 2);
+  CHECK(buckets.pad(wrong, true)["target"].steps() == 2);
   const Batch right({Tensor({3, 4, 2})}, {Tensor({3, 4}, DType::int32)});
-  CHECK(menu.pad(right, true)["target"].steps() > 3);
+  CHECK(buckets.pad(right, true)["target"].steps() > 3);
 }

@@ -5,17 +5,17 @@
 
 #include "machine.hpp"
 
-// Large matrix products, on all threads. Both follow Arena's rules for planning.
+// Large GEMMs, on all threads. Both follow Arena's rules for planning.
 namespace trainer::internal::cpu {
 
-/// The rows that a product runs over.
+/// The rows that a GEMM runs over.
 struct RowCount {
   std::int64_t most;  ///< Follows from shapes alone.
   int real;           ///< Not used while planning.
 };
 
 /// c [rows, columns] = a [rows, b.depth] b + bias, or c += a b.
-struct Product {
+struct Gemm {
   RowCount rows;
   int columns;
   Selection<const float> a;
@@ -25,7 +25,7 @@ struct Product {
   bool add = false;
 };
 
-void compute(Machine& machine, Arena& arena, const Product& product);
+void compute(Machine& machine, Arena& arena, const Gemm& gemm);
 
 struct Input {
   Selection<const float> x;  ///< [rows, width]

@@ -1,4 +1,4 @@
-#include "products.hpp"
+#include "gemm.hpp"
 
 #include <numeric>
 
@@ -12,39 +12,38 @@ constexpr int block_columns = 1024;
 
 }  // namespace
 
-void compute(Machine& machine, Arena& arena, const Product& product) {
+void compute(Machine& machine, Arena& arena, const Gemm& gemm) {
   const VectorKernels& vector = machine.vector;
-  const int depth = product.b.depth;
-  const int workers =
-      machine.pool.threads_for(2.0 * product.rows.most * (depth + 16) * (product.columns + 16));
-  const std::int64_t height = std::min<std::int64_t>(block_rows, product.rows.most);
+  const int depth = gemm.b.depth;
+  const int workers = machine.pool.threads_for(2.0 * gemm.rows.most * (depth + 16) * (gemm.columns + 16));
+  const std::int64_t height = std::min<std::int64_t>(block_rows, gemm.rows.most);
   const OwnedMatrix a_blocks(arena, workers * height, std::min(depth, block_depth));
-  const OwnedMatrix c_blocks(arena, workers * height, std::min(product.columns, block_columns));
-  if (arena.planning() || product.rows.real == 0) return;
+  const OwnedMatrix c_blocks(arena, workers * height, std::min(gemm.columns, block_columns));
+  if (arena.planning() || gemm.rows.real == 0) return;
 
-  const int row_blocks = divide_up(product.rows.real, block_rows);
-  const int panels = divide_up(product.columns, vector.panel_width);
-  const int column_blocks = std::max(divide_up(product.columns, block_columns),
+  const int row_blocks = divide_up(gemm.rows.real, block_rows);
+  const int panels = divide_up(gemm.columns, vector.panel_width);
+  const int column_blocks = std::max(divide_up(gemm.columns, block_columns),
                                      workers == 1 ? 1 : std::min(panels, divide_up(4 * workers, row_blocks)));
   machine.pool.for_each(row_blocks * column_blocks, workers, [&](int task, int worker) {
     const Interval rows =
-        Interval{0, product.rows.real}.piece(task % row_blocks, row_blocks, vector.tile_height);
+        Interval{0, gemm.rows.real}.piece(task % row_blocks, row_blocks, vector.tile_height);
     const Interval columns =
-        Interval{0, product.columns}.piece(task / row_blocks, column_blocks, vector.panel_width);
-    const Selection<float> target = product.c.from(rows.first, columns.first);
+        Interval{0, gemm.columns}.piece(task / row_blocks, column_blocks, vector.panel_width);
+    const Selection<float> target = gemm.c.from(rows.first, columns.first);
     const bool scatters = target.rows != nullptr;
     const Matrix<float> a = a_blocks.from(worker * height, 0);
     const Matrix<float> c = scatters ? c_blocks.from(worker * height, 0) : target.matrix;
 
-    Matrix<const float> addend{product.bias == nullptr ? nullptr : product.bias + columns.first, 0};
-    if (product.add) {
+    Matrix<const float> addend{gemm.bias == nullptr ? nullptr : gemm.bias + columns.first, 0};
+    if (gemm.add) {
       if (scatters) vector.copy_rows({target.matrix, target.rows}, rows.count, columns.count, {c});
       addend = c;
     }
     for (int k = 0; k < depth; k += block_depth, addend = c) {
       const int count = std::min(block_depth, depth - k);
-      vector.copy_rows(product.a.from(rows.first, k), rows.count, count, {a});
-      vector.multiply({rows.count, columns.count, count, a, product.b.from(columns.first), c, addend, k});
+      vector.copy_rows(gemm.a.from(rows.first, k), rows.count, count, {a});
+      vector.multiply({rows.count, columns.count, count, a, gemm.b.from(columns.first), c, addend, k});
     }
     if (scatters) vector.copy_rows({c}, rows.count, columns.count, target);
   });
@@ -68,8 +67,8 @@ void compute(Machine& machine, Arena& arena, std::span<const WeightGradients> jo
   // A task takes a group of output blocks through all rows, so no sum is shared between threads. It packs the
   // inputs once for the group, which makes large groups cheaper. The tasks are a multiple of the threads.
   const int multiple = workers / std::gcd(workers, job_count * column_blocks);
-  const int least_blocks = round_up(parts * divide_up(shape.outputs, block_rows), multiple);
-  const int blocks_per_part = std::min(divide_up(least_blocks, parts), divide_up(shape.outputs, 16));
+  const int min_blocks = round_up(parts * divide_up(shape.outputs, block_rows), multiple);
+  const int blocks_per_part = std::min(divide_up(min_blocks, parts), divide_up(shape.outputs, 16));
   const int blocks = parts * blocks_per_part;
   const int groups = std::min(blocks, round_up(divide_up(blocks, 12), multiple));
   machine.pool.for_each(job_count * groups * column_blocks, workers, [&](int task, int worker) {
