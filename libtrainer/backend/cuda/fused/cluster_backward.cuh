@@ -41,7 +41,7 @@ struct ClusterBackward {
     /// By lane, the operands of two GEMMs, which are the slots of a unit each.
     Packed<8> dslots[copies][2 * own_spans][32];
     Inputs inputs[depth];
-    ptx::Mbarrier mbarrieres[2];
+    ptx::Mbarrier mbarriers[2];
   };
 
   static __device__ void prepare(const BackwardSweep&, const Tile&, Group*) {}
@@ -51,7 +51,7 @@ struct ClusterBackward {
     return tile.steps() - (sweep.dh_0 != nullptr ? 0 : 1);
   }
 
-  /// Takes a MMA warp's share of its i-th pair to the owners. A lane has eight units of one sequence.
+  /// Takes an MMA warp's share of its i-th pair to the owners. A lane has eight units of one sequence.
   static __device__ void send(const Tiling& tiling, Group* groups, int nth, int lap, unsigned warp, int i,
                               Packed<8> words) {
     const unsigned lane = threadIdx.x % 32;
@@ -65,7 +65,7 @@ struct ClusterBackward {
     } else {
       ptx::send(ptx::offset_to_peer(groups, span / own_spans),
                 &groups[nth].shares[lap & 1][blockIdx.x][span % own_spans][place], words,
-                groups[nth].mbarrieres[lap & 1]);
+                groups[nth].mbarriers[lap & 1]);
     }
   }
 
@@ -120,7 +120,7 @@ struct ClusterBackward {
   /// Waits for the shares that a lap sent, and adds this thread's to `dh`.
   static __device__ void receive(const Tiling& tiling, Group& group, const CellThread<shape>& me, int lap,
                                  Floats<width>& dh) {
-    ptx::Mbarrier& mbarrier = group.mbarrieres[lap & 1];
+    ptx::Mbarrier& mbarrier = group.mbarriers[lap & 1];
     const unsigned lane = me.index % 32;
     if (relayed && me.index < 32) {
       const Relay<relayed_bytes> relay(tiling, me.group);
@@ -237,7 +237,7 @@ struct ClusterBackward {
       }
       if (lap < sending) ptx::arrive_at(barrier_of(me.group), 32 * warps + team);
 
-      if (lap > 0 && me.index == 0) group.mbarrieres[~lap & 1].expect(exchange_bytes);
+      if (lap > 0 && me.index == 0) group.mbarriers[~lap & 1].expect(exchange_bytes);
 #pragma unroll
       for (int i = 0; i < width / 2; ++i) {
         if (real) slots_of(step)[i] = words[i];

@@ -45,7 +45,7 @@ struct ClusterForward {
   struct alignas(16) Group : std::conditional_t<relayed, Overlaid, Apart> {
     Packed<8> inputs[depth][width / 2][team];
     float4 biases[geometry.units()];
-    ptx::Mbarrier mbarrieres[2];
+    ptx::Mbarrier mbarriers[2];
   };
 
   static __device__ void prepare(const ForwardSweep& sweep, const Tile& tile, Group* groups) {
@@ -78,7 +78,7 @@ struct ClusterForward {
       for (int nth = 0; nth < geometry.teams(); ++nth) {
         if (nth >= tile.groups) break;
         Group& group = groups[nth];
-        if (lap > 0) group.mbarrieres[lap & 1].wait((lap - 1U) / 2);
+        if (lap > 0) group.mbarriers[lap & 1].wait((lap - 1U) / 2);
 
         float4 sums[2][2] = {};  // two chains for each fragment, since a GEMM must wait for the one before
 #pragma unroll
@@ -88,7 +88,7 @@ struct ClusterForward {
           ptx::mma<format>(sums[1][k % 2], weights[2 * k + 1], b);
         }
         const float4 low = sum_of(sums[0]), high = sum_of(sums[1]);
-        if constexpr (relayed) ptx::wait_at(mma_barrier, gemms);  // all have read h
+        if constexpr (relayed) ptx::wait_at(mma_barrier, mma_threads);  // all have read h
         group.sums[half][lane % 4 * 2][row] = {low.x, low.z, high.x, high.z};
         group.sums[half][lane % 4 * 2 + 1][row] = {low.y, low.w, high.y, high.w};
         ptx::arrive_at(barrier_of(nth), mma_threads + team);
@@ -100,7 +100,7 @@ struct ClusterForward {
   static __device__ void send(const Tiling& tiling, Group& group, const CellThread<shape>& me, int lap,
                               Packed<width> h) {
     const int span = blockIdx.x * own_spans + me.span;
-    ptx::Mbarrier& mbarrier = group.mbarrieres[~lap & 1];
+    ptx::Mbarrier& mbarrier = group.mbarriers[~lap & 1];
     if constexpr (relayed) {
       const Relay<relayed_bytes> relay(tiling, me.group);
       me.own(reinterpret_cast<Span*>(relay.mail(lap))[span]) = h;
@@ -215,7 +215,7 @@ struct ClusterForward {
       for (int j = 0; j < width; ++j) h[j] = CellStep<cell, FastMath>::forward(v[j], memory[j]);
       if (lap + 1 < steps) send(tiling, group, me, lap, pack<format>(h));
 
-      if (lap > 0 && me.index == 0) group.mbarrieres[lap & 1].expect(exchange_bytes);
+      if (lap > 0 && me.index == 0) group.mbarriers[lap & 1].expect(exchange_bytes);
       const bool real = lap < units.length;
 #pragma unroll
       for (int j = 0; j < width; j += 2) {

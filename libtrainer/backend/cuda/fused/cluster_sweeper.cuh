@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(ClusterGeometry::block_threads, 1)
 
   const Tile tile(sweep, tiling);
   if (threadIdx.x < 2 * tile.groups)
-    groups[threadIdx.x / 2].mbarrieres[threadIdx.x % 2].open(Kernel::exchange_bytes);
+    groups[threadIdx.x / 2].mbarriers[threadIdx.x % 2].open(Kernel::exchange_bytes);
   if constexpr (!Kernel::relayed) ptx::arrive_in_cluster();
   Kernel::prepare(sweep, tile, groups);
   __syncthreads();

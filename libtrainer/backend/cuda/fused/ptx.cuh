@@ -24,7 +24,7 @@ __device__ inline Address offset_to_peer(const void* any_shared, int rank) {
   return remote - address_of(any_shared);
 }
 
-/// The cluster's barrier, in two halves. It orders no access to memory but the opening of mbarrieres.
+/// The cluster's barrier, in two halves. It orders no access to memory but the opening of mbarriers.
 __device__ inline void arrive_in_cluster() {
   asm volatile("fence.mbarrier_init.release.cluster;\n barrier.cluster.arrive.relaxed;" ::: "memory");
 }
