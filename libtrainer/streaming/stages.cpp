@@ -151,7 +151,7 @@ void Stages::step(float* weights, Matrix<float> values, int streams, const std::
       const Matrix<float> gates = values.from(0, value_count_);
       const Matrix<float> result = gates.from(0, 5 * units);
       // The new h goes elsewhere first, because later units still read the old one.
-      if (layout.gru) vector_.copy_rows({output}, streams, units, {result});
+      if (!layout.has_cell_state) vector_.copy_rows({output}, streams, units, {result});
       cell.step(input, output,
                 {streams, units, units, gates, result, output.from(0, width), gates.from(0, 4 * units)},
                 {0, units});

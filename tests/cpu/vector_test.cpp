@@ -34,7 +34,8 @@ Activations activate(const VectorKernels& kernels, std::vector<float> x) {
   std::vector<float> h(units);
   std::vector<float> c(units);
   std::vector<float> previous(units);
-  kernels.lstm_forward({1, units, units, {gates.data()}, {h.data()}, {c.data()}, {previous.data()}});
+  kernels.of(trainer::internal::Cell::lstm)
+      .forward({1, units, units, {gates.data()}, {h.data()}, {c.data()}, {previous.data()}});
   return {{gates.begin(), gates.begin() + units}, {gates.begin() + 2 * units, gates.begin() + 3 * units}};
 }
 

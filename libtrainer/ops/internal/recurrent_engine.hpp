@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <span>
@@ -14,15 +15,29 @@ namespace trainer::internal {
 /// PyTorch's equations and gate order: i f g o for the LSTM, r z n for the GRU.
 enum class Cell { lstm, gru };
 
+/// What code that is not a cell's own arithmetic may know about it.
+struct CellTraits {
+  std::string_view name;  ///< As messages spell it.
+  int gates;
+  bool has_cell_state;  ///< Keeps c beside h. Without one, h itself is the memory.
+  bool may_project;
+};
+
+constexpr CellTraits traits_of(Cell cell) {
+  constexpr std::array table{CellTraits{"LSTM", 4, true, true}, CellTraits{"GRU", 3, false, false}};
+  return table[static_cast<int>(cell)];
+}
+
 struct RecurrentShape {
   Cell cell = Cell::lstm;
   int input = 0;
   int hidden = 0;
-  int projection = 0;  ///< LSTM only; 0 for none.
+  int projection = 0;  ///< 0 for none.
   int layers = 1;
   int directions = 1;
 
-  constexpr int gates() const { return cell == Cell::lstm ? 4 : 3; }
+  constexpr int gates() const { return traits_of(cell).gates; }
+  constexpr bool has_cell_state() const { return traits_of(cell).has_cell_state; }
   /// The width of h.
   constexpr int state() const { return projection > 0 ? projection : hidden; }
   constexpr int output() const { return directions * state(); }

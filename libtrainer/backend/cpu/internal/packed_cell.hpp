@@ -8,7 +8,8 @@ namespace trainer::internal::cpu {
 /// The sizes of one direction of one layer, and where its gates lie among the four slots of CellBlock.
 struct CellLayout {
   CellLayout(const RecurrentShape& shape, int layer, int panel_width)
-      : gru(shape.cell == Cell::gru),
+      : cell(shape.cell),
+        has_cell_state(shape.has_cell_state()),
         projects(shape.projection > 0),
         gates(shape.gates()),
         input(shape.input_of(layer)),
@@ -17,13 +18,15 @@ struct CellLayout {
         padded_hidden(round_up(hidden, panel_width)),
         padded_state(round_up(state, panel_width)) {}
 
-  /// The first column of a gate's slot. Either kind of weights fills neighbouring slots.
-  int input_column(int gate) const { return (gru ? (gate + 1) % 3 : gate) * padded_hidden; }
-  int recurrent_column(int gate) const { return (gru ? gate + 1 : gate) * padded_hidden; }
+  /// The first column of a gate's slot. The input weights fill the first slots and the recurrent weights the
+  /// last, so with three gates the two shares of the last gate stay apart.
+  int input_column(int gate) const { return (gate + 4 - gates) % gates * padded_hidden; }
+  int recurrent_column(int gate) const { return (gate + 4 - gates) * padded_hidden; }
   int weighted_columns() const { return gates * padded_hidden; }
   int all_columns() const { return 4 * padded_hidden; }
 
-  bool gru;
+  Cell cell;
+  bool has_cell_state;
   bool projects;
   int gates;
   int input;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "internal/matrix.hpp"
 #include "internal/random.hpp"
+#include "internal/recurrent_engine.hpp"
 #include "internal/update.hpp"
 
 namespace trainer::internal::cpu {
@@ -38,6 +40,11 @@ struct CellBlock {
   int next_rows = 0;  ///< How far on the next step's `gates` and `previous` lie, to fetch them meanwhile.
 };
 
+struct CellKernels {
+  void (*forward)(const CellBlock& block);
+  void (*backward)(const CellBlock& block);
+};
+
 struct SoftmaxRow {
   float loss;
   int prediction;
@@ -58,10 +65,8 @@ struct VectorKernels {
   /// floats. Adds the sum of each column to `sums`, unless that is null.
   void (*pack_tiles)(Selection<const float> from, int depth, int columns, float* to, float* sums);
 
-  void (*lstm_forward)(const CellBlock& block);
-  void (*lstm_backward)(const CellBlock& block);
-  void (*gru_forward)(const CellBlock& block);
-  void (*gru_backward)(const CellBlock& block);
+  std::array<CellKernels, 2> cells;
+  const CellKernels& of(Cell cell) const { return cells[static_cast<int>(cell)]; }
 
   /// to = from, or to += from, for [rows, columns].
   void (*copy_rows)(Selection<const float> from, int rows, int columns, Selection<float> to);

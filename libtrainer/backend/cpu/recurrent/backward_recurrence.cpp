@@ -14,7 +14,7 @@ class LayerPass::BackwardRecurrence {
         recurrent_(layer.pack_for_backward(arena, true)),
         input_(layer.narrow() && pass.dx != nullptr ? layer.pack_for_backward(arena, false) : OwnedMatrix()),
         dh_(layer.running_state(arena, layout_.state, pass.dh_n)),
-        dc_(layer.running_state(arena, layout_.gru ? 1 : layout_.hidden, pass.dc_n)),
+        dc_(layer.running_state(arena, layout_.has_cell_state ? layout_.hidden : 1, pass.dc_n)),
         dunprojected_(layer.running_state(arena, layout_.projects ? layout_.hidden : 1, nullptr)) {
     if (!layout_.projects) return;
     projection_ = {arena, layer.directions_, std::int64_t{layout_.state} * layout_.padded_hidden};
@@ -91,7 +91,7 @@ class LayerPass::BackwardRecurrence {
     }
     const CellBlock block = layer_.block_of(layer_.records_[share.direction], now, step_of(share, -1),
                                             doutput, dc_.at(share.direction, share.ranks.first));
-    (layout_.gru ? vector_.gru_backward : vector_.lstm_backward)(units_of(block, units));
+    vector_.of(layout_.cell).backward(units_of(block, units));
   }
 
   const LayerPass& layer_;

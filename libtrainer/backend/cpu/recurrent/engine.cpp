@@ -79,7 +79,7 @@ class StackPass final : public RecurrentTape {
   }
   template <class T>
   T* c_of(int layer, T* states) const {
-    return shape_.cell == Cell::gru ? nullptr : state_of(layer, states, shape_.hidden);
+    return shape_.has_cell_state() ? state_of(layer, states, shape_.hidden) : nullptr;
   }
 
   Machine& machine_;

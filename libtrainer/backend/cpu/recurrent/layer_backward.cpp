@@ -34,8 +34,8 @@ OwnedMatrix LayerPass::pack_for_backward(Arena& arena, bool recurrent) const {
 
 void LayerPass::add_weight_gradients(Arena& arena, const LayerBackward& pass) const {
   const std::int64_t hidden = layout_.hidden;
-  // An LSTM's slots, unless they are padded, lie as its weights do.
-  const int parts = !layout_.gru && hidden == layout_.padded_hidden ? 1 : 4;
+  // Four gates that are not padded lie as their weights do, and make one GEMM.
+  const int parts = layout_.gates == 4 && hidden == layout_.padded_hidden ? 1 : 4;
   std::array<std::array<OutputGradient, 4>, 2> all_slots{};
   std::array<WeightGradients, 2> jobs{};
   for (int direction = 0; direction < directions_; ++direction) {

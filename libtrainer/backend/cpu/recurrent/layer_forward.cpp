@@ -35,7 +35,8 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
   for (Record& record : std::span(records_).first(directions_)) {
     record.gates = {arena, max_rows, layout_.all_columns(), Use::activations};
     record.previous_h = {arena, max_rows, layout_.padded_state + kept_input, Use::activations};
-    if (!layout_.gru) record.previous_c = {arena, max_rows, layout_.padded_hidden, Use::activations};
+    if (layout_.has_cell_state)
+      record.previous_c = {arena, max_rows, layout_.padded_hidden, Use::activations};
     if (layout_.projects) record.unprojected = {arena, max_rows, layout_.padded_hidden, Use::activations};
   }
 
@@ -61,7 +62,7 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
   }
 
   const RunningState h = running_state(arena, layout_.state, pass.h_0);
-  const RunningState c = running_state(arena, layout_.gru ? 1 : layout_.hidden, pass.c_0);
+  const RunningState c = running_state(arena, layout_.has_cell_state ? layout_.hidden : 1, pass.c_0);
   if (arena.planning()) return;
   const Selection<float> y = batch_.packed(pass.y, directions_ * layout_.state);
 

@@ -90,8 +90,8 @@ class LayerPass {
             layout_.padded_hidden,
             record.gates.from(rows.row, 0),
             h,
-            layout_.gru ? h : c,
-            (layout_.gru ? record.previous_h : record.previous_c).from(rows.row, 0),
+            layout_.has_cell_state ? c : h,
+            (layout_.has_cell_state ? record.previous_c : record.previous_h).from(rows.row, 0),
             next.count == 0 ? 0 : next.row - rows.row};
   }
   /// A share's part of some columns, in whole panels.

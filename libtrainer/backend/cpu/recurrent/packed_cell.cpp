@@ -63,7 +63,7 @@ void PackedCell::step(Matrix<const float> x, Matrix<const float> h, const CellBl
     });
     for_slots(shift, weighted, add_state(block.gates));
     for_slots(weighted, layout_.all_columns(), add_state(bias));
-    (layout_.gru ? vector_.gru_forward : vector_.lstm_forward)(units_of(block, {first, count}));
+    vector_.of(layout_.cell).forward(units_of(block, {first, count}));
   }
 }
 

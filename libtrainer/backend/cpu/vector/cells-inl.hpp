@@ -1,4 +1,10 @@
-// The gates of the cells, in PyTorch's equations. Part of vector_kernels.cpp.
+// One step of each cell, forward and backward, in PyTorch's equations. Part of vector_kernels.cpp.
+//
+// A sequence's row of `gates` has four slots of units. Each pass overwrites what it finds there:
+//
+//          slot 0       slot 1   slot 2   slot 3
+//   LSTM   i            f        g        o            sums -> activations -> gradients of the sums
+//   GRU    n, from x    r        z        n, from h
 
 /// One vector of units of one sequence.
 struct Units {
@@ -95,3 +101,6 @@ void gru_backward(const CellBlock& block) {
     store(dh * z, at.h);
   });
 }
+
+constexpr std::array cell_kernels{CellKernels{lstm_forward, lstm_backward},
+                                  CellKernels{gru_forward, gru_backward}};

@@ -38,9 +38,9 @@ constexpr const char* name = HWY_TARGET == HWY_AVX3     ? "AVX-512"
 
 const VectorKernels* kernel_table() {
   static constexpr VectorKernels table{
-      name,       panel_width,  tile_height,   multiply,       pack_panels,  pack_transposed_panels,
-      pack_tiles, lstm_forward, lstm_backward, gru_forward,    gru_backward, copy_rows,
-      add_rows,   dropout_row,  softmax_row,   sum_of_squares, apply_updates};
+      name,           panel_width,  tile_height, multiply, pack_panels, pack_transposed_panels,
+      pack_tiles,     cell_kernels, copy_rows,   add_rows, dropout_row, softmax_row,
+      sum_of_squares, apply_updates};
   return &table;
 }
 

@@ -5,6 +5,8 @@
 namespace trainer::internal::cuda {
 namespace {
 
+constexpr std::array cell_modes{CUDNN_LSTM, CUDNN_GRU};  // by Cell
+
 cudnnDataType_t type_of(Format format) {
   return format == Format::fp32   ? CUDNN_DATA_FLOAT
          : format == Format::bf16 ? CUDNN_DATA_BFLOAT16
@@ -59,7 +61,7 @@ Network::Network(cudnnHandle_t handle, const RecurrentShape& shape, Precision pr
   cudnnRNNDescriptor_t made = nullptr;
   TRAINER_CUDNN(cudnnCreateRNNDescriptor, &made);
   descriptor_.reset(made);
-  TRAINER_CUDNN(cudnnSetRNNDescriptor_v8, made, algorithm, shape.cell == Cell::lstm ? CUDNN_LSTM : CUDNN_GRU,
+  TRAINER_CUDNN(cudnnSetRNNDescriptor_v8, made, algorithm, cell_modes[static_cast<int>(shape.cell)],
                 CUDNN_RNN_DOUBLE_BIAS, shape.directions == 2 ? CUDNN_BIDIRECTIONAL : CUDNN_UNIDIRECTIONAL,
                 CUDNN_LINEAR_INPUT, type_of(format_), CUDNN_DATA_FLOAT, math_of(precision), shape.input,
                 shape.hidden, shape.state(), shape.layers, nullptr, CUDNN_RNN_PADDED_IO_DISABLED);

@@ -130,7 +130,7 @@ class CudnnPass final : public RecurrentTape {
       return Operand(arena, lane.cells() * rows_.batch, width, engine_.format(), Use::activations);
     };
     return {with_h ? make(shape_.state()) : Operand(),
-            with_c && shape_.cell == Cell::lstm ? make(shape_.hidden) : Operand()};
+            with_c && shape_.has_cell_state() ? make(shape_.hidden) : Operand()};
   }
 
   /// A lane's part of a state of the whole stack.
