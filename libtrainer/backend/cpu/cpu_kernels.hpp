@@ -24,6 +24,10 @@ class CpuKernels final : public Kernels {
   void pool_backward(Arena& arena, const Pooling& pooling, const float* dy, float* dx) override;
   void copy_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from, Columns<float> to,
                     bool add, const float* factor) override;
+  void reverse_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
+                       Columns<float> to, bool add) override;
+  void cut_window(Arena& arena, const StepWindow& window, std::int32_t* lengths,
+                  std::int32_t* resets) override;
   void unfold_spellings(Arena& arena, const Rows& rows, int letters, const std::int32_t* spellings,
                         std::int32_t* ids, std::int32_t* lengths) override;
   void load_state(Arena& arena, const CarriedState& carried, const std::int32_t* restart,

@@ -131,6 +131,27 @@ void CpuKernels::copy_columns(Arena& arena, const Rows& rows, int width, Columns
   });
 }
 
+void CpuKernels::reverse_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
+                                 Columns<float> to, bool add) {
+  if (arena.planning()) return;
+  const auto move = add ? machine_.vector.add_rows : machine_.vector.copy_rows;
+  write_rows(
+      machine_, rows, width, {to.first, to.stride}, [&](std::int64_t, int step, int sequence, float* target) {
+        const std::int64_t mirrored = std::int64_t{rows.length(sequence) - 1 - step} * rows.batch + sequence;
+        move({{from.first + mirrored * from.stride}}, 1, width, {{target}});
+      });
+}
+
+void CpuKernels::cut_window(Arena& arena, const StepWindow& window, std::int32_t* lengths,
+                            std::int32_t* resets) {
+  if (arena.planning()) return;
+  const int batch = window.whole.batch;
+  for (int sequence = 0; sequence < batch; ++sequence) lengths[sequence] = window.length(sequence);
+  for (int row = 0; resets != nullptr && row < window.steps * batch; ++row) {
+    resets[row] = window.resets_at(row / batch, row % batch) ? 1 : 0;
+  }
+}
+
 void CpuKernels::unfold_spellings(Arena& arena, const Rows& rows, int letters, const std::int32_t* spellings,
                                   std::int32_t* ids, std::int32_t* lengths) {
   if (arena.planning()) return;

@@ -8,6 +8,7 @@
 #include "internal/arena.hpp"
 #include "internal/random.hpp"
 #include "internal/rows.hpp"
+#include "internal/step_window.hpp"
 #include "internal/update.hpp"
 
 namespace trainer::internal {
@@ -147,6 +148,12 @@ class Kernels {
   /// to = from, or to += from if `add`, times `*factor` unless that is null. They may be the same.
   virtual void copy_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
                             Columns<float> to, bool add, const float* factor) = 0;
+  /// Likewise with each sequence turned round within its own length, and no overlap; its own backward pass.
+  virtual void reverse_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
+                               Columns<float> to, bool add) = 0;
+  /// Writes the window's lengths [batch] and, unless that is null, its resets [steps, batch].
+  virtual void cut_window(Arena& arena, const StepWindow& window, std::int32_t* lengths,
+                          std::int32_t* resets) = 0;
 
   /// Turns spellings [rows, letters], each ended by a negative id or by its last column, into one sequence
   /// per row: ids [letters, rows] and lengths [rows]. A padding row gets length 0.

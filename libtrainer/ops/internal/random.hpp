@@ -41,13 +41,14 @@ struct DropoutMask {
   std::uint64_t site = 0;  ///< Tells the masks of one step apart.
   float rate = 0;          ///< The share dropped; 0 for no dropout.
   Scope scope = Scope::step;
+  int first_step = 0;  ///< Where step 0 lies in the whole sequence, for work on a part of its steps.
 
   /// The mask of the n-th place within the same layer.
-  constexpr DropoutMask at(int place) const { return {inputs, mix(site, place), rate, scope}; }
+  constexpr DropoutMask at(int place) const { return {inputs, mix(site, place), rate, scope, first_step}; }
 
   constexpr std::uint64_t row_key(int step, int sequence) const {
     const std::uint64_t row = scope == Scope::weights ? sequence : inputs->first_sequence + sequence;
-    const std::uint64_t time = scope == Scope::sequence ? 0 : step;
+    const std::uint64_t time = scope == Scope::sequence ? 0 : first_step + step;
     return mix(inputs->key ^ site, row << 32U | time);
   }
 

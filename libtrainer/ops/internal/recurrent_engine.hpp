@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
@@ -64,9 +65,13 @@ struct RecurrentForward {
   float* y;          ///< [steps, batch, output]; zeros in the padding
   float* h_n;        ///< Like h_0; null if not wanted. An empty sequence passes its state through.
   float* c_n;        ///< Like c_0; null if not wanted.
-  /// Between layers: the output of each layer but the last is multiplied by `dropout.at(layer)`.
+  /// Between layers, training or not: the output of each but the last is multiplied by `dropout.at(layer)`.
   DropoutMask dropout;
   bool training;  ///< False keeps nothing for backward.
+  /// [steps, batch]; null for none. Where not 0, the state that enters that step is zeros in every layer. The
+  /// pieces of a sequence are then independent: a reset at step t zeroes the reverse direction's state on its
+  /// way from t to t - 1, and one at step 0 only the forward direction's first state. Ignored in the padding.
+  const std::int32_t* resets = nullptr;
 };
 
 struct RecurrentBackward {
@@ -89,12 +94,15 @@ class RecurrentTape {
   virtual void backward(Arena& arena, const RecurrentBackward& pass) = 0;
 };
 
-/// Runs a stack of one shape on batches of any size. How it packs weights is its own affair.
+/// Runs a stack of one shape on batches of any size within its bounds. How it packs weights is its own
+/// affair.
 class RecurrentEngine {
  public:
   virtual ~RecurrentEngine() = default;
   /// "cpu", "cudnn" or "fused".
   virtual std::string_view name() const = 0;
+  /// The most sequences of that many steps that it can index; 0 if one is too many. Callers keep within it.
+  virtual int max_batch(int steps) const { return max_grid_rows / steps; }
   /// Null unless training.
   virtual std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) = 0;
 };

@@ -4,6 +4,9 @@
 
 namespace trainer::internal {
 
+/// The most rows of one grid. Kernels count rows in an int, and may round them up to whole blocks.
+inline constexpr int max_grid_rows = 1 << 30;
+
 /// The grid of a padded batch: row `step * batch + sequence` is real if step < length(sequence).
 struct Rows {
   int steps = 0;                          ///< At least 1.

@@ -71,6 +71,7 @@ class LayerPass::BackwardRecurrence {
     const Panels weights{recurrent_[share.direction], layout_.weighted_columns()};
     vector_.multiply(
         {after.count, columns.count, weights.depth, dgates, weights.from(columns.first), dh, dh});
+    layer_.apply_resets(share, share.steps - share.turn, dh_, columns);
     vector_.add_rows(dy_.from(now.row, share.direction * layout_.state + columns.first), now.count,
                      layer_.real_count(columns), {dh});
     if (!layout_.projects) return;
@@ -89,6 +90,7 @@ class LayerPass::BackwardRecurrence {
       vector_.multiply({now.count, units.count, weights.depth, dprojected_[share.direction].from(now.row, 0),
                         weights.from(units.first), doutput.from(0, units.first)});
     }
+    if (layout_.has_cell_state) layer_.apply_resets(share, share.steps - share.turn, dc_, units);
     const CellBlock block = layer_.block_of(layer_.records_[share.direction], now, step_of(share, -1),
                                             doutput, dc_.at(share.direction, share.ranks.first));
     vector_.of(layout_.cell).backward(units_of(block, units));

@@ -14,7 +14,7 @@ class StackPass final : public RecurrentTape {
       : machine_(machine),
         shape_(shape),
         split_(choose_split(machine, shape, pass.rows)),
-        batch_(arena, pass.rows, split_.slices),
+        batch_(arena, pass.rows, pass.resets, split_.slices),
         dropout_(pass.dropout) {
     const float* x = pass.x;
     for (int layer = 0; layer < shape.layers; ++layer) {

@@ -26,6 +26,17 @@ void RunningState::store(float* values) const {
   }
 }
 
+void LayerPass::apply_resets(const Share& share, int index, const RunningState& state,
+                             Interval columns) const {
+  if (!batch_.has_resets()) return;
+  const int step = share.direction == 0 ? index : share.steps - index;  // in reverse, the one just left
+  const Interval ranks{share.ranks.first, rows_of(share, index).count};
+  for (int rank = ranks.first; rank < ranks.end(); ++rank) {
+    if (!batch_.resets_at(rank, step)) continue;
+    std::fill_n(state.at(share.direction, rank)[0] + columns.first, columns.count, 0.0F);
+  }
+}
+
 void LayerPass::forward(Arena& arena, const LayerForward& pass) {
   const VectorKernels& vector = machine_.vector;
   weights_ = pass.weights;
@@ -80,15 +91,16 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
       const Matrix<const float> operands = record.previous_h.from(now.row, 0);
       cell.step(narrow() ? operands.from(0, layout_.padded_state) : Matrix<const float>{}, operands,
                 block_of(record, now, next, output, c.at(share.direction, share.ranks.first)), units);
+      if (layout_.has_cell_state) apply_resets(share, share.turn, c, units);
       if (layout_.projects) return;
     }
     if (columns.count == 0) return;
     if (layout_.projects) cell.project(now.count, output, state, columns);
 
     const int first = columns.first;
-
     vector.copy_rows({state.from(0, first)}, now.count, real_count(columns),
                      y.from(now.row, share.direction * layout_.state + first));
+    apply_resets(share, share.turn, h, columns);
     vector.copy_rows({state.from(0, first)}, next.count, columns.count,
                      {record.previous_h.from(next.row, first)});
     if (narrow() && first == 0) {

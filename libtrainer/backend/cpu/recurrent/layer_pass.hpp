@@ -99,6 +99,9 @@ class LayerPass {
     const int panel = machine_.vector.panel_width;
     return Interval{0, round_up(columns, panel)}.piece(share.part, split_.parts, panel);
   }
+  /// Zeros some columns of the share's states, or of their gradients, in the sequences that reset on entering
+  /// the `index`-th step that its direction takes.
+  void apply_resets(const Share& share, int index, const RunningState& state, Interval columns) const;
   /// How many of these columns of the state are not padding.
   int real_count(Interval columns) const { return std::min(columns.end(), layout_.state) - columns.first; }
   /// A wide input's GEMMs are faster for all steps at once. A narrow one's cost less than another trip of

@@ -5,8 +5,9 @@
 
 namespace trainer::internal::cpu {
 
-SortedBatch::SortedBatch(Arena& arena, const Rows& rows, int slices)
+SortedBatch::SortedBatch(Arena& arena, const Rows& rows, const std::int32_t* resets, int slices)
     : grid_(rows),
+      resets_(resets),
       slices_(slices),
       real_rows_(arena, rows),
       sequences_(arena.take<std::int32_t>(rows.batch)),

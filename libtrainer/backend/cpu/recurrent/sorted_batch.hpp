@@ -17,11 +17,16 @@ struct StepRows {
 /// thus stay out of each other's pages, where their prefetchers would take each other's cache lines.
 class SortedBatch {
  public:
-  SortedBatch(Arena& arena, const Rows& rows, int slices);
+  SortedBatch(Arena& arena, const Rows& rows, const std::int32_t* resets, int slices);
 
   const Rows& grid() const { return grid_; }
   RowCount rows() const { return real_rows_.count(); }
   int length(int rank) const { return grid_.length(sequences_[rank]); }
+  bool has_resets() const { return resets_ != nullptr; }
+  /// Whether a new piece of the sequence begins at that step. Needs has_resets().
+  bool resets_at(int rank, int step) const {
+    return step < length(rank) && resets_[step * grid_.batch + sequences_[rank]] != 0;
+  }
   /// The ranks of a slice: maybe none.
   Interval slice(int index) const;
   /// `step` must be below the length of the slice's first sequence.
@@ -50,6 +55,7 @@ class SortedBatch {
   bool packs_as_grid() const { return slices_ == 1 && real_rows_.all(); }
 
   Rows grid_;
+  const std::int32_t* resets_;
   int slices_;
   RealRows real_rows_;
   Buffer<std::int32_t> sequences_;    ///< [batch], by rank

@@ -323,6 +323,7 @@ class CudnnPass final : public RecurrentTape {
 }  // namespace
 
 std::unique_ptr<RecurrentTape> CudnnEngine::forward(Arena& arena, const RecurrentForward& pass) {
+  if (pass.resets != nullptr) throw Unavailable("the engine cudnn has no resets");
   auto tape = std::make_unique<CudnnPass>(*this, pass);
   tape->forward(arena);
   return pass.training ? std::move(tape) : nullptr;

@@ -31,6 +31,10 @@ class CudaKernels final : public Kernels {
   void drop_matrices(Arena& arena, std::span<const DroppedMatrix> matrices, bool add) override;
   void copy_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from, Columns<float> to,
                     bool add, const float* factor) override;
+  void reverse_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
+                       Columns<float> to, bool add) override;
+  void cut_window(Arena& arena, const StepWindow& window, std::int32_t* lengths,
+                  std::int32_t* resets) override;
   void pool(Arena& arena, const Pooling& pooling, const float* x, float* y) override;
   void pool_backward(Arena& arena, const Pooling& pooling, const float* dy, float* dx) override;
   void load_state(Arena& arena, const CarriedState& carried, const std::int32_t* restart,

@@ -40,6 +40,16 @@ __global__ void spread_rows(Pooling pooling, const float* dy, float* dx) {
   dx[index] = result;
 }
 
+// A thread per row of the window, or with no resets per sequence.
+__global__ void write_window(StepWindow window, std::int64_t count, std::int32_t* lengths,
+                             std::int32_t* resets) {
+  const std::int64_t row = thread_index();
+  if (row >= count) return;
+  const int batch = window.whole.batch;
+  if (row < batch) lengths[row] = window.length(row);
+  if (resets != nullptr) resets[row] = window.resets_at(row / batch, row % batch) ? 1 : 0;
+}
+
 __global__ void move_state(CarriedState carried, bool loads, const std::int32_t* restart, float* state) {
   const std::int64_t index = thread_index();
   const std::int64_t row = index / carried.width;
@@ -91,6 +101,22 @@ void CudaKernels::copy_columns(Arena& arena, const Rows& rows, int width, Column
                               .width = width,
                               .add = add,
                               .factor = factor}});
+}
+
+void CudaKernels::reverse_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
+                                  Columns<float> to, bool add) {
+  run(device_.queue(arena), {{.from = Matrix::of(from.first, from.stride),
+                              .to = Matrix::of(to.first, to.stride),
+                              .rows = rows,
+                              .width = width,
+                              .add = add,
+                              .from_reversed = true}});
+}
+
+void CudaKernels::cut_window(Arena& arena, const StepWindow& window, std::int32_t* lengths,
+                             std::int32_t* resets) {
+  const std::int64_t count = std::int64_t{resets != nullptr ? window.steps : 1} * window.whole.batch;
+  launch(device_.queue(arena), write_window, threads_for(count), window, count, lengths, resets);
 }
 
 void CudaKernels::pool(Arena& arena, const Pooling& pooling, const float* x, float* y) {
