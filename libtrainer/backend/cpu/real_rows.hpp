@@ -18,6 +18,12 @@ class RealRows {
     }
   }
 
+  /// For rows that were made while planning, over a table that an earlier run has filled.
+  void recount(const Rows& rows) {
+    count_.real = 0;
+    for (int sequence = 0; sequence < rows.batch; ++sequence) count_.real += rows.length(sequence);
+  }
+
   RowCount count() const { return count_; }
   bool all() const { return count_.real == count_.most; }
   /// Where a real row lies in the grid.

@@ -45,7 +45,7 @@ struct RecurrentShape {
   constexpr int input_of(int layer) const { return layer == 0 ? input : output(); }
 };
 
-/// One direction of one layer, or the gradients of that. Each array is aligned to 64 bytes.
+/// One direction of one layer, or the gradients of that. An array may be aligned to only 4 bytes.
 template <class T>
 struct CellWeights {
   T* input;           ///< [gates * hidden, input_of(layer)]
@@ -88,10 +88,17 @@ struct RecurrentBackward {
 };
 
 /// What a forward pass kept for its backward pass, which runs at most once.
+///
+/// A tape that was made while planning is complete too, so a caller may keep only the arena's memory and make
+/// the tape again. What depends on data therefore lies in buffers, or is derived again by backward, and no
+/// buffer holds an address.
 class RecurrentTape {
  public:
   virtual ~RecurrentTape() = default;
   virtual void backward(Arena& arena, const RecurrentBackward& pass) = 0;
+  /// Whether backward reads forward's x, and its y. One that it doesn't read need not be kept.
+  virtual bool reads_input() const { return true; }
+  virtual bool reads_output() const { return true; }
 };
 
 /// Runs a stack of one shape on batches of any size within its bounds. How it packs weights is its own

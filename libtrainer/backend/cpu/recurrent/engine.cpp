@@ -36,6 +36,7 @@ class StackPass final : public RecurrentTape {
   }
 
   void backward(Arena& arena, const RecurrentBackward& pass) override {
+    if (!arena.planning()) batch_.recount();
     Buffer<float> from_above;
     for (int layer = shape_.layers - 1; layer >= 0; --layer) {
       const Buffer<float> between = layer == 0 ? nullptr : take_output(arena, Use::workspace);
@@ -54,6 +55,8 @@ class StackPass final : public RecurrentTape {
     if (!arena.planning() && pass.dx != nullptr)
       clear_padding(machine_, batch_.grid(), shape_.input, pass.dx);
   }
+
+  bool reads_output() const override { return false; }
 
  private:
   Buffer<float> take_output(Arena& arena, Use use) const {

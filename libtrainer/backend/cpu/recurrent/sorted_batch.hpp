@@ -19,6 +19,9 @@ class SortedBatch {
  public:
   SortedBatch(Arena& arena, const Rows& rows, const std::int32_t* resets, int slices);
 
+  /// Reads the lengths again. All else that depends on them lies in the arena.
+  void recount() { real_rows_.recount(grid_); }
+
   const Rows& grid() const { return grid_; }
   RowCount rows() const { return real_rows_.count(); }
   int length(int rank) const { return grid_.length(sequences_[rank]); }

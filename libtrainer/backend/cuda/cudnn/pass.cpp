@@ -112,6 +112,9 @@ class CudnnPass final : public RecurrentTape {
       split_sum(arena, terms, {{Matrix::of(pass.dx, shape_.input), shape_.input, false}}, {});
   }
 
+  bool reads_input() const override { return false; }
+  bool reads_output() const override { return false; }
+
  private:
   using Handles = std::vector<decltype(lease_cudnn(0, nullptr))>;
 
