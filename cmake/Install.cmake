@@ -39,7 +39,7 @@ install(FILES ${PROJECT_BINARY_DIR}/libtrainer-config.cmake ${PROJECT_BINARY_DIR
 
 file(RELATIVE_PATH headers_from_library ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 if(TRAINER_STATIC)
-  set(static_requirements "spdlog libhwy zlib")
+  set(static_requirements "spdlog libhwy zlib libutf8proc libzip")
   set(static_compile_options -DTRAINER_STATIC)
   set(static_link_options "-Wl,--exclude-libs,libtrainer.a -lstdc++ -lm -ldl -pthread")
 endif()

@@ -24,7 +24,11 @@ target_compile_features(trainer_library PUBLIC cxx_std_20)
 find_package(spdlog REQUIRED)
 find_package(hwy REQUIRED)
 find_package(ZLIB REQUIRED)
-target_link_libraries(trainer_library PRIVATE spdlog::spdlog hwy::hwy ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+# Debian's CMake package for libzip fails unless its command-line tools are installed too.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(TRAINER_READERS REQUIRED IMPORTED_TARGET libutf8proc libzip)
+target_link_libraries(trainer_library PRIVATE spdlog::spdlog hwy::hwy ZLIB::ZLIB PkgConfig::TRAINER_READERS
+                      Threads::Threads ${CMAKE_DL_LIBS})
 
 # Whoever builds the library gets the modules that it loads.
 foreach(module trainer_cuda trainer_mpi)

@@ -12,11 +12,10 @@ enum class Kind { space, letter, digit, sign };
 char32_t fold(char32_t c) {
   const auto within = [&c](char32_t first, char32_t last) { return c >= first && c <= last; };
   if (within(0xFF01, 0xFF5E)) c -= 0xFEE0;  // full-width forms
-  if (within('A', 'Z') || (within(0xC0, 0xDE) && c != U'×') || within(0x391, 0x3AB) || within(0x410, 0x42F))
-    return c + 0x20;
-  if (within(0x400, 0x40F)) return c + 0x50;
-  if (within(0x100, 0x12F) || within(0x14A, 0x177)) return c | 1;
-  if (within(0x139, 0x148) || within(0x179, 0x17E)) return c + (c & 1);
+  // Stored vocabularies hold all other capitals as they are.
+  if (c < 0x130 || within(0x139, 0x177) || within(0x179, 0x17E) || within(0x391, 0x3AB) ||
+      within(0x400, 0x42F))
+    return detail::to_lower(c);
   if (within(0x2010, 0x2015)) return '-';
   if (within(0x2018, 0x201B)) return '\'';
   return within(0x201C, 0x201F) ? '"' : c;

@@ -2,6 +2,7 @@
 #include <string>
 
 #include <trainer/detail/concat.hpp>
+#include <trainer/detail/utf8.hpp>
 
 #include "common/words.hpp"
 
@@ -10,12 +11,9 @@ namespace trainer::internal {
 namespace {
 
 std::string lower_case(std::string_view word) {
-  std::string lower(word);
-  for (std::size_t i = 0; i < lower.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(word[i]);
-    const bool accented = i > 0 && word[i - 1] == '\xC3' && byte >= 0x80 && byte <= 0x9E && byte != 0x97;
-    if ((byte >= 'A' && byte <= 'Z') || accented) lower[i] = static_cast<char>(byte + 0x20);
-  }
+  std::string lower;
+  for (const char32_t c : detail::decode_utf8(word))
+    detail::append_utf8(lower, c < 0x100 ? detail::to_lower(c) : c);
   return lower;
 }
 

@@ -1,6 +1,8 @@
 find_package(ZLIB REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(TRAINER_READERS REQUIRED IMPORTED_TARGET libutf8proc libzip)
 
-trainer_component(readers USES core LIBRARIES ZLIB::ZLIB FOLDERS text table arrays)
+trainer_component(readers USES core LIBRARIES ZLIB::ZLIB PkgConfig::TRAINER_READERS FOLDERS text table arrays)
 
 # These run once a file and consist largely of messages; optimising them for speed only slows the build.
 set_source_files_properties(formats.cpp inspect.cpp arrays/sequences.cpp arrays/zip.cpp table/layout.cpp

@@ -89,11 +89,8 @@ void merge_misspelt_labels(SequenceData& data, const std::string& file) {
   Vocabulary keys;
   std::vector<int> key_of, commonest;
   for (int id = 0; id < data.labels.size(); ++id) {
-    std::string label;
-    for (const char32_t c : detail::decode_utf8(data.labels[id])) {
-      detail::append_utf8(label, c >= 0xFF01 && c <= 0xFF5E ? c - 0xFEE0 : c);  // full-width forms
-    }
-    const int key = keys.add(lower(label.substr(0, label.size() - label.ends_with('.'))));
+    const std::string label = detail::fold(data.labels[id]);
+    const int key = keys.add(label.substr(0, label.size() - label.ends_with('.')));
     key_of.push_back(key);
     commonest.resize(keys.size(), id);
     if (counts[id] > counts[commonest[key]]) commonest[key] = id;

@@ -5,6 +5,7 @@
 
 #include <trainer/arrays.hpp>
 #include <trainer/dataset.hpp>
+#include <trainer/detail/utf8.hpp>
 #include <trainer/inspect.hpp>
 #include <trainer/text_data.hpp>
 #include <trainer/word_vectors.hpp>
@@ -120,8 +121,22 @@ TEST_CASE("Text is decoded across the borders of blocks") {
   CHECK(warns(windows, "Windows-1252"));
   CHECK_ERROR(read_text(folder.write("a", "blå\nbl\xE5")), DataError, "line 2");
   CHECK(read_text(folder.path() / "a", {.encoding = "utf-8"}).text == "blå\nbl\uFFFD");
+  CHECK(read_text(folder.write("a", "\x81 \xE5")).text == "\u0081 å");
+  CHECK(read_text(folder.write("a", "\x93\xFA\x96\x7B"), {.encoding = "Shift_JIS"}).text == "日本");
+  CHECK(read_text(folder.write("a", "caf\xE9"), {.encoding = "cp1258"}).text == "café");
+  CHECK(read_text(folder.write("a", "å\xF4\x90\x80\x80\xC3"), {.encoding = "UTF8"})
+            .text.starts_with("å\uFFFD"));
+  CHECK_ERROR(read_text(folder.path() / "a", {.encoding = "runes"}), InvalidArgument, "--encoding");
   CHECK_ERROR(read_text(folder.path()), DataError, "folder");
   CHECK_ERROR(read_text(folder.path() / "absent"), DataError, "can't open");
+}
+
+TEST_CASE("Words keep the spelling that stored vocabularies have") {
+  CHECK(tagged("e\u0301S\u0326и\u0306\tO\n") == "éȘй/O |");
+  CHECK(tagged("e\u0323\u0302 α\u0301 \u2126 u\u0308\u0301\tO\n") ==
+        "e\u0323\u0302 α\u0301 \u2126 ü\u0301/O |");
+  CHECK(detail::compose("e\u0323\u0302") == "\u1EC7");
+  CHECK(detail::fold("Ｅ\u0301Ωß") == "éωss");
 }
 
 TEST_CASE("Tagged words") {

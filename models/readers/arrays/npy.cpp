@@ -23,6 +23,12 @@ struct Header {
   std::size_t count = 1;
 };
 
+std::uint64_t little_endian(std::string_view bytes) {
+  std::uint64_t value = 0;
+  for (std::size_t i = bytes.size(); i-- > 0;) value = value << 8 | static_cast<unsigned char>(bytes[i]);
+  return value;
+}
+
 std::string read_exactly(const ReadBytes& read, std::size_t count, const std::string& name) {
   std::string bytes(count, '\0');
   if (read(bytes.data(), count) != count) fail_at(name, 0, "the array is cut off. Save or copy it again.");
@@ -182,12 +188,18 @@ std::vector<Array> read_arrays(const std::filesystem::path& file) {
                                 max_bytes, input.name()));
     return arrays;
   }
-  for_each_zip_member(file, [&](const std::string& member, std::size_t size, const ReadBytes& read) {
-    if (!member.ends_with(".npy")) return;
+  const ZipArchive archive(file);
+  std::size_t total = 0;
+  for (std::size_t index = 0; index < archive.members(); ++index) {
+    const auto [member, size] = archive.member(index);
+    if (!member.ends_with(".npy")) continue;
+    total += size;
+    if (total > data_limits::file_bytes)
+      fail_at(input.name(), 0, "the archive unpacks to more than the limit of 2 GiB.");
     const std::string name = to_text(std::string_view(member).substr(0, member.size() - 4), 'S');
-    arrays.push_back(read_array(read, size, concat(input.name(), ", array ", quote(name))));
+    arrays.push_back(read_array(archive.open(index), size, concat(input.name(), ", array ", quote(name))));
     arrays.back().name = name;
-  });
+  }
   if (arrays.empty()) {
     fail_at(input.name(), 0,
             "this is a workbook or a zip archive without NumPy arrays. Save the sheet as CSV, or unpack it.");

@@ -3,21 +3,36 @@
 #include <cstddef>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
-#include <string_view>
+
+struct zip;  // NOLINT(readability-identifier-naming): libzip's
 
 namespace trainer::internal {
 
 /// Fills the buffer, or as much of it as there are bytes left, and returns their number.
 using ReadBytes = std::function<std::size_t(char* bytes, std::size_t count)>;
 
-/// The value of up to eight bytes, the least significant first.
-std::uint64_t little_endian(std::string_view bytes);
+/// A zip archive, as a .npz file is. Failures throw DataError.
+class ZipArchive {
+ public:
+  struct Member {
+    std::string name;
+    std::size_t size;  ///< Unpacked.
+  };
 
-/// Hands each member of a zip archive, stored or deflated, to `visit` as a stream, and checks its checksum if
-/// it is read to the end.
-void for_each_zip_member(
-    const std::filesystem::path& path,
-    const std::function<void(const std::string& name, std::size_t size, const ReadBytes&)>& visit);
+  explicit ZipArchive(const std::filesystem::path& path);
+
+  std::size_t members() const;
+  Member member(std::size_t index) const;
+  /// A stream that checks the checksum at its end. It must not outlive the archive.
+  ReadBytes open(std::size_t index) const;
+
+ private:
+  [[noreturn]] void fail(int error) const;
+
+  std::string name_;
+  std::unique_ptr<zip, void (*)(zip*)> archive_;
+};
 
 }  // namespace trainer::internal

@@ -200,7 +200,7 @@ DataOptions settled_options(DataOptions options, const TextFile& file, const Lay
   const char delimiter = layout.dialect.delimiter;
   options.task = roles.task;
   options.format = roles.sequence_per_row ? "ucr" : "table";
-  options.encoding = to_string(file.encoding());
+  options.encoding = file.encoding();
   options.delimiter = delimiter == '\t'  ? "tab"
                       : delimiter == ' ' ? "space"
                                          : std::string(delimiter != 0, delimiter);

@@ -1,5 +1,12 @@
 #include "text/encoding.hpp"
 
+#include <utf8proc.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <cstdlib>
+#include <new>
+
 #include <trainer/detail/utf8.hpp>
 #include <trainer/error.hpp>
 
@@ -9,160 +16,120 @@ namespace trainer::internal {
 
 namespace {
 
-constexpr std::string_view names[] = {"utf-8",    "utf-16le", "utf-16be",
-                                      "utf-32le", "utf-32be", "windows-1252"};
-
-bool is_character(char32_t code) { return code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF); }
-
-char32_t code_unit(std::string_view bytes, bool big_endian) {
-  char32_t unit = 0;
-  for (std::size_t i = 0; i < bytes.size(); ++i) {
-    unit = unit << 8 | static_cast<unsigned char>(bytes[big_endian ? i : bytes.size() - 1 - i]);
-  }
-  return unit;
+/// Files that are said to be Latin-1 hold the quotation marks and euro signs of Windows-1252.
+std::string usual_name(std::string_view encoding) {
+  std::string key = lower(encoding);
+  std::erase_if(key, [](char c) { return c == '-' || c == '_'; });
+  if (is_one_of(key, {"utf8", "utf8sig", "ascii"})) return "utf-8";
+  if (is_one_of(key, {"windows1252", "cp1252", "latin1", "iso88591"})) return "windows-1252";
+  if (is_one_of(key, {"utf16", "utf32"})) key += "le";
+  return key.starts_with("utf") ? key.insert(3, "-") : lower(encoding);
 }
 
-Decoded from_utf8(std::string_view bytes) {
-  const auto lead = static_cast<unsigned char>(bytes[0]);
-  if (lead < 0x80) return {lead, 1};
-  const std::size_t size = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC2 || lead > 0xF4 || bytes.size() < size) return {Decoded::invalid, 1};
-  char32_t code = lead & (0x7F >> size);
-  for (std::size_t i = 1; i < size; ++i) {
-    if ((bytes[i] & 0xC0) != 0x80) return {Decoded::invalid, 1};
-    code = code << 6 | (bytes[i] & 0x3F);
-  }
-  constexpr char32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-  return code >= least[size] && is_character(code) ? Decoded{code, size} : Decoded{Decoded::invalid, 1};
+iconv_t open_converter(const std::string& encoding) {
+  static_assert(sizeof(wchar_t) == sizeof(char32_t));
+  iconv_t converter = iconv_open("WCHAR_T", encoding.c_str());
+  if (reinterpret_cast<std::intptr_t>(converter) != -1) return converter;
+  throw InvalidArgument(concat("--encoding takes a name that iconv --list shows, such as utf-8, utf-16le or ",
+                               "windows-1252, not ", quote(encoding), "."));
 }
 
-Decoded from_utf16(std::string_view bytes, bool big_endian) {
-  if (bytes.size() < 2) return {Decoded::invalid, 1};
-  const char32_t high = code_unit(bytes.substr(0, 2), big_endian);
-  if (is_character(high)) return {high, 2};
-  const char32_t low = bytes.size() < 4 ? 0 : code_unit(bytes.substr(2, 2), big_endian);
-  if (high >= 0xDC00 || low < 0xDC00 || low > 0xDFFF) return {Decoded::invalid, 2};
-  return {0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00), 4};
-}
-
-Decoded from_utf32(std::string_view bytes, bool big_endian) {
-  if (bytes.size() < 4) return {Decoded::invalid, bytes.size()};
-  const char32_t code = code_unit(bytes.substr(0, 4), big_endian);
-  return {is_character(code) ? code : Decoded::invalid, 4};
-}
-
-Decoded from_windows1252(unsigned char byte) {
-  // It differs from Latin-1, and so from Unicode, only from 0x80 to 0x9F.
-  static constexpr std::u32string_view extra = U"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8DŽ\x8F\x90‘’“”•–—˜™š›œ\x9DžŸ";
-  static_assert(extra.size() == 32);
-  return {byte >= 0x80 && byte < 0xA0 ? extra[byte - 0x80] : byte, 1};
+std::string transformed(std::string_view text, int options) {
+  utf8proc_uint8_t* result = nullptr;
+  const auto size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &result,
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE | options));
+  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
+  if (size == UTF8PROC_ERROR_NOMEM) throw std::bad_alloc();
+  return size < 0 ? std::string(text) : std::string(reinterpret_cast<const char*>(result), size);
 }
 
 }  // namespace
 
-std::string_view to_string(Encoding encoding) { return names[static_cast<int>(encoding)]; }
-
-Encoding parse_encoding(std::string_view name) {
-  std::string key = lower(name);
-  std::erase_if(key, [](char c) { return c == '-' || c == '_'; });
-  if (is_one_of(key, {"utf8", "utf8sig", "ascii"})) return Encoding::utf8;
-  if (is_one_of(key, {"utf16", "utf16le"})) return Encoding::utf16le;
-  if (is_one_of(key, {"utf32", "utf32le"})) return Encoding::utf32le;
-  if (is_one_of(key, {"windows1252", "cp1252", "latin1", "iso88591"})) return Encoding::windows1252;
-  if (key == "utf16be") return Encoding::utf16be;
-  if (key == "utf32be") return Encoding::utf32be;
-  throw InvalidArgument(
-      concat("--encoding takes utf-8, utf-16le, utf-16be, utf-32le, utf-32be, windows-1252 ",
-             "or latin-1, not ", quote(name), ". Save the file as UTF-8."));
-}
-
-std::optional<Encoding> evident_encoding(std::string_view first_bytes) {
+std::optional<std::string> evident_encoding(std::string_view first_bytes) {
   using namespace std::string_view_literals;
-  if (first_bytes.starts_with("\xEF\xBB\xBF")) return Encoding::utf8;
-  if (first_bytes.starts_with("\xFF\xFE\0\0"sv)) return Encoding::utf32le;
-  if (first_bytes.starts_with("\0\0\xFE\xFF"sv)) return Encoding::utf32be;
-  if (first_bytes.starts_with("\xFF\xFE")) return Encoding::utf16le;
-  if (first_bytes.starts_with("\xFE\xFF")) return Encoding::utf16be;
+  if (first_bytes.starts_with("\xEF\xBB\xBF")) return "utf-8";
+  if (first_bytes.starts_with("\xFF\xFE\0\0"sv)) return "utf-32le";
+  if (first_bytes.starts_with("\0\0\xFE\xFF"sv)) return "utf-32be";
+  if (first_bytes.starts_with("\xFF\xFE")) return "utf-16le";
+  if (first_bytes.starts_with("\xFE\xFF")) return "utf-16be";
   std::size_t zeros[2] = {0, 0};
   for (std::size_t i = 0; i < first_bytes.size(); ++i) zeros[i % 2] += first_bytes[i] == 0;
-  if (zeros[1] > first_bytes.size() / 8 && zeros[0] <= zeros[1] / 16) return Encoding::utf16le;
-  if (zeros[0] > first_bytes.size() / 8 && zeros[1] <= zeros[0] / 16) return Encoding::utf16be;
+  if (zeros[1] > first_bytes.size() / 8 && zeros[0] <= zeros[1] / 16) return "utf-16le";
+  if (zeros[0] > first_bytes.size() / 8 && zeros[1] <= zeros[0] / 16) return "utf-16be";
   return std::nullopt;
 }
 
-Decoded decode(std::string_view bytes, Encoding encoding) {
-  switch (encoding) {
-    case Encoding::utf8:
-      return from_utf8(bytes);
-    case Encoding::utf16le:
-    case Encoding::utf16be:
-      return from_utf16(bytes, encoding == Encoding::utf16be);
-    case Encoding::utf32le:
-    case Encoding::utf32be:
-      return from_utf32(bytes, encoding == Encoding::utf32be);
-    default:
-      return from_windows1252(static_cast<unsigned char>(bytes[0]));
+Decoder::Decoder(std::string_view encoding)
+    : encoding_(usual_name(encoding)), converter_(open_converter(encoding_), iconv_close) {}
+
+std::u32string Decoder::decode(std::string& bytes, bool is_last_block) {
+  const std::size_t unit = encoding_.starts_with("utf-16") ? 2 : encoding_.starts_with("utf-32") ? 4 : 1;
+  std::u32string characters;
+  char* next = bytes.data();
+  std::size_t left = bytes.size();
+  for (bool more = true; more;) {
+    char32_t buffer[1024];
+    char* end = reinterpret_cast<char*>(buffer);
+    std::size_t room = sizeof buffer;
+    // Without input, iconv gives up a letter that it held back in case an accent followed.
+    const bool flushes = left == 0 && is_last_block;
+    const bool failed = iconv(converter_.get(), flushes ? nullptr : &next, &left, &end, &room) == SIZE_MAX;
+    const int error = failed ? errno : 0;
+    characters.append(buffer, (sizeof buffer - room) / sizeof(char32_t));
+    if (error == EILSEQ || (error == EINVAL && is_last_block)) {
+      // Windows reads the five bytes that its code page leaves open as Latin-1 does.
+      characters += encoding_ == "windows-1252" ? static_cast<unsigned char>(*next) : invalid;
+      next += std::min(unit, left);
+      left -= std::min(unit, left);
+    }
+    more = is_last_block ? !flushes : left > 0 && error != EINVAL;
   }
+  bytes.erase(0, bytes.size() - left);
+  return characters;
 }
 
 std::string compose_accents(std::string_view text) {
-  struct Accent {
-    char32_t mark;
-    std::u32string_view letters, composed;
-  };
-  static constexpr Accent accents[] = {
-      {0x300, U"AEIOUaeiou", U"ÀÈÌÒÙàèìòù"},
-      {0x301, U"AEIOUYaeiouyCcLlNnRrSsZz", U"ÁÉÍÓÚÝáéíóúýĆćĹĺŃńŔŕŚśŹź"},
-      {0x302, U"AEIOUaeiouCcGgHhJjSsWwYy", U"ÂÊÎÔÛâêîôûĈĉĜĝĤĥĴĵŜŝŴŵŶŷ"},
-      {0x303, U"ANOanoIiUu", U"ÃÑÕãñõĨĩŨũ"},
-      {0x304, U"AaEeIiOoUu", U"ĀāĒēĪīŌōŪū"},
-      {0x306, U"AaEeGgIiOoUuИи", U"ĂăĔĕĞğĬĭŎŏŬŭЙй"},
-      {0x307, U"CcEeGgIZz", U"ĊċĖėĠġİŻż"},
-      {0x308, U"AEIOUaeiouyYЕеІі", U"ÄËÏÖÜäëïöüÿŸЁёЇї"},
-      {0x30A, U"AaUu", U"ÅåŮů"},
-      {0x30B, U"OoUu", U"ŐőŰű"},
-      {0x30C, U"CcDdEeLlNnRrSsTtZz", U"ČčĎďĚěĽľŇňŘřŠšŤťŽž"},
-      {0x326, U"SsTt", U"ȘșȚț"},
-      {0x327, U"CcGgKkLlNnRrSsTt", U"ÇçĢģĶķĻļŅņŖŗŞşŢţ"},
-      {0x328, U"AaEeIiUu", U"ĄąĘęĮįŲų"},
-  };
   const std::u32string characters = detail::decode_utf8(text);
   std::string result;
   for (std::size_t i = 0; i < characters.size(); ++i) {
-    char32_t character = characters[i];
-    for (const Accent& accent : accents) {
-      const std::size_t at =
-          characters[i + 1] == accent.mark ? accent.letters.find(character) : std::u32string_view::npos;
-      if (at == std::u32string_view::npos) continue;
-      character = accent.composed[at];
-      ++i;
-      break;
-    }
-    detail::append_utf8(result, character);
+    utf8proc_int32_t pair[] = {static_cast<int>(characters[i]), static_cast<int>(characters[i + 1])};
+    const bool joins =
+        pair[1] != 0 && utf8proc_normalize_utf32(pair, 2, UTF8PROC_COMPOSE) == 1 &&
+        (pair[0] < 0x180 || std::u32string_view(U"ȘșȚțЁёЇїЙй").find(pair[0]) != std::string::npos);
+    detail::append_utf8(result, joins ? pair[0] : characters[i]);
+    i += joins;
   }
   return result;
 }
 
 }  // namespace trainer::internal
 
-namespace trainer {
+namespace trainer::detail {
 
-std::u32string detail::decode_utf8(std::string_view text) {
+std::u32string decode_utf8(std::string_view text) {
   std::u32string characters;
   while (!text.empty()) {
-    const auto [character, bytes] = internal::from_utf8(text);
-    characters += character == internal::Decoded::invalid ? U'\uFFFD' : character;
-    text.remove_prefix(bytes);
+    utf8proc_int32_t character = 0;
+    const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                       std::ssize(text), &character);
+    characters += size > 0 ? static_cast<char32_t>(character) : U'\uFFFD';
+    text.remove_prefix(size > 0 ? size : 1);
   }
   return characters;
 }
 
-void detail::append_utf8(std::string& text, char32_t character) {
-  if (!internal::is_character(character)) character = U'\uFFFD';
-  const int trailing = (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
-  constexpr unsigned leads[] = {0, 0xC0, 0xE0, 0xF0};
-  text += static_cast<char>(leads[trailing] | character >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) text += static_cast<char>(0x80 | (character >> (6 * i) & 0x3F));
+void append_utf8(std::string& text, char32_t character) {
+  const auto code = static_cast<utf8proc_int32_t>(character);
+  utf8proc_uint8_t bytes[4];
+  const auto size = utf8proc_encode_char(utf8proc_codepoint_valid(code) ? code : 0xFFFD, bytes);
+  text.append(reinterpret_cast<const char*>(bytes), size);
 }
 
-}  // namespace trainer
+char32_t to_lower(char32_t character) { return utf8proc_tolower(static_cast<utf8proc_int32_t>(character)); }
+std::string compose(std::string_view text) { return internal::transformed(text, 0); }
+std::string fold(std::string_view text) {
+  return internal::transformed(text, UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
+}
+
+}  // namespace trainer::detail

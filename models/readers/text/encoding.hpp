@@ -1,31 +1,37 @@
 #pragma once
 
-#include <cstddef>
+#include <iconv.h>
+
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 namespace trainer::internal {
 
-enum class Encoding { utf8, utf16le, utf16be, utf32le, utf32be, windows1252 };
+/// The encoding that a byte-order mark, or the zero bytes of UTF-16 without one, reveal.
+std::optional<std::string> evident_encoding(std::string_view first_bytes);
 
-std::string_view to_string(Encoding encoding);
-/// Throws InvalidArgument with the choices.
-Encoding parse_encoding(std::string_view name);
-/// What a byte-order mark, or the zero bytes of UTF-16 without one, reveal.
-std::optional<Encoding> evident_encoding(std::string_view first_bytes);
-
-struct Decoded {
+/// Turns the bytes of a file into characters.
+class Decoder {
+ public:
+  /// Stands for bytes that the encoding doesn't allow.
   static constexpr char32_t invalid = 0xFFFFFFFF;
-  char32_t character;
-  std::size_t bytes;  ///< At least 1.
+
+  /// Takes any name that iconv knows, and throws InvalidArgument for others.
+  explicit Decoder(std::string_view encoding);
+
+  const std::string& encoding() const { return encoding_; }
+  /// Uses up `bytes`, but for the start of a character that the next block completes.
+  std::u32string decode(std::string& bytes, bool is_last_block);
+
+ private:
+  std::string encoding_;
+  std::unique_ptr<void, int (*)(iconv_t)> converter_;
 };
 
-/// The first character of bytes that aren't empty. It takes at most four of them.
-Decoded decode(std::string_view bytes, Encoding encoding);
-
-/// Joins Latin and Cyrillic letters with the accents that follow them as characters of their own, as macOS
-/// writes them, so that a word has one spelling.
+/// Joins the letters of European languages with the accents that follow them as characters of their own, as
+/// macOS writes them. Stored vocabularies hold this spelling, so it must not grow into all of NFC.
 std::string compose_accents(std::string_view text);
 
 }  // namespace trainer::internal

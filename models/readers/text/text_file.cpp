@@ -27,23 +27,23 @@ TextFile::TextFile(const std::filesystem::path& path, const DataOptions& options
   std::string start(4096, '\0');
   start.resize(file_.read(start.data(), start.size()));
   refuse_known_binaries(name(), start);
-  const std::optional<Encoding> evident = evident_encoding(start);
+  const std::optional<std::string> evident = evident_encoding(start);
   const bool named = !options.encoding.empty();
-  encoding_ = named ? parse_encoding(options.encoding) : evident.value_or(Encoding::utf8);
-  if (is_one_of(options.encoding, {"utf-16", "utf16"}) && evident == Encoding::utf16be) encoding_ = *evident;
+  const bool order_is_open = is_one_of(options.encoding, {"utf-16", "utf16"}) && evident == "utf-16be";
+  decoder_ = Decoder(named && !order_is_open ? options.encoding : evident.value_or("utf-8"));
 
   survey();
   if (const std::size_t line = at_.first_invalid_line; at_.invalid > 0) {
     if (named) {
-      warn(line, concat("replaced bytes that are not ", to_string(encoding_), " by U+FFFD, in ",
+      warn(line, concat("replaced bytes that are not ", encoding(), " by U+FFFD, in ",
                         counted(at_.invalid, "place"), " from here on."));
     } else if (evident || at_.non_ascii >= at_.invalid) {
       fail_at(name(), line,
-              concat("the file is ", to_string(encoding_), " but for some bytes here. Repair them, or pass ",
-                     "--encoding ", to_string(encoding_), " to have them replaced."));
+              concat("the file is ", encoding(), " but for some bytes here. Repair them, or pass ",
+                     "--encoding ", encoding(), " to have them replaced."));
     } else {
       warn(line, "this is not UTF-8, so the file is read as Windows-1252. --encoding names another.");
-      encoding_ = Encoding::windows1252;
+      decoder_ = Decoder("windows-1252");
       survey();
     }
   }
@@ -62,6 +62,7 @@ void TextFile::survey() {
 
 void TextFile::rewind() {
   file_.rewind();
+  decoder_ = Decoder(encoding());
   at_ = {};
 }
 
@@ -79,7 +80,7 @@ void TextFile::append(std::string& text, char32_t character) {
     fail_at(name(), at_.line_ends + 1,
             "there is a zero byte, so this is not a text file. If it is UTF-16, pass --encoding utf-16le.");
   }
-  if (character == Decoded::invalid) {
+  if (character > 0x10FFFF) {
     if (at_.invalid++ == 0) at_.first_invalid_line = at_.line_ends + 1;
   } else if (character >= 0x80) {
     ++at_.non_ascii;
@@ -96,26 +97,13 @@ bool TextFile::read_block(std::string& text) {
   at_.undecoded.resize(kept + got);
   at_.ended = got < block_bytes;
 
-  const bool extends_ascii = encoding_ == Encoding::utf8 || encoding_ == Encoding::windows1252;
-  std::string_view bytes = at_.undecoded;
-  while (bytes.size() >= (at_.ended ? 1 : 4)) {
-    std::size_t plain = 0;
-    if (extends_ascii && at_.returns == 0) {
-      while (plain < bytes.size() &&
-             (static_cast<signed char>(bytes[plain]) >= ' ' || bytes[plain] == '\t')) {
-        ++plain;
-      }
-    }
-    if (plain > 0) {
-      text += bytes.substr(0, plain);
-      bytes.remove_prefix(plain);
+  for (const char32_t character : decoder_.decode(at_.undecoded, at_.ended)) {
+    if (character >= ' ' && character < 0x80 && at_.returns == 0) {
+      text += static_cast<char>(character);
     } else {
-      const Decoded next = decode(bytes, encoding_);
-      append(text, next.character);
-      bytes.remove_prefix(next.bytes);
+      append(text, character);
     }
   }
-  at_.undecoded.erase(0, at_.undecoded.size() - bytes.size());
   if (at_.ended && at_.returns > 0) append(text, '\n');
   return true;
 }

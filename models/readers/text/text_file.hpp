@@ -25,7 +25,7 @@ class TextFile {
   void rewind();
 
   const std::string& name() const { return file_.name(); }
-  Encoding encoding() const { return encoding_; }
+  const std::string& encoding() const { return decoder_.encoding(); }
   /// Of the line read last, from 1.
   std::size_t line_number() const { return at_.line; }
   /// Upper bounds, for reserving memory.
@@ -57,7 +57,7 @@ class TextFile {
   void survey();
 
   InputFile file_;
-  Encoding encoding_ = Encoding::utf8;
+  Decoder decoder_{"utf-8"};
   Position at_;
   std::string composed_;
   std::size_t lines_ = 0;

@@ -24,7 +24,7 @@ struct DataOptions {
   std::string delimiter{};              ///< One character, "tab" or "space".
   std::string decimal{};                ///< "." or ",".
   std::string date_format{};            ///< "dmy", "mdy", "ymd", or a pattern such as "%d/%m/%Y %H:%M".
-  /// "utf-8", "utf-16", "utf-16le", "utf-16be", "utf-32le", "utf-32be", "windows-1252" or "latin-1".
+  /// "utf-8", "utf-16", "windows-1252", "shift_jis", or any other name that iconv knows.
   std::string encoding{};
   std::optional<bool> header{};  ///< Whether a table has a row of column names.
   int window = 0;                ///< Steps that a model sees at once; 0 for the task's default.
