@@ -12,14 +12,17 @@ using detail::concat;
 
 namespace {
 
-struct TaskType {
-  std::string_view name;
-  std::unique_ptr<Task> (*make)(Context, Settings);
-};
-
 constexpr TaskType task_types[] = {
-    {"tag", make_tag_task},           {"lm", make_lm_task},           {"classify", make_classify_task},
-    {"forecast", make_forecast_task}, {"regress", make_regress_task}, {"ctc", make_ctc_task},
+    {.name = "tag",
+     .make = make_tag_task,
+     .has_built_in_data = true,
+     .always_embeds = true,
+     .tags_words = true},
+    {.name = "lm", .make = make_lm_task, .always_embeds = true},
+    {"classify", make_classify_task},
+    {"forecast", make_forecast_task},
+    {"regress", make_regress_task},
+    {.name = "ctc", .make = make_ctc_task, .has_built_in_data = true, .decodes = true},
 };
 
 constexpr std::int64_t max_parameters = 1'000'000'000;
@@ -33,10 +36,10 @@ std::int64_t count_parameters(const Layer& layer) {
 
 }  // namespace
 
-std::unique_ptr<Task> make_task(std::string_view name, Context context, Settings settings) {
+const TaskType& task_type(std::string_view name) {
   std::string names;
   for (const TaskType& type : task_types) {
-    if (type.name == name) return type.make(std::move(context), std::move(settings));
+    if (type.name == name) return type;
     names += concat(names.empty() ? "" : ", ", type.name);
   }
   throw InvalidArgument(concat("--task must be one of ", names, ", not \"", name, '"'));
@@ -66,7 +69,7 @@ Metadata StoredTask::metadata(std::string_view name, const Task& task) {
 
 std::unique_ptr<Task> StoredTask::restore(const Context& context, const Settings& chosen) const {
   try {
-    std::unique_ptr<Task> task = make_task(name, context, chosen);
+    std::unique_ptr<Task> task = task_type(name).make(context, chosen);
     task->load(state);
     return task;
   } catch (const Error& error) {

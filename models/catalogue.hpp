@@ -13,7 +13,7 @@
 namespace trainer::internal {
 
 /// Throws InvalidArgument with the choices if there is no such task.
-std::unique_ptr<Task> make_task(std::string_view name, Context context, Settings settings);
+const TaskType& task_type(std::string_view name);
 
 /// What a model file says about its task.
 struct StoredTask {

@@ -20,17 +20,18 @@ using detail::concat;
 using internal::StoredTask;
 using internal::Task;
 
-std::string task_name(const TrainJob& job, const std::optional<StoredTask>& source) {
+const internal::TaskType& task_type(const TrainJob& job, const std::optional<StoredTask>& source) {
   const std::string& asked = job.reading.task;
   if (source && !asked.empty() && asked != source->name) {
     throw InvalidArgument(concat("--from names a model for --task ", source->name, ", not ", asked));
   }
-  const std::string& name = source ? source->name : asked;
-  if (!job.data.empty()) return name.empty() ? infer_task(job.data, job.reading) : name;
-  if ((!name.empty() && name != "tag" && name != "ctc") || !job.valid.empty() || !job.test.empty()) {
+  std::string name = source ? source->name : asked;
+  if (name.empty()) name = job.data.empty() ? "tag" : infer_task(job.data, job.reading);
+  const internal::TaskType& type = internal::task_type(name);
+  if (job.data.empty() && (!type.has_built_in_data || !job.valid.empty() || !job.test.empty())) {
     throw InvalidArgument("give the training file with --data; only --task tag and ctc have built-in data");
   }
-  return name.empty() ? "tag" : name;
+  return type;
 }
 
 /// A new folder such as runs/007-tag, or for a resume, the task's latest.
@@ -57,11 +58,16 @@ fs::path default_folder(const std::string& task, bool resume) {
 }
 
 /// A new head is needed where the labels are new, and an embedding may have gained rows for new words.
-void start_from(const Model& model, const fs::path& file) {
+void start_from(const Task& task, const Model& model, const fs::path& file) {
   const std::vector<NamedTensor> stored = load_tensors(file);
   for (const NamedTensor& parameter : model.parameters()) {
     const Shape& shape = parameter.tensor.shape();
-    const bool grows = parameter.name.ends_with("embedding.weight");
+    const auto owns_it = [&](const Layer* layer) {
+      return layer != nullptr && std::ranges::any_of(layer->parameters(), [&](const Parameter& own) {
+               return own.value.address() == parameter.tensor.address();
+             });
+    };
+    const bool grows = owns_it(task.embedding);
     const auto found = std::find_if(stored.begin(), stored.end(), [&](const NamedTensor& other) {
       const Shape& old = other.tensor.shape();
       return other.name == parameter.name &&
@@ -69,7 +75,7 @@ void start_from(const Model& model, const fs::path& file) {
     });
     if (found != stored.end()) {
       model.context().copy(found->tensor, parameter.tensor.slice(0, found->tensor.shape()[0]));
-    } else if (parameter.name.starts_with("head")) {
+    } else if (std::ranges::any_of(task.heads, owns_it)) {
       model.context().log(LogLevel::info, concat(parameter.name, " starts anew, since the targets differ"));
     } else {
       throw InvalidArgument(concat(
@@ -138,23 +144,23 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
     if (!settings.vectors.empty())
       throw InvalidArgument("--vectors would undo --from; give only one of them");
   }
-  const std::string name = task_name(job, source);
-  if (state_dict) internal::fill_unset(settings, state_dict->architecture(name));
-  if (settings.crf && name != "tag") throw InvalidArgument("--crf is for --task tag, not " + name);
-  if (settings.beam != Settings::unset && name != "ctc")
+  const internal::TaskType& type = task_type(job, source);
+  const std::string name(type.name);
+  if (state_dict) internal::fill_unset(settings, state_dict->architecture(type));
+  if (settings.crf && !type.tags_words) throw InvalidArgument("--crf is for --task tag, not " + name);
+  if (settings.beam != Settings::unset && !type.decodes)
     throw InvalidArgument("--beam is for --task ctc, not " + name);
-  const std::unique_ptr<Task> task =
-      source ? source->restore(first_choice, settings) : internal::make_task(name, first_choice, settings);
+  const auto task = source ? source->restore(first_choice, settings) : type.make(first_choice, settings);
   const internal::Parts parts = task->prepare(job);
 
   const auto start = std::chrono::steady_clock::now();
-  Trainer trainer = make_trainer_where_it_fits(*task, *parts.train, first_choice);
+  Trainer trainer = make_trainer_where_it_fits(*task, *parts.train.data, first_choice);
   const Model& model = trainer.model();
   if (!settings.class_weights.empty() && !task->weighs_classes()) {
     throw InvalidArgument("--class-weights is for tagging and classifying with cross-entropy; leave it out");
   }
   task->initialise(model);
-  if (source) start_from(model, source->file);
+  if (source) start_from(*task, model, source->file);
   if (state_dict) state_dict->start(model);
   TrainResult result{.run = internal::describe_run(name, *task, model)};
   const bool leads = !machine.group || machine.group->rank() == 0;
@@ -162,10 +168,10 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
   if (hooks.on_start) hooks.on_start(result.run);
 
   FitOptions options = fit_options(job, *task, result.run, hooks);
-  options.validation = parts.valid.get();
-  if (parts.valid) options.validate = [&] { return task->score(trainer, *parts.valid, nullptr); };
+  options.validation = parts.valid.data.get();
+  if (parts.valid.data) options.validate = [&] { return parts.valid.score(trainer, nullptr); };
   try {
-    result.fit = trainer.fit(*parts.train, options);
+    result.fit = trainer.fit(*parts.train.data, options);
   } catch (const Diverged& divergence) {
     if (!leads) throw;
     internal::write_report(result, job, internal::Figures(),
@@ -179,16 +185,16 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
   internal::Figures figures;
   if (!result.fit.cancelled) {
     // The figures, and any warning, are of the part that training saw least of.
-    const Dataset* shown = (parts.test ? parts.test : parts.valid ? parts.valid : parts.train).get();
-    const auto score = [&](Dataset* data, std::string_view part) {
-      if (data == nullptr) return Metrics();
-      Metrics metrics = task->score(trainer, *data, data == shown ? &figures : nullptr);
-      if (data == shown) internal::warn_if_beaten(model.context(), task->goal(), metrics, part);
+    const internal::Part& shown = parts.test.data ? parts.test : parts.valid.data ? parts.valid : parts.train;
+    const auto score = [&](const internal::Part& part, std::string_view title) {
+      if (!part.data) return Metrics();
+      Metrics metrics = part.score(trainer, &part == &shown ? &figures : nullptr);
+      if (&part == &shown) internal::warn_if_beaten(model.context(), task->goal(), metrics, title);
       return metrics;
     };
-    result.train = score(parts.train.get(), "training");
-    result.valid = score(parts.valid.get(), "validation");
-    result.test = score(parts.test.get(), "test");
+    result.train = score(parts.train, "training");
+    result.valid = score(parts.valid, "validation");
+    result.test = score(parts.test, "test");
   }
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   internal::write_report(result, job, figures,

@@ -32,15 +32,16 @@ TrainedModel::TrainedModel(const Context& context, const std::filesystem::path& 
 }
 
 void TrainedModel::set_beam(int beam) {
-  if (info_.task != "ctc") throw InvalidArgument("--beam is for --task ctc, not " + info_.task);
+  if (!internal::task_type(info_.task).decodes)
+    throw InvalidArgument("--beam is for --task ctc, not " + info_.task);
   internal::check({.beam = beam});
   task_->set_beam(info_.settings.beam = beam);
 }
 
 Metrics TrainedModel::evaluate(const std::filesystem::path& file, const DataOptions& options) const {
-  const std::shared_ptr<Dataset> data = task_->read(file, for_task(options, info_.task));
+  const internal::Part part = task_->read(file, for_task(options, info_.task));
   Trainer trainer(model_, task_->loss(), Sgd());
-  Metrics metrics = task_->score(trainer, *data, nullptr);
+  Metrics metrics = part.score(trainer, nullptr);
   internal::warn_if_beaten(model_.context(), task_->goal(), metrics, "given");
   return metrics;
 }

@@ -1,13 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include <trainer/detail/concat.hpp>
 #include <trainer/layers.hpp>
 
-#include "classify/tokens.hpp"
+#include "classify/texts.hpp"
 #include "common/sequence_task.hpp"
-#include "common/words.hpp"
 
 namespace trainer::internal {
 namespace {
@@ -15,8 +13,6 @@ namespace {
 using detail::concat;
 
 constexpr int max_classes = 10'000;
-constexpr int max_words = 100'000;
-constexpr std::size_t max_tokens = 1000;
 
 /// Sequences with a class each. Training hides rare words, and adds noise to numbers.
 class Classified final : public InMemoryDataset {
@@ -52,16 +48,17 @@ class ClassifyTask final : public SequenceTask {
     learn_classes(data, parts[0], job.data);
     std::vector<float> hiding;
     if (reads_text()) {
-      vectors_ = read_vectors(settings());
-      warn(vectors_.warnings);
+      int width = 64;
+      const auto counts = learn_words(data, parts[0], words_,
+                                      [&] { width = words_.add_vectors(settings(), context(), width); });
       use_defaults({.hidden = 64,
-                    .embedding = vectors_.size > 0 ? vectors_.size : 64,
+                    .embedding = width,
                     .dropout = 0.3,
                     .word_dropout = 1,
                     .epochs = epochs_for(1000, parts[0].size(), 32, 4, 60),
                     .rate = 3e-3,
                     .schedule = "cosine"});
-      hiding = learn_words(data, parts[0]);
+      hiding = word_dropout(counts, settings());
     } else {
       if (!settings().vectors.empty())
         throw InvalidArgument(detail::concat("--vectors is for text, and ", job.data, " holds numbers"));
@@ -73,14 +70,13 @@ class ClassifyTask final : public SequenceTask {
                     .rate = 3e-3,
                     .schedule = "cosine"});
     }
-    const auto part = [&](int index) {
-      return parts[index].empty() ? nullptr : examples(data, parts[index], job.data);
-    };
-    const auto train = part(0);
+    const auto train = examples(data, parts[0], job.data);
     train->hiding = std::move(hiding);
     // Many columns make up for each other's noise, and a single one can't.
     train->jitter = std::min(0.4, 0.12 * std::sqrt(encoder.numbers()));
-    return with_files({train, part(1), part(2)}, job);
+    return with_files(
+        {part(train), part(examples(data, parts[1], job.data)), part(examples(data, parts[2], job.data))},
+        job);
   }
 
   Json state() const override {
@@ -89,7 +85,7 @@ class ClassifyTask final : public SequenceTask {
         .set("label_counts", counts_)
         .set("input", encoder.state())
         .set("usual_change", change_)
-        .set("words", words_.words());
+        .set("words", words_.known.words());
   }
 
   void restore(const Json& state) override {
@@ -97,26 +93,25 @@ class ClassifyTask final : public SequenceTask {
     counts_ = state["label_counts"].as<std::vector<double>>();
     encoder = InputEncoder(state["input"]);
     change_ = state["usual_change"].as<double>();
-    words_ = Vocabulary(state["words"].as<std::vector<std::string>>());
+    words_.known = Vocabulary(state["words"].as<std::vector<std::string>>());
     if (labels_.empty() || std::ssize(counts_) != labels_.size())
       throw DataError("its classes and their counts don't agree");
   }
 
   void build(Model& model) override {
     if (reads_text()) {
-      embedding_ = &model.add<Embedding>({.symbols = words_.size() + 1, .width = settings().embedding})
-                        .set_name("embedding");
+      embedding = &words_.add_embedding(model.layers(), settings());
       add_dropout(model);
     }
     const int width =
         add_recurrent(model, reads_text() ? settings().embedding : encoder.features() + encoder.numbers())
             .output();
     model.add<MeanPool>();
-    model.add<Linear>({width, labels_.size()}).set_name("head");
+    add_head(model, width, labels_.size());
   }
 
   void initialise(const Model& model) override {
-    if (reads_text()) copy_vectors(std::exchange(vectors_, {}), words_, 1, *embedding_, model.context());
+    if (reads_text()) words_.initialise(*embedding, model.context());
   }
 
   std::shared_ptr<Loss> loss() override { return cross_entropy(labels_.words(), counts_); }
@@ -125,23 +120,21 @@ class ClassifyTask final : public SequenceTask {
     return {"accuracy", true, "naive_accuracy", "always giving the most frequent class", true};
   }
 
-  std::shared_ptr<Dataset> read(const std::string& file, const DataOptions& options) override {
+  Part read(const std::string& file, const DataOptions& options) override {
     const SequenceData data = read_encoded(file, options, Labels::required);
     if (known_classes(data) == 0)
       throw DataError(file + " has none of the model's classes; name their column with --target");
     std::vector<std::size_t> labelled = all_sequences(data);
     std::erase_if(labelled, [&](std::size_t i) { return data.label_ids[i] == SequenceData::no_label; });
-    return examples(data, labelled, file);
+    return part(examples(data, labelled, file));
   }
 
-  Metrics score(Trainer& trainer, Dataset& data, Figures* figures) override {
-    const std::vector<int>& truths = dynamic_cast<const Classified&>(data).truths;
+  Metrics score(Trainer& trainer, Classified& all, Figures* figures) const {
+    const std::vector<int>& truths = all.truths;
     Confusion confusion(labels_.words());
-    auto truth = truths.begin();
-    const Totals totals =
-        evaluate(trainer, data, [&](std::size_t, const Batch& batch, const Evaluation& result) {
-          for (int b = 0; b < batch.size(); ++b) confusion.add(*truth++, likeliest(result.output, b).first);
-        });
+    const Totals totals = evaluate(trainer, all, [&](const Output& output) {
+      confusion.add(truths[output.example], likeliest(output[0]));
+    });
     const auto commonest = std::max_element(counts_.begin(), counts_.end()) - counts_.begin();
     Metrics metrics{
         {"loss", totals.mean_loss()},
@@ -169,27 +162,21 @@ class ClassifyTask final : public SequenceTask {
                : data.ids.empty() ? "sequence"
                                   : data.options.id,
                "label", "probability"});
-    for (std::size_t index = 0, i = 0, batches = all->start({.batch_size = settings().batch});
-         index < batches; ++index) {
-      const Batch batch = all->batch(index);
-      const Tensor output = model.predict(batch);
-      for (int b = 0; b < batch.size(); ++b, ++i) {
-        const auto [label, probability] = likeliest(output, b);
-        out.row({reads_text() ? Json(data.text_of(i)) : name_of(data, i), labels_[label], probability});
-      }
-    }
+    infer(model, *all, [&](const Output& output) {
+      const int label = likeliest(output[0]);
+      float sum = 0;
+      for (const float score : output[0]) sum += std::exp(score - output[0][label]);
+      out.row({reads_text() ? Json(data.text_of(output.example)) : name_of(data, output.example),
+               labels_[label], 1 / sum});
+    });
   }
 
  private:
   bool reads_text() const { return encoder.features() == 0; }
 
-  /// The class of sequence `b` in an output [1, batch, classes], and its probability.
-  std::pair<int, float> likeliest(const Tensor& output, int b) const {
-    const auto scores = output.values().subspan(static_cast<std::size_t>(b) * labels_.size(), labels_.size());
-    const auto best = std::max_element(scores.begin(), scores.end());
-    float sum = 0;
-    for (const float score : scores) sum += std::exp(score - *best);
-    return {best - scores.begin(), 1 / sum};
+  Part part(const std::shared_ptr<Classified>& all) const {
+    if (all->size() == 0) return {};
+    return {all, [this, all](Trainer& trainer, Figures* figures) { return score(trainer, *all, figures); }};
   }
 
   int known_classes(const SequenceData& data) const {
@@ -216,32 +203,6 @@ class ClassifyTask final : public SequenceTask {
     }
     counts_.assign(labels_.size(), 0);
     for (const std::string& name : names) counts_[labels_.find(name)] = counts[data.labels.find(name)];
-  }
-
-  /// Keeps the most frequent words, and returns how likely training is to hide each.
-  std::vector<float> learn_words(const SequenceData& data, const std::vector<std::size_t>& training) {
-    Vocabulary seen;
-    std::vector<double> counts;
-    for (const std::size_t sequence : training) {
-      for (const std::string& token : tokenise(data.text_of(sequence))) {
-        const int id = seen.add(token);
-        counts.resize(seen.size());
-        ++counts[id];
-      }
-    }
-    std::vector<int> order(restored() ? 0 : seen.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin(), order.end(),
-              [&](int a, int b) { return std::pair(-counts[a], a) < std::pair(-counts[b], b); });
-    for (int i = 0; i < std::min<int>(order.size(), max_words); ++i) words_.add(seen[order[i]]);
-    add_common_words(vectors_, words_);
-
-    std::vector<float> hiding(words_.size() + 1);
-    for (int id = 0; id < words_.size(); ++id) {
-      const int found = seen.find(words_[id]);
-      if (found >= 0) hiding[id + 1] = settings().word_dropout / (settings().word_dropout + counts[found]);
-    }
-    return hiding;
   }
 
   /// The root mean square of a standardised number's change from one step to the next.
@@ -275,17 +236,6 @@ class ClassifyTask final : public SequenceTask {
     return steps;
   }
 
-  /// Word i has the id i + 1, and 0 stands for all others and for an empty text.
-  Tensor word_ids(std::string_view text, std::size_t& shortened) const {
-    const std::vector<std::string> tokens = tokenise(text);
-    shortened += tokens.size() > max_tokens;
-    Tensor ids({static_cast<std::int64_t>(std::clamp<std::size_t>(tokens.size(), 1, max_tokens))},
-               DType::int32);
-    for (std::size_t i = 0; i < std::min(tokens.size(), max_tokens); ++i)
-      ids.data<std::int32_t>()[i] = words_.find(tokens[i]) + 1;
-    return ids;
-  }
-
   std::shared_ptr<Classified> examples(const SequenceData& data, const std::vector<std::size_t>& sequences,
                                        const std::string& file) const {
     if (reads_text() == data.options.text.empty())
@@ -293,7 +243,8 @@ class ClassifyTask final : public SequenceTask {
     auto all = std::make_shared<Classified>();
     std::size_t shortened = 0;
     for (const std::size_t i : sequences) {
-      const Tensor input = reads_text() ? word_ids(data.text_of(i), shortened) : with_changes(data, i);
+      const Tensor input =
+          reads_text() ? word_rows(data.text_of(i), words_, shortened) : with_changes(data, i);
       if (data.label_ids.empty()) {
         all->add(input);
       } else {
@@ -312,9 +263,7 @@ class ClassifyTask final : public SequenceTask {
   Vocabulary labels_;
   std::vector<double> counts_;
   double change_ = 1;
-  Vocabulary words_;
-  WordVectors vectors_;
-  const Layer* embedding_ = nullptr;
+  Words words_;
 };
 
 }  // namespace

@@ -1,29 +1,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <numeric>
-#include <unordered_map>
 
 #include "common/sequence_task.hpp"
-#include "common/split_sizes.hpp"
 
 namespace trainer::internal {
-
-namespace {
-
-/// FNV-1a, because a split must not depend on the standard library's hash.
-std::uint64_t fingerprint(const SequenceData& data, std::size_t sequence) {
-  const std::size_t width = data.inputs.width();
-  const auto bytes =
-      width == 0 ? std::as_bytes(std::span(data.text).subspan(data.starts[sequence], data.length(sequence)))
-                 : std::as_bytes(std::span(data.inputs.values)
-                                     .subspan(data.starts[sequence] * width, data.length(sequence) * width));
-  std::uint64_t hash = 0xCBF29CE484222325;
-  for (const std::byte byte : bytes) hash = (hash ^ static_cast<std::uint64_t>(byte)) * 0x100000001B3;
-  return hash;
-}
-
-}  // namespace
 
 SequenceData SequenceTask::read_file(const std::string& file, DataOptions options, std::string_view task,
                                      Labels labels) const {
@@ -46,102 +27,10 @@ void SequenceTask::encode_training_file(SequenceData& data, std::span<const RowR
   warn(encoder.apply(data, file));
 }
 
-Parts SequenceTask::with_files(Parts parts, const TrainJob& job) {
-  if (!job.valid.empty()) parts.valid = read(job.valid, job.reading);
-  if (!job.test.empty()) parts.test = read(job.test, job.reading);
-  return parts;
-}
-
 int SequenceTask::epochs_for(double updates, std::size_t examples, int batch, int least, int most) const {
   const double batches =
       std::ceil(static_cast<double>(examples) / (settings().batch > 0 ? settings().batch : batch));
   return static_cast<int>(std::clamp<double>(std::round(updates / batches), least, most));
-}
-
-std::array<std::vector<std::size_t>, 3> split_sequences(const SequenceData& data, const TrainJob& job,
-                                                        std::uint64_t seed) {
-  struct Group {
-    std::vector<std::size_t> members;
-    int label;
-    double place;  // from 0 to 1, within its class
-  };
-  std::vector<Group> groups;
-  std::unordered_map<std::uint64_t, std::size_t> group_of;
-  std::vector<double> class_sizes(std::max(data.labels.size(), 1));
-  std::size_t total = 0;
-  for (const std::size_t sequence : Random(seed).permutation(data.sequences())) {
-    const int label = data.label_ids.empty() ? 0 : data.label_ids[sequence];
-    if (label == SequenceData::no_label) continue;
-    const auto [entry, is_new] = group_of.try_emplace(fingerprint(data, sequence), groups.size());
-    if (is_new) groups.push_back({{}, label, 0});
-    groups[entry->second].members.push_back(sequence);
-    ++class_sizes[groups[entry->second].label];
-    ++total;
-  }
-  // Spreading each class evenly from 0 to 1 makes any stretch of that order a stratified sample. The groups
-  // are shuffled again, since large ones came first; and each class has one at 0, so that training sees it.
-  std::vector<double> placed(class_sizes.size());
-  std::vector<std::size_t> order = Random(seed, 1).permutation(groups.size());
-  for (const std::size_t index : order) {
-    Group& group = groups[index];
-    const double before = std::exchange(placed[group.label], placed[group.label] + group.members.size());
-    group.place = before == 0 ? 0 : (before + group.members.size() / 2.0) / class_sizes[group.label];
-  }
-  std::sort(order.begin(), order.end(),
-            [&](auto a, auto b) { return std::pair(groups[a].place, a) < std::pair(groups[b].place, b); });
-
-  const auto sizes = split_sizes(job, total, {0.1, 0.1}, "sequences");
-  std::array<std::vector<std::size_t>, 3> parts;
-  const auto take = [&](int part, std::size_t index) {
-    parts[part].insert(parts[part].end(), groups[index].members.begin(), groups[index].members.end());
-  };
-  for (const int part : {2, 1}) {
-    for (; parts[part].size() < sizes[part] && groups[order.back()].place > 0; order.pop_back())
-      take(part, order.back());
-  }
-  for (std::size_t i = 0; i < order.size() && parts[0].size() < sizes[0]; ++i) take(0, order[i]);
-  for (auto& part : parts) std::sort(part.begin(), part.end());
-  return parts;
-}
-
-std::array<std::vector<RowRange>, 3> split_by_time(const SequenceData& data, const TrainJob& job) {
-  const std::size_t total = data.starts.back();
-  const auto sizes = split_sizes(job, total, {0.15, 0.15}, "rows");
-  // Several series are cut at the same dates, so that none trains on a time that another is tested on.
-  std::vector<double> dates;
-  if (data.sequences() > 1 && data.timeline.dates) dates = data.timeline.times;
-  std::sort(dates.begin(), dates.end());
-
-  std::array<std::vector<RowRange>, 3> parts;
-  const auto times = data.timeline.times.begin();
-  for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
-    const RowRange all = rows_of(data, sequence);
-    for (std::size_t part = 0, first = all.first, cut = 0; part < 3; first = parts[part++].back().end) {
-      cut += sizes[part];
-      const std::size_t end = dates.empty() || cut == total
-                                  ? all.first + all.size() * cut / total
-                                  : std::lower_bound(times + all.first, times + all.end, dates[cut]) - times;
-      parts[part].push_back({first, end});
-    }
-  }
-  return parts;
-}
-
-RowRange rows_of(const SequenceData& data, std::size_t sequence) {
-  return {data.starts[sequence], data.starts[sequence + 1]};
-}
-
-std::vector<RowRange> rows_of(const SequenceData& data, const std::vector<std::size_t>& sequences) {
-  std::vector<RowRange> rows;
-  rows.reserve(sequences.size());
-  for (const std::size_t sequence : sequences) rows.push_back(rows_of(data, sequence));
-  return rows;
-}
-
-std::vector<std::size_t> all_sequences(const SequenceData& data) {
-  std::vector<std::size_t> all(data.sequences());
-  std::iota(all.begin(), all.end(), std::size_t{0});
-  return all;
 }
 
 Json name_of(const SequenceData& data, std::size_t sequence) {
@@ -154,27 +43,6 @@ Json time_cell(const Timeline& timeline, double time) {
   std::from_chars(text.data(), text.data() + text.size(), time);
   return time == std::floor(time) && std::abs(time) < 1e15 ? Json(static_cast<std::int64_t>(time))
                                                            : Json(time);
-}
-
-void Errors::add(double truth, double guess, double naive_guess, double deviation) {
-  if (std::isnan(truth)) return;
-  ++count_;
-  for (const auto& [sums, error] :
-       {std::pair(&model_, guess - truth), std::pair(&naive_, naive_guess - truth)}) {
-    sums->standardised += error * error;
-    sums->squared += error * error * deviation * deviation;
-    sums->absolute += std::abs(error) * deviation;
-  }
-}
-
-Metrics Errors::metrics(double loss) const {
-  return {{"loss", loss},
-          {"mse", model_.standardised / count_},
-          {"rmse", std::sqrt(model_.squared / count_)},
-          {"mae", model_.absolute / count_},
-          {"naive_mse", naive_.standardised / count_},
-          {"naive_rmse", std::sqrt(naive_.squared / count_)},
-          {"naive_mae", naive_.absolute / count_}};
 }
 
 }  // namespace trainer::internal

@@ -61,7 +61,7 @@ Shape StateDict::shape(const std::string& key) const {
   return found != shapes_.end() ? found->second : Shape();
 }
 
-Settings StateDict::architecture(std::string_view task) const {
+Settings StateDict::architecture(const TaskType& task) const {
   const Shape input = shape(concat(recurrent_, first_weight)), state = shape(recurrent_ + "weight_hh_l0");
   const bool gru = state[0] == 3 * state[1];
   if (input.rank() != 2 || state.rank() != 2 || (!gru && (state[0] % 4 != 0 || state[0] < 4 * state[1]))) {
@@ -73,11 +73,11 @@ Settings StateDict::architecture(std::string_view task) const {
   while (shape(concat(recurrent_, "weight_ih_l", settings.layers)).rank() > 0) ++settings.layers;
   settings.hidden = static_cast<int>(state[0] / (gru ? 3 : 4));
   settings.projection = state[1] < settings.hidden ? static_cast<int>(state[1]) : 0;
-  if (task == "tag") {
+  if (task.tags_words) {
     const Shape letters = shape(prefix_ + "inputs.letters.spelling.lstm.weight_hh_l0");
     settings.spelling = letters.rank() > 0 ? static_cast<int>(letters[1]) : 0;
   }
-  if (task == "tag" || task == "lm" || shape(prefix_ + "embedding.weight").rank() > 0)
+  if (task.always_embeds || shape(prefix_ + "embedding.weight").rank() > 0)
     settings.embedding = static_cast<int>(input[1]) - 2 * std::max(settings.spelling, 0);
   return settings;
 }

@@ -2,10 +2,8 @@
 
 #include <filesystem>
 #include <string>
-#include <string_view>
 
-#include <trainer/model.hpp>
-#include <trainer/task_options.hpp>
+#include "common/task.hpp"
 
 namespace trainer::internal {
 
@@ -20,7 +18,7 @@ class StateDict {
   static bool is_meant(const TrainJob& job);
 
   /// The kind and sizes that the weights imply.
-  Settings architecture(std::string_view task) const;
+  Settings architecture(const TaskType& task) const;
   /// Fills the recurrent layer, and every other parameter that the file has under its name and shape.
   void start(const Model& model) const;
 

@@ -13,6 +13,8 @@ namespace trainer::internal {
 
 using detail::concat;
 
+int likeliest(std::span<const float> scores) { return std::ranges::max_element(scores) - scores.begin(); }
+
 void Task::load(const Json& state) {
   restore(state);
   restored_ = true;
@@ -58,6 +60,10 @@ Recurrent& Task::add_recurrent(Model& model, int input, int carried_sequences) c
   return layer;
 }
 
+void Task::add_head(Model& model, int input, int output) {
+  heads = {&model.add<Linear>({input, output}).set_name("head")};
+}
+
 void Task::add_dropout(Model& model) const {
   if (settings_.dropout == 0) return;
   model.add<Dropout>({static_cast<float>(settings_.dropout), settings_.dropout_mask == "sequence"});
@@ -91,17 +97,43 @@ std::shared_ptr<Loss> Task::cross_entropy(const std::vector<std::string>& labels
   return std::make_shared<CrossEntropy>(CrossEntropy::Options{std::move(weights)});
 }
 
+Parts Task::with_files(Parts parts, const TrainJob& job) {
+  if (!job.valid.empty()) parts.valid = read(job.valid, job.reading);
+  if (!job.test.empty()) parts.test = read(job.test, job.reading);
+  return parts;
+}
+
+void Task::run(Dataset& data, const std::function<Tensor(std::size_t)>& output_of, const Look& look) const {
+  const auto* chunks = dynamic_cast<const WindowedDataset*>(&data);
+  const std::size_t batches = data.start({.batch_size = settings_.batch});
+  for (std::size_t index = 0, example = 0; index < batches; ++index) {
+    const Tensor output = output_of(index);
+    if (!look) continue;
+    auto pieces = chunks != nullptr ? chunks->pieces(index) : std::vector<InMemoryDataset::Piece>();
+    for (int place = 0; place < output.shape()[1]; ++place) {
+      if (chunks == nullptr)
+        pieces.push_back({example + place, 0, dynamic_cast<Examples&>(data).steps(example + place)});
+      const auto [own, first, count] = pieces[place];
+      if (chunks == nullptr || count > 0)
+        look({own, first, std::min<int>(count, output.shape()[0]), &output, place});
+    }
+    example += output.shape()[1];
+  }
+}
+
 Totals Task::evaluate(Trainer& trainer, Dataset& data, const Look& look) const {
   Totals sum;
-  const std::size_t batches = data.start({.batch_size = settings_.batch});
-  for (std::size_t index = 0; index < batches; ++index) {
-    const Batch batch = data.batch(index);
-    const Evaluation result = trainer.evaluate(batch);
-    sum = {sum.loss + result.totals.loss, sum.count + result.totals.count,
-           sum.correct + result.totals.correct};
-    if (look) look(index, batch, result);
-  }
+  const auto output_of = [&](std::size_t index) {
+    const auto [totals, output, losses] = trainer.evaluate(data.batch(index));
+    sum = {sum.loss + totals.loss, sum.count + totals.count, sum.correct + totals.correct};
+    return output;
+  };
+  run(data, output_of, look);
   return sum;
+}
+
+void Task::infer(const Model& model, Dataset& data, const Look& look) const {
+  run(data, [&](std::size_t index) { return model.predict(data.batch(index)); }, look);
 }
 
 }  // namespace trainer::internal

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,12 +21,34 @@ namespace trainer::internal {
 
 using detail::Json;
 
-/// `valid` and `test` may be null. Without `valid`, the last epoch's weights are kept.
-struct Parts {
-  std::shared_ptr<Dataset> train;
-  std::shared_ptr<Dataset> valid;
-  std::shared_ptr<Dataset> test;
+/// Labelled data: for training, validation or test.
+struct Part {
+  std::shared_ptr<Dataset> data;  ///< Null if there is no such part.
+  /// "loss", the task's own metrics and its baseline's. It is called after each epoch, so keep it quick;
+  /// `figures` is null unless the report wants them.
+  std::function<Metrics(Trainer& trainer, Figures* figures)> score;
 };
+
+/// Without `valid`, the last epoch's weights are kept.
+struct Parts {
+  Part train, valid, test;
+};
+
+/// The model's answer for an example, or for the chunk of it that starts at step `first`.
+struct Output {
+  std::size_t example;
+  int first;
+  int steps;            ///< 1 where the model answers for a whole sequence.
+  const Tensor* batch;  ///< [steps, places, width]
+  int place;
+
+  std::span<const float> operator[](int step) const {
+    const Shape& shape = batch->shape();
+    return batch->values().subspan((step * shape[1] + place) * shape[2], shape[2]);
+  }
+};
+
+int likeliest(std::span<const float> scores);
 
 /// The metric that stands for a task, and the trivial baseline that it should beat.
 struct Goal {
@@ -38,9 +61,9 @@ struct Goal {
 
 /// One kind of work, from files to predictions. The members are called in these orders:
 ///
-///     train:    prepare, build, initialise, loss, score..., state
+///     train:    prepare, build, initialise, loss, each part's score..., state
 ///     --from:   restore, then as train (restored() is true: keep the input vocabularies and scalers)
-///     eval:     restore, build, loss, read, score
+///     eval:     restore, build, loss, read, the part's score
 ///     predict:  restore, build, predict
 ///
 /// build() may be called again for a second model, on another device.
@@ -57,7 +80,7 @@ class Task {
   /// The file may be damaged, so check that sizes agree with each other; throw DataError if not.
   virtual void restore(const Json& state) = 0;
 
-  /// Adds the layers. With --from, only those whose name starts with "head" may change shape.
+  /// Adds the layers. With --from, only the embedding and the heads may change shape.
   virtual void build(Model& model) = 0;
   /// Sets first weights that the layers don't draw, such as pretrained vectors.
   virtual void initialise(const Model& /*model*/) {}
@@ -65,11 +88,8 @@ class Task {
   virtual std::shared_ptr<Loss> loss() = 0;
   virtual Goal goal() const = 0;
 
-  /// A whole labelled file, for score().
-  virtual std::shared_ptr<Dataset> read(const std::string& file, const DataOptions& options) = 0;
-  /// "loss", the task's own metrics and its baseline's, on a data set that this task made. It is called
-  /// after each epoch, so keep it quick; `figures` is null unless the report wants them.
-  virtual Metrics score(Trainer& trainer, Dataset& data, Figures* figures) = 0;
+  /// A whole labelled file.
+  virtual Part read(const std::string& file, const DataOptions& options) = 0;
   virtual void predict(const Model& model, const std::string& file, const DataOptions& options,
                        Predictions& out) = 0;
   virtual void generate(const Model& /*model*/, const GenerateOptions& /*options*/,
@@ -84,6 +104,11 @@ class Task {
   /// Calls restore() and makes restored() true.
   void load(const Json& state);
 
+  /// Of the model that was built last: the layer that has a row for each word, if any, and those that give
+  /// the answer.
+  const Layer* embedding = nullptr;
+  std::vector<const Layer*> heads;
+
  protected:
   const Context& context() const { return context_; }
   bool restored() const { return restored_; }
@@ -95,21 +120,39 @@ class Task {
   bool bidirectional() const { return settings_.model.starts_with("bi"); }
   /// The recurrent stack that the settings describe, named "recurrent", with dropout on each layer's output.
   Recurrent& add_recurrent(Model& model, int input, int carried_sequences = 0) const;
+  /// The last linear layer, named "head".
+  void add_head(Model& model, int input, int output);
   /// Dropout of the settings' rate and mask, as after an embedding.
   void add_dropout(Model& model) const;
   /// Cross-entropy with the settings' class weights. `counts` are the training part's, one per label.
   std::shared_ptr<Loss> cross_entropy(const std::vector<std::string>& labels,
                                       const std::vector<double>& counts) const;
 
-  /// Runs over `data` in order, shows `look` each batch's index and results, and returns the sums.
-  using Look = std::function<void(std::size_t index, const Batch& batch, const Evaluation& result)>;
+  /// The parts, but for those that the job has files for.
+  Parts with_files(Parts parts, const TrainJob& job);
+
+  /// Both run over `data` in order and show `look` each output. The first also sums the loss.
+  using Look = std::function<void(const Output&)>;
   Totals evaluate(Trainer& trainer, Dataset& data, const Look& look = {}) const;
+  void infer(const Model& model, Dataset& data, const Look& look) const;
 
  private:
+  void run(Dataset& data, const std::function<Tensor(std::size_t index)>& output_of, const Look& look) const;
+
   Context context_;
   Settings settings_;
   bool restored_ = false;
   mutable bool weighs_classes_ = false;
+};
+
+/// A task's name, and which options it takes.
+struct TaskType {
+  std::string_view name;
+  std::unique_ptr<Task> (*make)(Context, Settings);
+  bool has_built_in_data = false;
+  bool always_embeds = false;
+  bool tags_words = false;  ///< It takes --crf and --spelling.
+  bool decodes = false;     ///< It takes --beam.
 };
 
 /// Each task's file defines one of these, and catalogue.cpp lists them by name.

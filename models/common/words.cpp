@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include <trainer/detail/concat.hpp>
 #include <trainer/detail/utf8.hpp>
@@ -24,33 +25,47 @@ int find_word(const Vocabulary& words, std::string_view word) {
   return id != Vocabulary::absent ? id : words.find(lower_case(word));
 }
 
-WordVectors read_vectors(const Settings& settings) {
-  if (settings.vectors.empty()) return {};
-  WordVectors vectors = read_word_vectors(settings.vectors);
-  if (settings.embedding != Settings::unset && settings.embedding != vectors.size) {
-    throw InvalidArgument(detail::concat(settings.vectors, " has vectors of ", vectors.size,
+int Words::add_vectors(const Settings& settings, const Context& context, int usual_width) {
+  constexpr int max_added = 50'000;
+  if (settings.vectors.empty()) return usual_width;
+  vectors_ = read_word_vectors(settings.vectors);
+  for (const std::string& warning : vectors_.warnings) context.log(LogLevel::warning, warning);
+  if (settings.embedding != Settings::unset && settings.embedding != vectors_.size) {
+    throw InvalidArgument(detail::concat(settings.vectors, " has vectors of ", vectors_.size,
                                          " numbers; leave out --embedding, or make it that"));
   }
-  return vectors;
+  int found = 0;
+  for (int id = 0; id < known.size(); ++id) found += find_word(vectors_.words, known[id]) >= 0 ? 1 : 0;
+  context.log(2 * found < known.size() ? LogLevel::warning : LogLevel::info,
+              detail::concat(settings.vectors, " has vectors for ", found, " of the ", known.size(),
+                             " training words"));
+  for (int id = 0; id < std::min(vectors_.words.size(), max_added); ++id) known.add(vectors_.words[id]);
+  return vectors_.size;
 }
 
-void add_common_words(const WordVectors& vectors, Vocabulary& words) {
-  constexpr int most = 50'000;
-  for (int id = 0; id < std::min(vectors.words.size(), most); ++id) words.add(vectors.words[id]);
+const Layer& Words::add_embedding(Sequential& layers, const Settings& settings) const {
+  return layers.add<Embedding>({.symbols = rows(), .width = settings.embedding}).set_name("embedding");
 }
 
-void copy_vectors(const WordVectors& vectors, const Vocabulary& words, int first_row, const Layer& embedding,
-                  const Context& context) {
+void Words::initialise(const Layer& embedding, const Context& context) {
+  const WordVectors vectors = std::exchange(vectors_, {});
   if (vectors.size == 0) return;
   const Tensor& weight = embedding.parameters().front().value;
-  const Tensor rows = context.download(weight);
+  const Tensor table = context.download(weight);
   const std::size_t width = vectors.size;
-  for (int id = 0; id < words.size(); ++id) {
-    const int found = find_word(vectors.words, words[id]);
-    if (found != Vocabulary::absent)
-      std::copy_n(&vectors.values[found * width], width, rows.slice(first_row + id, 1).data());
+  for (int id = 0; id < known.size(); ++id) {
+    const int found = find_word(vectors.words, known[id]);
+    if (found >= 0) std::copy_n(&vectors.values[found * width], width, table.slice(id + 1, 1).data());
   }
-  context.copy(rows, weight);
+  context.copy(table, weight);
+}
+
+std::vector<float> word_dropout(std::span<const double> counts, const Settings& settings) {
+  std::vector<float> chances;
+  if (settings.word_dropout == 0) return chances;
+  for (const double count : counts)
+    chances.push_back(settings.word_dropout / (settings.word_dropout + count));
+  return chances;
 }
 
 }  // namespace trainer::internal

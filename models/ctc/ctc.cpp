@@ -4,7 +4,6 @@
 #include <trainer/ctc.hpp>
 #include <trainer/detail/concat.hpp>
 #include <trainer/detail/utf8.hpp>
-#include <trainer/layers.hpp>
 
 #include "common/sequence_task.hpp"
 
@@ -92,7 +91,7 @@ class CtcTask final : public SequenceTask {
                   .schedule = "cosine",
                   .beam = 1});
     const auto part = [&](int index) {
-      return parts[index].empty() ? nullptr : recordings(data, parts[index], name);
+      return parts[index].empty() ? Part() : recordings(data, parts[index], name);
     };
     return with_files({part(0), part(1), part(2)}, job);
   }
@@ -109,8 +108,7 @@ class CtcTask final : public SequenceTask {
   }
 
   void build(Model& model) override {
-    const int width = add_recurrent(model, encoder.features()).output();
-    model.add<Linear>({width, alphabet_.size() + 1}).set_name("head");
+    add_head(model, add_recurrent(model, encoder.features()).output(), alphabet_.size() + 1);
   }
 
   std::shared_ptr<Loss> loss() override { return std::make_shared<CtcLoss>(); }
@@ -119,18 +117,16 @@ class CtcTask final : public SequenceTask {
     return {"error_rate", false, "naive_error_rate", "always giving the most frequent transcript"};
   }
 
-  std::shared_ptr<Dataset> read(const std::string& file, const DataOptions& options) override {
+  Part read(const std::string& file, const DataOptions& options) override {
     const SequenceData data = read_recordings(file, options, Labels::required);
     return recordings(data, all_sequences(data), file);
   }
 
-  Metrics score(Trainer& trainer, Dataset& data, Figures* /*figures*/) override {
-    const std::vector<Transcript>& truths = dynamic_cast<const Recordings&>(data).truths;
+  Metrics score(Trainer& trainer, Recordings& all) const {
+    const std::vector<Transcript>& truths = all.truths;
     std::vector<Transcript> guesses;
     const Totals totals =
-        evaluate(trainer, data, [&](std::size_t, const Batch& batch, const Evaluation& result) {
-          for (Transcript& guess : decode(result.output, batch)) guesses.push_back(std::move(guess));
-        });
+        evaluate(trainer, all, [&](const Output& output) { guesses.push_back(decode(output)); });
     double right = 0;
     for (std::size_t i = 0; i < truths.size(); ++i) right += truths[i] == guesses[i] ? 1 : 0;
     return {{"loss", totals.mean_loss()},
@@ -145,15 +141,11 @@ class CtcTask final : public SequenceTask {
     InMemoryDataset all;
     for (const std::size_t i : all_sequences(data)) all.add(encoder.tensor(data.inputs, rows_of(data, i)));
     out.start({"sequence", "transcript"});
-    const std::size_t batches = all.start({.batch_size = settings().batch});
-    for (std::size_t index = 0, sequence = 0; index < batches; ++index) {
-      const Batch batch = all.batch(index);
-      for (const Transcript& guess : decode(model.predict(batch), batch)) {
-        std::string text;
-        for (const std::int32_t label : guess) text += alphabet_[label - 1];
-        out.row({name_of(data, sequence++), text});
-      }
-    }
+    infer(model, all, [&](const Output& output) {
+      std::string text;
+      for (const std::int32_t label : decode(output)) text += alphabet_[label - 1];
+      out.row({name_of(data, output.example), text});
+    });
   }
 
  private:
@@ -163,8 +155,12 @@ class CtcTask final : public SequenceTask {
     return data;
   }
 
-  std::vector<Transcript> decode(const Tensor& output, const Batch& batch) const {
-    return ctc_decode({output, batch["input"].lengths}, std::max(settings().beam, 1));
+  Transcript decode(const Output& output) const {
+    if (output.steps == 0) return {};
+    const Tensor scores({output.steps, 1, alphabet_.size() + 1});
+    for (int step = 0; step < output.steps; ++step)
+      std::ranges::copy(output[step], scores.slice(step, 1).data());
+    return ctc_decode({scores}, std::max(settings().beam, 1)).front();
   }
 
   Transcript encode(std::string_view text) const {
@@ -199,8 +195,8 @@ class CtcTask final : public SequenceTask {
     usual_ = data.labels[static_cast<int>(std::max_element(counts.begin(), counts.end()) - counts.begin())];
   }
 
-  std::shared_ptr<Recordings> recordings(const SequenceData& data, const std::vector<std::size_t>& sequences,
-                                         const std::string& file) const {
+  Part recordings(const SequenceData& data, const std::vector<std::size_t>& sequences,
+                  const std::string& file) const {
     auto all = std::make_shared<Recordings>();
     std::size_t unknown = 0;
     std::size_t too_short = 0;
@@ -221,7 +217,7 @@ class CtcTask final : public SequenceTask {
     }
     if (unknown > 0)
       warn({concat(file, ": ", unknown, " characters are new to the model, and count as errors")});
-    return all;
+    return {all, [this, all](Trainer& trainer, Figures*) { return score(trainer, *all); }};
   }
 
   Vocabulary alphabet_;

@@ -4,6 +4,7 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/layers.hpp>
 
+#include "common/errors.hpp"
 #include "common/sequence_task.hpp"
 #include "forecast/forecast_windows.hpp"
 
@@ -57,12 +58,13 @@ class ForecastTask final : public SequenceTask {
                   .rate = 2e-3,
                   .schedule = "cosine"});
 
-    const auto part = [&](int index, const std::string& name) {
+    const auto held_out = [&](int index, const std::string& name) {
       const bool wanted = std::any_of(parts[index].begin(), parts[index].end(),
                                       [](RowRange rows) { return rows.size() > 0; });
-      return wanted ? windows(series, parts[index], concat("the ", name, " part of ", job.data)) : nullptr;
+      return wanted ? part(windows(series, parts[index], concat("the ", name, " part of ", job.data)))
+                    : Part();
     };
-    return with_files({train, part(1, "validation"), part(2, "test")}, job);
+    return with_files({part(train), held_out(1, "validation"), held_out(2, "test")}, job);
   }
 
   Json state() const override {
@@ -104,12 +106,12 @@ class ForecastTask final : public SequenceTask {
       model.add<FinalState>();
     }
 
-    head_ = &model.add<Linear>({width, shape_.horizon * targets}).set_name("head");
+    add_head(model, width, shape_.horizon * targets);
   }
 
   /// With a head of zeros, training starts from the baseline.
   void initialise(const Model& model) override {
-    for (const Parameter& parameter : head_->parameters())
+    for (const Parameter& parameter : heads[0]->parameters())
       model.context().copy(Tensor(parameter.shape), parameter.value);
   }
 
@@ -117,28 +119,21 @@ class ForecastTask final : public SequenceTask {
 
   Goal goal() const override { return {"mse", false, "naive_mse", "repeating the last value"}; }
 
-  std::shared_ptr<Dataset> read(const std::string& file, const DataOptions& options) override {
+  Part read(const std::string& file, const DataOptions& options) override {
     const auto series = make_series(read_encoded(file, options, Labels::required), file);
-    return windows(series, rows_of(series->data, all_sequences(series->data)), file);
+    return part(windows(series, rows_of(series->data, all_sequences(series->data)), file));
   }
 
-  Metrics score(Trainer& trainer, Dataset& data, Figures* figures) override {
-    const auto& all = dynamic_cast<const ForecastWindows&>(data);
+  Metrics score(Trainer& trainer, ForecastWindows& all, Figures* figures) const {
     const Table& truth = all.series().data.targets;
     Errors errors;
-    std::size_t example = 0;
-    const Totals totals =
-        evaluate(trainer, data, [&](std::size_t, const Batch& batch, const Evaluation& result) {
-          for (int b = 0; b < batch.size(); ++b, ++example) {
-            for_each_forecast(all, example, result.output, b,
-                              [&](int step, std::size_t target, double guess, double last) {
-                                errors.add(truth.at(all.origin(example).row + step, target), guess, last,
-                                           targets_.deviations[target]);
-                                if (figures != nullptr)
-                                  plot(*figures, all, example, step, target, guess, last);
-                              });
-          }
-        });
+    const Totals totals = evaluate(trainer, all, [&](const Output& output) {
+      for_each_forecast(all, output, [&](int step, std::size_t target, double guess, double last) {
+        errors.add(truth.at(all.origin(output.example).row + step, target), guess, last,
+                   targets_.deviations[target]);
+        if (figures != nullptr) plot(*figures, all, output.example, step, target, guess, last);
+      });
+    });
     return errors.metrics(totals.mean_loss());
   }
 
@@ -161,29 +156,28 @@ class ForecastTask final : public SequenceTask {
     header.insert(header.end(), targets_.names.begin(), targets_.names.end());
     out.start(header);
 
-    for (std::size_t index = 0, example = 0, batches = all.start({.batch_size = settings().batch});
-         index < batches; ++index) {
-      const Batch batch = all.batch(index);
-      const Tensor output = model.predict(batch);
-      for (int b = 0; b < batch.size(); ++b, ++example) {
-        std::vector<std::vector<Json>> rows(shape_.horizon);
-        for (int step = 0; step < horizon; ++step) {
-          if (named) rows[step].push_back(name_of(data, example));
-          rows[step].push_back(
-              times.empty() ? Json(all.origin(example).row - data.starts[example] + step + 1)
-                            : time_cell(data.timeline,
-                                        data.timeline.after(times[all.origin(example).row - 1], step + 1)));
-        }
-        for_each_forecast(all, example, output, b,
-                          [&](int step, std::size_t target, double guess, double /*last*/) {
-                            rows[step].emplace_back(targets_.original(target, guess));
-                          });
-        for (int step = 0; step < horizon; ++step) out.row(rows[step]);
+    infer(model, all, [&](const Output& output) {
+      const std::size_t example = output.example;
+      std::vector<std::vector<Json>> rows(shape_.horizon);
+      for (int step = 0; step < horizon; ++step) {
+        if (named) rows[step].push_back(name_of(data, example));
+        rows[step].push_back(
+            times.empty() ? Json(all.origin(example).row - data.starts[example] + step + 1)
+                          : time_cell(data.timeline,
+                                      data.timeline.after(times[all.origin(example).row - 1], step + 1)));
       }
-    }
+      for_each_forecast(all, output, [&](int step, std::size_t target, double guess, double /*last*/) {
+        rows[step].emplace_back(targets_.original(target, guess));
+      });
+      for (int step = 0; step < horizon; ++step) out.row(rows[step]);
+    });
   }
 
  private:
+  Part part(const std::shared_ptr<ForecastWindows>& all) const {
+    return {all, [this, all](Trainer& trainer, Figures* figures) { return score(trainer, *all, figures); }};
+  }
+
   void choose_steps(const DataOptions& options, const Timeline& timeline,
                     std::span<const RowRange> training) {
     if (options.horizon != 0 || shape_.horizon == 0)
@@ -263,12 +257,10 @@ class ForecastTask final : public SequenceTask {
   }
 
   /// Shows each step's and target's forecast, and the last value before it, both standardised.
-  template <class Visit>
-  void for_each_forecast(const ForecastWindows& all, std::size_t example, const Tensor& output, int b,
-                         const Visit& visit) const {
-    const float* values = output.data() + b * shape_.horizon * targets_.width();
+  void for_each_forecast(const ForecastWindows& all, const Output& output, const auto& visit) const {
+    const std::span<const float> values = output[0];
     for (std::size_t target = 0; target < targets_.width(); ++target) {
-      const auto [level, spread] = all.frame(example, target);
+      const auto [level, spread] = all.frame(output.example, target);
       for (int step = 0; step < shape_.horizon; ++step)
         visit(step, target, level + double{spread} * values[step * targets_.width() + target], level);
     }
@@ -301,7 +293,6 @@ class ForecastTask final : public SequenceTask {
 
   ForecastShape shape_;
   Scaler targets_;
-  const Layer* head_ = nullptr;
 };
 
 }  // namespace

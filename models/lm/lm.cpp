@@ -7,7 +7,7 @@
 #include <trainer/layers.hpp>
 #include <trainer/text_data.hpp>
 
-#include "common/split_sizes.hpp"
+#include "common/splits.hpp"
 #include "common/task.hpp"
 #include "lm/characters.hpp"
 
@@ -49,15 +49,11 @@ class LanguageTask final : public Task {
     std::string_view rest = text;
     const std::string_view first = take_characters(rest, sizes[0]);
     if (!restored()) alphabet_ = Alphabet(first);
-    const auto train = streams(first, "the training part");
-    counts_ = train->counts();
-
-    Parts parts{train};
+    Parts parts{streams(first, "the training part")};
+    counts_ = static_cast<const TextStreams&>(*parts.train.data).counts();
     if (sizes[1] > 0) parts.valid = streams(take_characters(rest, sizes[1]), "the validation part");
     if (sizes[2] > 0) parts.test = streams(take_characters(rest, sizes[2]), "the test part");
-    if (!job.valid.empty()) parts.valid = read(job.valid, job.reading);
-    if (!job.test.empty()) parts.test = read(job.test, job.reading);
-    return parts;
+    return with_files(std::move(parts), job);
   }
 
   Json state() const override {
@@ -74,10 +70,9 @@ class LanguageTask final : public Task {
   }
 
   void build(Model& model) override {
-    model.add<Embedding>({.symbols = symbols(), .width = settings().embedding, .deviation = 1})
-        .set_name("embedding");
-    const int width = add_recurrent(model, settings().embedding, settings().batch).output();
-    model.add<Linear>({width, symbols()}).set_name("head");
+    embedding = &model.add<Embedding>({.symbols = symbols(), .width = settings().embedding, .deviation = 1})
+                     .set_name("embedding");
+    add_head(model, add_recurrent(model, settings().embedding, settings().batch).output(), symbols());
   }
 
   std::shared_ptr<Loss> loss() override { return std::make_shared<CrossEntropy>(); }
@@ -86,13 +81,13 @@ class LanguageTask final : public Task {
     return {"loss", false, "naive_loss", "guessing by each character's frequency"};
   }
 
-  std::shared_ptr<Dataset> read(const std::string& file, const DataOptions& options) override {
+  Part read(const std::string& file, const DataOptions& options) override {
     return streams(read_file(file, options), file);
   }
 
-  Metrics score(Trainer& trainer, Dataset& data, Figures* /*figures*/) override {
+  Metrics score(Trainer& trainer, TextStreams& data) const {
     const Totals totals = evaluate(trainer, data);
-    const std::vector<double>& seen = dynamic_cast<const TextStreams&>(data).counts();
+    const std::vector<double>& seen = data.counts();
     const double all = std::accumulate(counts_.begin(), counts_.end(), 0.0) + symbols();
     double naive = 0;
     for (int id = 0; id < symbols(); ++id) naive -= seen[id] * std::log((counts_[id] + 1) / all);
@@ -113,7 +108,7 @@ class LanguageTask final : public Task {
       const Ids ids = from_line_start(line);
       double loss = 0;
       const std::vector<float> next = feed(model, ids, true, &loss);
-      out.row({line, static_cast<float>(loss / (ids.size() - 1)), alphabet_.decode(likeliest(next))});
+      out.row({line, static_cast<float>(loss / (ids.size() - 1)), alphabet_.decode(likeliest_known(next))});
     }
   }
 
@@ -134,7 +129,7 @@ class LanguageTask final : public Task {
         score -=
             static_cast<float>(options.temperature * std::log(-std::log(std::max(random.uniform(), 1e-300))));
       }
-      ids = {likeliest(scores)};
+      ids = {likeliest_known(scores)};
       write(alphabet_.decode(ids[0]));
     }
   }
@@ -143,9 +138,7 @@ class LanguageTask final : public Task {
   static constexpr int longest_window = 65'536;
 
   int symbols() const { return alphabet_.symbols(); }
-  static int likeliest(const std::vector<float>& scores) {
-    return static_cast<int>(std::max_element(scores.begin() + 1, scores.end()) - scores.begin());
-  }
+  static int likeliest_known(std::span<const float> scores) { return 1 + likeliest(scores.subspan(1)); }
 
   std::string read_file(const std::string& file, const DataOptions& options) const {
     PlainText plain = read_text(file, options);
@@ -160,7 +153,7 @@ class LanguageTask final : public Task {
     return ids;
   }
 
-  std::shared_ptr<TextStreams> streams(std::string_view text, const std::string& name) const {
+  Part streams(std::string_view text, const std::string& name) const {
     if (count_characters(text) < 2)
       throw DataError(name + " has fewer than 2 characters; give a longer text");
     auto all = std::make_shared<TextStreams>(text, alphabet_, window_);
@@ -168,7 +161,7 @@ class LanguageTask final : public Task {
       warn({concat(name, " has ", unknown,
                    " characters outside the model's alphabet, which all count as one")});
     }
-    return all;
+    return {all, [this, all](Trainer& trainer, Figures*) { return score(trainer, *all); }};
   }
 
   /// Reads on through `ids` and returns the scores of what comes next. Adds the loss of all but the first.

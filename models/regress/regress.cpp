@@ -5,6 +5,7 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/layers.hpp>
 
+#include "common/errors.hpp"
 #include "common/sequence_task.hpp"
 
 namespace trainer::internal {
@@ -21,32 +22,19 @@ struct Stretch {
 };
 
 /// Stretches in chunks, so that a long one's state carries from batch to batch.
-class Chunks final : public Dataset {
- public:
-  Chunks(std::shared_ptr<InMemoryDataset> examples, std::vector<Stretch> stretches, int steps)
-      : windows_(std::move(examples), steps), stretches_(std::move(stretches)) {}
+struct Chunks {
+  std::shared_ptr<WindowedDataset> batches;
+  std::vector<Stretch> stretches;
+  bool per_step;
 
-  std::size_t start(const Epoch& epoch) override { return windows_.start(epoch); }
-  Batch batch(std::size_t index) override { return windows_.batch(index); }
-  Batch largest() override { return windows_.largest(); }
-
-  /// Shows each row of targets that counts in a batch, and where it lies in the model's output.
-  template <class Visit>
-  void for_each_target(std::size_t index, bool per_step, const Visit& visit) const {
-    const std::vector<InMemoryDataset::Piece> pieces = windows_.pieces(index);
-    for (std::size_t b = 0; b < pieces.size(); ++b) {
-      const auto& [read, scored] = stretches_[pieces[b].example];
-      if (!per_step && pieces[b].count > 0) visit(scored.first, b);
-      for (int step = 0; per_step && step < pieces[b].count; ++step) {
-        const std::size_t row = read.first + pieces[b].first + step;
-        if (row >= scored.first && row < scored.end) visit(row, step * pieces.size() + b);
-      }
+  /// Shows each row of targets that counts in an output, and the model's answer for it.
+  void for_each_target(const Output& output, const auto& visit) const {
+    const auto& [read, scored] = stretches[output.example];
+    for (int step = 0; step < output.steps; ++step) {
+      const std::size_t row = per_step ? read.first + output.first + step : scored.first;
+      if (row >= scored.first && row < scored.end) visit(row, output[step]);
     }
   }
-
- private:
-  WindowedDataset windows_;
-  std::vector<Stretch> stretches_;
 };
 
 /// Numbers for each step of a sequence, or for the whole of it, from its inputs alone.
@@ -84,12 +72,15 @@ class RegressTask final : public SequenceTask {
     // Training cuts long sequences, so that every place in the batch has work.
     const std::size_t stretch =
         std::max<std::size_t>(window_, (rows + settings().batch - 1) / settings().batch);
-    const auto train = chunks(data, parts[0], stretch, burn_in_);
-    if (!train)
+    const auto truths = std::make_shared<const Table>(data.targets);
+    const auto cut = [&](int index, std::size_t length) {
+      return part(chunks(data, parts[index], length, burn_in_), truths);
+    };
+    const Part train = cut(0, stretch);
+    if (!train.data)
       throw DataError(concat("the training part of ", job.data, " has no target values after the first ",
                              burn_in_, " steps; check --target and --burn-in"));
-    return with_files(
-        {train, chunks(data, parts[1], whole, burn_in_), chunks(data, parts[2], whole, burn_in_)}, job);
+    return with_files({train, cut(1, whole), cut(2, whole)}, job);
   }
 
   Json state() const override {
@@ -114,14 +105,14 @@ class RegressTask final : public SequenceTask {
     const int width =
         add_recurrent(model, encoder.features(), carries_state() ? settings().batch : 0).output();
     if (!per_step_) model.add<MeanPool>();
-    model.add<Linear>({width, static_cast<int>(targets_.width())}).set_name("head");
+    add_head(model, width, static_cast<int>(targets_.width()));
   }
 
   std::shared_ptr<Loss> loss() override { return std::make_shared<MeanSquaredError>(); }
 
   Goal goal() const override { return {"mse", false, "naive_mse", "always giving the training mean"}; }
 
-  std::shared_ptr<Dataset> read(const std::string& file, const DataOptions& options) override {
+  Part read(const std::string& file, const DataOptions& options) override {
     SequenceData data = read_encoded(file, options, Labels::required);
     if (per_step_ != data.targets_per_step) reshape_targets(data, file);
     targets_.apply(data.targets, file);
@@ -129,24 +120,20 @@ class RegressTask final : public SequenceTask {
     if (!all)
       throw DataError(concat(file, " has no target values after the first ", burn_in_,
                              " steps, which only warm the model up"));
-    return all;
+    return part(all, std::make_shared<const Table>(std::move(data.targets)));
   }
 
-  Metrics score(Trainer& trainer, Dataset& data, Figures* figures) override {
-    const auto& all = dynamic_cast<const Chunks&>(data);
-    const std::size_t width = targets_.width();
+  Metrics score(Trainer& trainer, const Chunks& all, const Table& truths, Figures* figures) const {
     Errors errors;
     std::vector<std::array<double, 3>> points;  // row, truth and guess of the first target
-    const Totals totals =
-        evaluate(trainer, data, [&](std::size_t index, const Batch& batch, const Evaluation& result) {
-          const float *truth = batch["target"].values.data(), *guess = result.output.data();
-          all.for_each_target(index, per_step_, [&](std::size_t row, std::size_t at) {
-            for (std::size_t i = 0; i < width; ++i)
-              errors.add(truth[at * width + i], guess[at * width + i], 0, targets_.deviations[i]);
-            if (figures != nullptr && points.size() < 20'000)
-              points.push_back({static_cast<double>(row), truth[at * width], guess[at * width]});
-          });
-        });
+    const Totals totals = evaluate(trainer, *all.batches, [&](const Output& output) {
+      all.for_each_target(output, [&](std::size_t row, std::span<const float> guess) {
+        for (std::size_t i = 0; i < guess.size(); ++i)
+          errors.add(truths.at(row, i), guess[i], 0, targets_.deviations[i]);
+        if (figures != nullptr && points.size() < 20'000)
+          points.push_back({static_cast<double>(row), truths.at(row, 0), guess[0]});
+      });
+    });
     if (figures != nullptr) figures->plots = {plot(std::move(points))};
     return errors.metrics(totals.mean_loss());
   }
@@ -157,13 +144,11 @@ class RegressTask final : public SequenceTask {
     data.targets = {};
     const std::size_t width = targets_.width(), count = per_step_ ? data.starts.back() : data.sequences();
     std::vector<float> guesses(count * width, NAN);
-    const auto all = chunks(data, rows_of(data, all_sequences(data)), whole, 0);
-    for (std::size_t index = 0, batches = all ? all->start({.batch_size = settings().batch}) : 0;
-         index < batches; ++index) {
-      const Tensor output = model.predict(all->batch(index));
-      all->for_each_target(index, per_step_, [&](std::size_t row, std::size_t at) {
-        for (std::size_t i = 0; i < width; ++i)
-          guesses[row * width + i] = targets_.original(i, output.data()[at * width + i]);
+    if (const auto all = chunks(data, rows_of(data, all_sequences(data)), whole, 0)) {
+      infer(model, *all->batches, [&](const Output& output) {
+        all->for_each_target(output, [&](std::size_t row, std::span<const float> guess) {
+          for (std::size_t i = 0; i < width; ++i) guesses[row * width + i] = targets_.original(i, guess[i]);
+        });
       });
     }
 
@@ -191,6 +176,12 @@ class RegressTask final : public SequenceTask {
 
  private:
   static constexpr std::size_t whole = std::numeric_limits<int>::max() / 2;
+
+  Part part(const std::shared_ptr<Chunks>& all, const std::shared_ptr<const Table>& truths) const {
+    if (!all) return {};
+    return {all->batches,
+            [=, this](Trainer& trainer, Figures* shown) { return score(trainer, *all, *truths, shown); }};
+  }
 
   bool carries_state() const { return per_step_ && !bidirectional(); }
 
@@ -281,7 +272,8 @@ class RegressTask final : public SequenceTask {
       examples->add(encoder.tensor(data.inputs, read), target);
     }
     if (stretches.empty() || (width > 0 && !has_targets)) return nullptr;
-    return std::make_shared<Chunks>(examples, std::move(stretches), carries_state() ? window_ : whole);
+    const auto batches = std::make_shared<WindowedDataset>(examples, carries_state() ? window_ : whole);
+    return std::make_shared<Chunks>(Chunks{batches, std::move(stretches), per_step_});
   }
 
   /// The first steps in their order, or sequences by their target.

@@ -2,7 +2,6 @@
 #include <string_view>
 #include <utility>
 
-#include "common/words.hpp"
 #include "tag/sentences.hpp"
 
 namespace trainer::internal {
@@ -57,20 +56,10 @@ std::vector<Passage> passages_of(const TaggedText& text, std::span<const std::si
 }
 
 Sentences::Sentences(std::shared_ptr<const TaggedText> text, std::vector<Passage> passages,
-                     const Vocabulary& words, const Vocabulary& tags, bool spelled)
+                     const Words& words, const Vocabulary& tags, bool spelled)
     : text_(std::move(text)), passages_(std::move(passages)), spelled_(spelled) {
-  for (int id = 0; id < text_->words.size(); ++id) words_.push_back(find_word(words, text_->words[id]) + 1);
+  for (int id = 0; id < text_->words.size(); ++id) words_.push_back(words.row(text_->words[id]));
   for (int id = 0; id < text_->tags.size(); ++id) tags_.push_back(tags.find(text_->tags[id]));
-}
-
-void Sentences::set_word_dropout(double strength) {
-  hiding_.assign(strength > 0 ? words_.size() : 0, 0);
-  if (hiding_.empty()) return;
-  std::vector<std::uint32_t> counts(words_.size());
-  for (const Passage& passage : passages_) {
-    for (std::uint32_t place = passage.first; place < passage.end; ++place) ++counts[text_->word_ids[place]];
-  }
-  for (std::size_t id = 0; id < counts.size(); ++id) hiding_[id] = strength / (strength + counts[id]);
 }
 
 Batch Sentences::gather(std::span<const std::size_t> examples, Random* noise) {
@@ -89,7 +78,7 @@ Batch Sentences::gather(std::span<const std::size_t> examples, Random* noise) {
       const std::size_t place = passages_[examples[b]].first + t;
       const std::int64_t cell = t * count + b;
       const int id = text_->word_ids[place];
-      const bool hidden = noise != nullptr && !hiding_.empty() && noise->uniform() < hiding_[id];
+      const bool hidden = noise != nullptr && !hiding.empty() && noise->uniform() < hiding[words_[id]];
       words.data<std::int32_t>()[cell] = hidden ? 0 : words_[id];
       if (tags) tags.data<std::int32_t>()[cell] = tag(place);
       if (spellings) spell(text_->words[id], spellings.data<std::int32_t>() + cell * letters);

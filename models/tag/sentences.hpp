@@ -8,6 +8,8 @@
 #include <trainer/dataset.hpp>
 #include <trainer/text_data.hpp>
 
+#include "common/words.hpp"
+
 namespace trainer::internal {
 
 /// The built-in task. A word's tag says whether the words before and after it are vowels, so a model that
@@ -30,11 +32,10 @@ class Sentences final : public Examples {
   /// A word of more bytes keeps its start and its end, where the affixes are.
   static constexpr int letters = 20;
 
-  Sentences(std::shared_ptr<const TaggedText> text, std::vector<Passage> passages, const Vocabulary& words,
+  Sentences(std::shared_ptr<const TaggedText> text, std::vector<Passage> passages, const Words& words,
             const Vocabulary& tags, bool spelled);
 
-  /// In training, hides a word that occurs n times here with probability strength / (strength + n).
-  void set_word_dropout(double strength);
+  std::vector<float> hiding;  ///< As word_dropout() gives it.
 
   std::size_t size() const override { return passages_.size(); }
   int steps(std::size_t example) const override { return passages_[example].end - passages_[example].first; }
@@ -53,7 +54,6 @@ class Sentences final : public Examples {
   // By the file's own ids.
   std::vector<std::int32_t> words_;
   std::vector<std::int32_t> tags_;
-  std::vector<float> hiding_;
 };
 
 }  // namespace trainer::internal

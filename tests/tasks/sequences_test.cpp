@@ -5,7 +5,7 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/tasks.hpp>
 
-#include "classify/tokens.hpp"
+#include "classify/texts.hpp"
 #include "common/sequence_task.hpp"
 #include "support/contexts.hpp"
 

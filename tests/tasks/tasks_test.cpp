@@ -6,7 +6,7 @@
 #include <trainer/tasks.hpp>
 
 #include "common/predictions.hpp"
-#include "common/split_sizes.hpp"
+#include "common/splits.hpp"
 #include "lm/characters.hpp"
 #include "report/figures.hpp"
 #include "report/report.hpp"

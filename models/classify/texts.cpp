@@ -1,6 +1,9 @@
+#include <algorithm>
+#include <numeric>
+
 #include <trainer/detail/utf8.hpp>
 
-#include "classify/tokens.hpp"
+#include "classify/texts.hpp"
 
 namespace trainer::internal {
 
@@ -44,6 +47,39 @@ std::vector<std::string> tokenise(std::string_view text) {
     if (token.size() >= 3 && token[0] >= '0' && token[0] <= '9') token.assign(token.size(), '0');
   }
   return tokens;
+}
+
+std::vector<double> learn_words(const SequenceData& data, std::span<const std::size_t> texts, Words& words,
+                                const std::function<void()>& add_more) {
+  constexpr int max_words = 100'000;
+  Vocabulary seen;
+  std::vector<double> counts;
+  for (const std::size_t text : texts) {
+    for (const std::string& token : tokenise(data.text_of(text))) {
+      const int id = seen.add(token);
+      counts.resize(seen.size());
+      ++counts[id];
+    }
+  }
+  std::vector<int> order(words.known.empty() ? seen.size() : 0);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int id) { return std::pair(-counts[id], id); });
+  for (int i = 0; i < std::min<int>(order.size(), max_words); ++i) words.known.add(seen[order[i]]);
+  add_more();
+
+  std::vector<double> by_row(words.rows());
+  for (int id = 0; id < seen.size(); ++id) by_row[words.row(seen[id])] += counts[id];
+  return by_row;
+}
+
+Tensor word_rows(std::string_view text, const Words& words, std::size_t& shortened) {
+  const std::vector<std::string> tokens = tokenise(text);
+  shortened += tokens.size() > max_tokens;
+  Tensor rows({static_cast<std::int64_t>(std::clamp<std::size_t>(tokens.size(), 1, max_tokens))},
+              DType::int32);
+  for (std::size_t i = 0; i < std::min(tokens.size(), max_tokens); ++i)
+    rows.data<std::int32_t>()[i] = words.row(tokens[i]);
+  return rows;
 }
 
 }  // namespace trainer::internal

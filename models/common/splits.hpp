@@ -1,0 +1,30 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include <trainer/task_options.hpp>
+
+#include "common/encoding.hpp"
+
+namespace trainer::internal {
+
+/// How many of the `total` items in job.data go to training, validation and test. It follows --split, or
+/// else the `fractions` for validation and test; a part that has a file of its own gets none. `items` names
+/// them for messages, as "sentences".
+std::array<std::size_t, 3> split_sizes(const TrainJob& job, std::size_t total,
+                                       std::array<double, 2> fractions, std::string_view items);
+
+/// The sequences for training, validation and test: shuffled, with each class in the same shares, and with
+/// equal sequences in one part. Those without a label are in none.
+std::array<std::vector<std::size_t>, 3> split_sequences(const SequenceData& data, const TrainJob& job,
+                                                        std::uint64_t seed);
+/// For training, validation and test, the rows of each sequence: its earliest, the next and its latest.
+std::array<std::vector<RowRange>, 3> split_by_time(const SequenceData& data, const TrainJob& job);
+
+RowRange rows_of(const SequenceData& data, std::size_t sequence);
+std::vector<RowRange> rows_of(const SequenceData& data, const std::vector<std::size_t>& sequences);
+std::vector<std::size_t> all_sequences(const SequenceData& data);
+}  // namespace trainer::internal
