@@ -4,7 +4,6 @@
 #include <utility>
 
 #include <trainer/detail/concat.hpp>
-#include <trainer/recurrent.hpp>
 
 #include "internal/pass_state.hpp"
 
@@ -57,9 +56,9 @@ void add_masks(const RecurrentSpec& spec, Arrays& given) {
   }
 }
 
-Solution solve(const RecurrentSpec& spec) {
+Solution solution_of(const RecurrentSpec& spec) {
   Arrays given = draw(spec, spec.stack.hidden + spec.batch);
-  Arrays expected = spec.stack.gru ? reference::gru(given) : reference::lstm(given);
+  Arrays expected = solve(spec.stack, given);
   std::erase_if(expected, [&](const auto& entry) {
     const std::string& name = entry.first;
     return (spec.inference && name.starts_with("d_")) || (!spec.final_state && name.ends_with("_n")) ||
@@ -73,18 +72,7 @@ Solution solve(const RecurrentSpec& spec) {
 }
 
 Body build(const RecurrentSpec& spec, Model& model) {
-  const RecurrentOptions options{.input = spec.stack.input,
-                                 .hidden = spec.stack.hidden,
-                                 .layers = spec.stack.layers,
-                                 .bidirectional = spec.stack.directions == 2,
-                                 .dropout = spec.dropout,
-                                 .dropout_per_sequence = spec.per_sequence,
-                                 .weight_dropout = spec.weight_dropout,
-                                 .projection = spec.stack.projection,
-                                 .carried_sequences = spec.carried_sequences};
-  Recurrent& layer =
-      spec.stack.gru ? static_cast<Recurrent&>(model.add<Gru>(options)) : model.add<Lstm>(options);
-  layer.set_frozen(spec.frozen);
+  Recurrent& layer = add_layer(model, spec);
   return [&layer, spec](Pass& pass) {
     const auto field = [&](const char* name) {
       const Sequences* found = pass.batch().find(name);
@@ -135,10 +123,30 @@ Arrays draw(const RecurrentSpec& spec, std::uint64_t draw_seed) {
   return given;
 }
 
+Arrays solve(const reference::StackShape& stack, const Arrays& given) {
+  return stack.gru ? reference::gru(given) : reference::lstm(given);
+}
+
+Recurrent& add_layer(Model& model, const RecurrentSpec& spec) {
+  const RecurrentOptions options{.input = spec.stack.input,
+                                 .hidden = spec.stack.hidden,
+                                 .layers = spec.stack.layers,
+                                 .bidirectional = spec.stack.directions == 2,
+                                 .dropout = spec.dropout,
+                                 .dropout_per_sequence = spec.per_sequence,
+                                 .weight_dropout = spec.weight_dropout,
+                                 .projection = spec.stack.projection,
+                                 .carried_sequences = spec.carried_sequences};
+  Recurrent& layer =
+      spec.stack.gru ? static_cast<Recurrent&>(model.add<Gru>(options)) : model.add<Lstm>(options);
+  layer.set_frozen(spec.frozen);
+  return layer;
+}
+
 Case make_case(const RecurrentSpec& spec) {
   return {.name = describe(spec),
           .build = [spec](Model& model) { return build(spec, model); },
-          .solution = later([spec] { return solve(spec); }),
+          .solution = later([spec] { return solution_of(spec); }),
           .stack = spec.stack,
           .mode = spec.inference ? Mode::infer : Mode::train,
           .parts = spec.parts,

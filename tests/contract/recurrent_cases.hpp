@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include <trainer/recurrent.hpp>
+
 #include "contract/runner.hpp"
 
 namespace contract {
@@ -26,6 +28,9 @@ struct RecurrentSpec {
 };
 
 Arrays draw(const RecurrentSpec& spec, std::uint64_t draw_seed);
+/// All that the reference gives for that cell.
+Arrays solve(const reference::StackShape& stack, const Arrays& given);
+trainer::Recurrent& add_layer(trainer::Model& model, const RecurrentSpec& spec);
 Case make_case(const RecurrentSpec& spec);
 
 /// Each feature by itself and then all together, for both cells at one hidden size.

@@ -34,7 +34,7 @@ void check_carried_state(Target& target, const reference::StackShape& stack) {
         }
       }
       states.insert(given.begin(), given.end());
-      Arrays expected = stack.gru ? reference::gru(states) : reference::lstm(states);
+      Arrays expected = solve(stack, states);
       states = {{"h_0", expected["h_n"]}};
       if (!stack.gru) states["c_0"] = expected["c_n"];
       for (const char* hidden : {"h_n", "c_n", "d_h_0", "d_c_0"}) expected.erase(hidden);
@@ -203,7 +203,7 @@ TEST_CASE("The fused engine is right on layers too wide for a cluster", "[gpu][f
       make_case({.stack = {.gru = true, .hidden = 768}, .steps = 5, .batch = 170, .inference = true}),
       make_case({{.hidden = 520}, 4, 200, ragged(200, 4), true, true}),
       make_case({.stack = {.hidden = 770}, .steps = 300, .batch = 1, .replayed = false})};
-  on_gpu(Engine::fused, [](Target& target) { target.check(cases); });
+  on_gpu(Engine::fused, [](Target& target) { target.check(cases); }, true, {.hidden = 520});
 }
 TEST_CASE("The fused engine is right on batches of many tiles", "[gpu][fused]") {
   // Up to 256 units, these take the kernels with four units a thread.
@@ -240,4 +240,17 @@ TEST_CASE("Two threads that each need the whole card both finish, with the same 
 }
 TEST_CASE("The fused engine is right without caching", "[gpu][fused][sanitize]") {
   on_gpu(Engine::fused, tiny, false);
+}
+
+TEST_CASE("A target doesn't pass by refusing, or by comparing nothing") {
+  const auto passes = [](const Suite& suite) {
+    Target target(Context({.device = "cpu"}));
+    suite(target);
+    return target.passed();
+  };
+  CHECK(passes([](Target& target) { target.attempt("holds", {}, [&] { target.expect(true, ""); }); }));
+  CHECK_FALSE(passes([](Target&) {}));
+  CHECK_FALSE(passes([](Target& target) { target.attempt("(meant to fail)", {}, [] {}); }));
+  CHECK_FALSE(
+      passes([](Target& target) { target.attempt("(meant to fail)", {}, [] { throw Unavailable("no"); }); }));
 }

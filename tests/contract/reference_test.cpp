@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -102,6 +103,57 @@ TEST_CASE("The reference's gradients agree with finite differences") {
   given["d_output"] = random.uniform({1, 3, 5});
   check_by_finite_differences("mean pool", mean_pool, given);
   check_by_finite_differences("final state", [](const Arrays& own) { return final_state(own, 2); }, given);
+}
+
+TEST_CASE("In the reference, resets equal running the pieces apart") {
+  const bool is_gru = GENERATE(false, true);
+  const bool resets_first_step = GENERATE(false, true);
+  const Operation operation = is_gru ? gru : lstm;
+  const StackShape stack{.gru = is_gru, .layers = 2, .directions = 2};
+  Random random(4);
+  const Arrays weights = draw_weights(stack, random);
+
+  // One sequence of length 7 in 8 steps, as three pieces. The last reset lies in the padding.
+  const std::vector<int> cuts{0, 3, 4, 7};
+  Arrays whole = weights;
+  whole["input"] = random.uniform({8, 1, stack.input});
+  whole["d_output"] = random.uniform({8, 1, 2 * stack.hidden});
+  whole["lengths"] = id_list({7});
+  whole["resets"] = Array({8, 1}, {resets_first_step ? 1.0 : 0.0, 0, 0, 1, -2, 0, 0, 1});
+  for (const char* name : {"h_0", "c_0", "d_h_n", "d_c_n"})
+    whole[name] = random.uniform({4, 1, stack.hidden});
+  const Arrays together = operation(whole);
+
+  Arrays apart;
+  for (const auto& [name, array] : together) apart[name] = Array(array.shape);
+  for (int piece = 0; piece < 3; ++piece) {
+    // A direction's first state belongs to the piece where it starts, and its final state to the other end.
+    const auto own_cells = [&](const std::string& name, Array state) {
+      const bool is_first = name.ends_with("_0");
+      for (int cell = 0; cell < 4; ++cell) {
+        const bool is_forward = cell % 2 == 0;
+        const bool owned =
+            piece == (is_forward == is_first ? 0 : 2) && !(is_forward && is_first && resets_first_step);
+        if (!owned) std::fill_n(state.row(cell), stack.hidden, 0);
+      }
+      return state;
+    };
+    Arrays given = weights;
+    for (const char* name : {"h_0", "c_0", "d_h_n", "d_c_n"}) given[name] = own_cells(name, whole[name]);
+    for (const char* name : {"input", "d_output"}) {
+      given[name] = Array({cuts[piece + 1] - cuts[piece], 1, whole[name].width()},
+                          {whole[name].row(cuts[piece]), whole[name].row(cuts[piece + 1])});
+    }
+    for (const auto& [name, array] : operation(given)) {
+      const bool is_state = name.ends_with("_0") || name.ends_with("_n");
+      double* sum = apart[name].row(name == "output" || name == "d_input" ? cuts[piece] : 0);
+      for (const double value : (is_state ? own_cells(name, array) : array).values) *sum++ += value;
+    }
+  }
+  for (const auto& entry : apart) {
+    INFO(entry.first);
+    CHECK(relative_error(get(together, entry.first), entry.second) < 1e-12);
+  }
 }
 
 TEST_CASE("A comparison fails on NaN, on a wrong size, and on anything but zeros where zeros are due") {

@@ -1,13 +1,18 @@
 #include "contract/target.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <iostream>
+#include <stdexcept>
 #include <thread>
 #include <utility>
 
 #include <trainer/detail/concat.hpp>
 
+#include "contract/recurrent_cases.hpp"
 #include "support/contexts.hpp"
 
 namespace contract {
@@ -21,8 +26,31 @@ double tolerance(Precision precision) {
   return precision == Precision::tf32 || precision == Precision::fp16 ? 2e-3 : 1e-5;
 }
 
-bool is_hopper(const std::string& description) {
-  return description.find("H100") != std::string::npos || description.find("H20") != std::string::npos;
+/// Of the first GPU, or the one that the library is told to act as: 90 for Hopper. The driver is asked, since
+/// the library is what is being checked.
+int compute_capability() {
+  if (const char* assumed = std::getenv("TRAINER_CAPABILITY"); assumed != nullptr && *assumed != 0)
+    return std::stoi(assumed);
+  constexpr int major_attribute = 75;  // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR; the minor follows
+  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
+  const auto attribute = reinterpret_cast<int (*)(int*, int, int)>(dlsym(driver, "cuDeviceGetAttribute"));
+  int major = 0;
+  int minor = 0;
+  if (attribute == nullptr || attribute(&major, major_attribute, 0) != 0 ||
+      attribute(&minor, major_attribute + 1, 0) != 0) {
+    throw std::runtime_error("the driver gives no compute capability");
+  }
+  return 10 * major + minor;
+}
+
+bool takes(const Context& context, const reference::StackShape& stack) {
+  try {
+    Model model(context);
+    add_layer(model, {stack});
+    return !model.engine().empty();
+  } catch (const Unavailable&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -61,13 +89,15 @@ void Target::check_one(const Case& test_case) {
   expect_same_bits(second, runner.run(given), "runs 2 and 4");
 }
 
-bool Target::may_refuse(const reference::StackShape& stack) const {
-  if (context_.location() == Location::host) return false;
-  const bool fused = context_.options().engine == Engine::fused;
-  const bool fp32 = precision() == Precision::fp32;
-  if (fused && (stack.projection > 0 || stack.hidden > (fp32 || precision() == Precision::tf32 ? 64 : 1024)))
-    return true;
-  return !is_hopper(context_.description()) && !fp32 && (fused || precision() != Precision::fp16);
+bool Target::must_take(const reference::StackShape& stack) const {
+  if (context_.location() == Location::host) return true;
+  const int capability = compute_capability();
+  if (capability < 80 && (precision() == Precision::bf16 || precision() == Precision::tf32)) return false;
+  if (context_.options().engine != Engine::fused) return true;
+  const bool in_16_bits = precision() == Precision::bf16 || precision() == Precision::fp16;
+  // Before and after Hopper, the widest layer depends on the card's multiprocessors.
+  const int widest = !in_16_bits ? 64 : capability == 90 ? 1024 : 256;
+  return stack.projection == 0 && stack.hidden <= widest;
 }
 
 void Target::attempt(const std::string& name, const reference::StackShape& stack,
@@ -75,10 +105,12 @@ void Target::attempt(const std::string& name, const reference::StackShape& stack
   constexpr int max_printed = 30;
   if (device_lost_) return;
   faults_.clear();
+  comparisons_ = 0;
   try {
     work();
+    if (comparisons_ == 0) faults_ += " compared nothing";
   } catch (const std::exception& error) {
-    if (dynamic_cast<const Unavailable*>(&error) != nullptr && may_refuse(stack)) {
+    if (dynamic_cast<const Unavailable*>(&error) != nullptr && faults_.empty() && !must_take(stack)) {
       ++refused_;
       return;
     }
@@ -98,7 +130,17 @@ void Target::attempt(const std::string& name, const reference::StackShape& stack
 }
 
 void Target::expect_near(const Tensors& found, const Arrays& expected) {
-  faults_ += disagreements(found, expected, tolerance(precision()), worst_);
+  double worst = 0;
+  faults_ += disagreements(found, expected, tolerance(precision()), worst);
+  worst_ = std::max(worst_, worst / tolerance(precision()));
+  comparisons_ += static_cast<int>(expected.size());
+}
+
+void Target::expect_within(const std::string& name, const Array& found, const Array& expected,
+                           double tolerance) {
+  const double error = relative_error(found, expected);
+  worst_ = std::max(worst_, error / tolerance);
+  expect(error <= tolerance, detail::concat(name, " ", error, " > ", tolerance));
 }
 
 void Target::expect_same_bits(const Tensors& first, const Tensors& second, const std::string& what) {
@@ -107,15 +149,15 @@ void Target::expect_same_bits(const Tensors& first, const Tensors& second, const
 }
 
 void Target::expect(bool holds, const std::string& what) {
+  ++comparisons_;
   if (!holds) faults_ += " [" + what + "]";
 }
 
 void Target::conclude() const {
   std::cout << name_ << ": " << passed_ << " passed, " << failed_ << " failed, " << refused_
-            << " refused; largest error " << worst_ << " of " << tolerance(precision()) << '\n'
+            << " refused; the largest error is " << worst_ << " of its tolerance\n"
             << std::flush;
-  CHECK(failed_ == 0);
-  CHECK(passed_ + refused_ > 0);
+  CHECK(passed());
 }
 
 void on_cpu(const Suite& suite) {
@@ -124,14 +166,18 @@ void on_cpu(const Suite& suite) {
   target.conclude();
 }
 
-void on_gpu(Engine engine, const Suite& suite, bool caching) {
+void on_gpu(Engine engine, const Suite& suite, bool caching, const reference::StackShape& smallest) {
+  bool ran = false;
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp16, Precision::tf32}) {
     const auto context = test::gpu_context({.engine = engine, .precision = precision, .caching = caching});
     if (!context) return;
     Target target(*context);
+    if (!target.must_take(smallest) && !takes(*context, smallest)) continue;
     suite(target);
     target.conclude();
+    ran = true;
   }
+  if (!ran) test::skip("this GPU has no room for layers that wide");
 }
 
 }  // namespace contract

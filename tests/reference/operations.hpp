@@ -16,8 +16,9 @@ namespace reference {
 using Operation = std::function<Arrays(const Arrays&)>;
 
 /// The weights given decide layers, directions and projection. Optional: "h_0", "c_0", "d_h_n", "d_c_n",
-/// and factors for dropout: "mask_l0" on the output of layer 0, "mask_weight_hh_l0" on that matrix, and so
-/// on. They also give "h_n" and, for the LSTM, "c_n".
+/// "resets" [steps, batch] (not 0 where a new piece of a sequence begins), and factors for dropout: "mask_l0"
+/// on the output of layer 0, "mask_weight_hh_l0" on that matrix, and so on. They also give "h_n" and, for the
+/// LSTM, "c_n".
 Arrays lstm(const Arrays& given);
 Arrays gru(const Arrays& given);
 

@@ -77,6 +77,7 @@ class Cell {
         if (step.time < lengths_[b]) step.live.push_back(b);
       }
       if (step.live.empty()) continue;
+      apply_resets(step, h, c);
       step.x = gather(x, step.time, step.live);
       step.h = gather(h, index_, step.live);
       step.c = gather(c, index_, step.live);
@@ -163,6 +164,7 @@ class Cell {
         for (int j = 0; j < dx.width(); ++j) dx.at(step->time, b)[j] += d_x.row(row)[j];
         for (int j = 0; j < state_; ++j) dh.at(index_, b)[j] = d_h.row(row)[j] + bypass.row(row)[j];
       }
+      apply_resets(*step, dh, dc);
     }
     *d_hh = times(std::move(*d_hh), mask_);
   }
@@ -184,6 +186,17 @@ class Cell {
   };
 
   const Array& weight(const std::string& name) const { return get(given_, name + suffix_); }
+
+  /// Zeros the states, or their gradients, that would cross a reset on their way into a step.
+  void apply_resets(const Step& step, Array& h, Array& c) const {
+    if (!given_.contains("resets")) return;
+    const int time = step.time + direction_;  // the later of the two steps that the state lies between
+    for (const int b : step.live) {
+      if (time == lengths_[b] || *get(given_, "resets").at(time, b) == 0) continue;
+      std::fill_n(h.at(index_, b), state_, 0);
+      std::fill_n(c.at(index_, b), hidden_, 0);
+    }
+  }
 
   static Array gather(const Array& from, int first_index, const std::vector<int>& live) {
     Array rows({static_cast<int>(live.size()), from.width()});

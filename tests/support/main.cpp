@@ -14,16 +14,28 @@ using ListenerBase = Catch::TestEventListenerBase;
 #include <cstdlib>
 #include <fstream>
 #include <iostream>
-#include <set>
 #include <sstream>
+#include <utility>
+#include <vector>
 
 namespace {
 
-std::set<std::string> skip_reasons;
+std::string skip_reason;           // of the case under way
+std::vector<std::string> skipped;  // each with its reason
+std::vector<std::string> idle;     // cases that neither checked anything nor said why not
 bool checked_anything = false;
 
 struct AssertionCounter : ListenerBase {
   using ListenerBase::ListenerBase;
+  void testCaseEnded(const Catch::TestCaseStats& stats) override {
+    const std::string name = currentTestCaseInfo->name;
+    if (!skip_reason.empty()) {
+      skipped.push_back(name + ": " + std::exchange(skip_reason, {}));
+    } else if (stats.totals.assertions.total() == 0) {
+      idle.push_back(name);
+    }
+    ListenerBase::testCaseEnded(stats);
+  }
   void testRunEnded(const Catch::TestRunStats& stats) override {
     checked_anything = stats.totals.assertions.total() > 0;
   }
@@ -35,7 +47,7 @@ CATCH_REGISTER_LISTENER(AssertionCounter)
 
 namespace test {
 
-void skip(const std::string& reason) { skip_reasons.insert(reason); }
+void skip(const std::string& reason) { skip_reason = reason; }
 
 void skip_without_gpu(const std::string& reason) {
   const char* required = std::getenv("TRAINER_REQUIRE_GPU");
@@ -79,7 +91,9 @@ std::string read_file(const std::filesystem::path& path) {
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a crash is a fair report here
   constexpr int ctest_skipped = 77;
   const int failures = Catch::Session().run(argc, argv);
-  for (const std::string& reason : skip_reasons) std::cout << "skipped: " << reason << '\n';
-  if (failures != 0) return 1;
-  return !skip_reasons.empty() && !checked_anything ? ctest_skipped : 0;
+  // Catch2 has counted all of these as passed.
+  for (const std::string& line : skipped) std::cout << "skipped, not passed: " << line << '\n';
+  for (const std::string& name : idle) std::cout << "FAILED, since it checks nothing: " << name << '\n';
+  if (failures != 0 || !idle.empty()) return 1;
+  return !skipped.empty() && !checked_anything ? ctest_skipped : 0;
 }
