@@ -1,1 +1,1 @@
-trainer_component(interop USES models io FOLDERS c onnx)
+trainer_component(interop USES models io FOLDERS c onnx rnn)

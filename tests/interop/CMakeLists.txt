@@ -1,4 +1,4 @@
-trainer_test(interop LIBRARIES libtrainer::trainer GPU)
+trainer_test(interop LIBRARIES libtrainer::trainer reference GPU)
 
 # For frameworks.py, which CTest doesn't run because it needs PyTorch and ONNX Runtime.
 add_executable(predict_tensors programs/predict_tensors.cpp)

@@ -4,6 +4,7 @@
 
 #include <trainer/detail/concat.hpp>
 
+#include "conversion.hpp"
 #include "cpu_kernels.hpp"
 #include "recurrent/engine.hpp"
 
@@ -37,6 +38,10 @@ class CpuBackend final : public Backend {
   void with_device(const std::function<void()>& work) override {
     const FastFloatMode mode;
     work();
+  }
+  void convert(Arena& arena, std::span<const Conversion> conversions) override {
+    if (arena.planning()) return;
+    for (const Conversion& conversion : conversions) cpu::convert(machine_, conversion);
   }
 
   void copy(void* to, std::size_t to_stride, const void* from, std::size_t from_stride, std::size_t bytes,

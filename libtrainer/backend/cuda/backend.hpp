@@ -23,6 +23,8 @@ class CudaBackend final : public Backend {
   CachingAllocator& allocator() override { return allocator_; }
   std::size_t available() override;
   void with_device(const std::function<void()>& work) override;
+  void with_stream(Stream stream, const std::function<void()>& work) override;
+  void convert(Arena& arena, std::span<const Conversion> conversions) override;
 
   void copy(void* to, std::size_t to_stride, const void* from, std::size_t from_stride, std::size_t bytes,
             std::size_t rows) override;

@@ -9,6 +9,7 @@
 
 #include <trainer/context.hpp>
 
+#include "internal/conversion.hpp"
 #include "internal/device_accounts.hpp"
 #include "internal/kernels.hpp"
 #include "internal/recurrent_engine.hpp"
@@ -40,6 +41,10 @@ class Backend {
   /// Runs `work` with the thread set up for this device (CUDA's current device, the floating-point mode),
   /// and puts back what it found. Kernels and engines are called only from within.
   virtual void with_device(const std::function<void()>& work) = 0;
+  /// The same, with all that `work` queues going to a caller's stream, which may be under capture.
+  virtual void with_stream(Stream /*stream*/, const std::function<void()>& work) { with_device(work); }
+  /// Runs the conversions as a kernel would, and in any order.
+  virtual void convert(Arena& arena, std::span<const Conversion> conversions) = 0;
 
   /// Copies `rows` runs of `bytes` each, between any two places, in stream order. Host memory must stay
   /// untouched until synchronize().

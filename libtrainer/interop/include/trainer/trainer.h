@@ -195,4 +195,6 @@ TRAINER_API trainer_status trainer_training_set_rate(trainer_training* training,
 }
 #endif
 
+#include <trainer/rnn.h>
+
 #endif

@@ -1,0 +1,233 @@
+#include "rnn/operation.hpp"
+
+#include <cstddef>
+#include <utility>
+
+#include "internal/context_state.hpp"
+
+namespace trainer::c {
+namespace {
+
+using namespace internal;
+
+constexpr std::size_t max_plans = 1024;
+
+/// The fp32 arrays that an engine works on: the caller's own, or else copies that live as long as this does.
+class Staging {
+ public:
+  Staging(Backend& backend, Arena& arena) : backend_(backend), arena_(arena) {}
+
+  /// Null stays null in the first three.
+  const float* input(const void* array, Precision type, std::size_t count) {
+    if (array == nullptr || type == Precision::fp32) return static_cast<const float*>(array);
+    return filled(array, type, count);
+  }
+  float* output(void* array, Precision type, std::size_t count) {
+    if (array == nullptr || type == Precision::fp32) return static_cast<float*>(array);
+    float* copy = take(count);
+    outputs_.push_back({copy, Precision::fp32, array, type, count});
+    return copy;
+  }
+  /// For an array that the engine adds to.
+  float* sum(void* array, Precision type, std::size_t count) {
+    if (array == nullptr || type == Precision::fp32) return static_cast<float*>(array);
+    float* copy = zeros(count);
+    outputs_.push_back({copy, Precision::fp32, array, type, count, true});
+    return copy;
+  }
+  float* zeros(std::size_t count) { return filled(nullptr, Precision::fp32, count); }
+
+  /// Before the engine runs, and after.
+  void fill_inputs() const { backend_.convert(arena_, inputs_); }
+  void deliver_outputs() const { backend_.convert(arena_, outputs_); }
+
+  /// Lets the copies outlive this.
+  std::vector<Buffer<float>> release() { return std::move(copies_); }
+
+ private:
+  float* take(std::size_t count) { return copies_.emplace_back(arena_.take<float>(count)).get(); }
+  float* filled(const void* array, Precision type, std::size_t count) {
+    float* copy = take(count);
+    inputs_.push_back({array, type, copy, Precision::fp32, count});
+    return copy;
+  }
+
+  Backend& backend_;
+  Arena& arena_;
+  std::vector<Buffer<float>> copies_;
+  std::vector<Conversion> inputs_;
+  std::vector<Conversion> outputs_;
+};
+
+/// The number of elements in each array of a pass.
+struct Counts {
+  Counts(const RecurrentShape& shape, const trainer_rnn_pass& pass) {
+    const std::size_t rows = static_cast<std::size_t>(pass.steps) * pass.batch;
+    const std::size_t states = static_cast<std::size_t>(shape.layers) * shape.directions * pass.batch;
+    x = rows * shape.input;
+    y = rows * shape.output();
+    h = states * shape.state();
+    c = states * shape.hidden;
+  }
+
+  std::size_t x, y, h, c;
+};
+
+/// Sorts PyTorch's list into cells. `array(index, count)` gives an entry; missing biases are zeros.
+template <class T>
+std::vector<CellWeights<T>> cells_of(const RnnDescription& description, Staging& staging, const auto& array) {
+  const RecurrentShape& shape = description.shape;
+  const std::size_t rows = static_cast<std::size_t>(shape.gates()) * shape.hidden;
+  int index = 0;
+  const auto next = [&](std::size_t count) -> T* { return array(index++, count); };
+  const auto bias = [&]() -> T* { return description.bias ? next(rows) : staging.zeros(rows); };
+  std::vector<CellWeights<T>> cells;
+  cells.reserve(static_cast<std::size_t>(shape.layers) * shape.directions);
+  for (int cell = 0; cell < shape.layers * shape.directions; ++cell) {
+    cells.push_back(
+        {next(rows * shape.input_of(cell / shape.directions)), next(rows * shape.state()), bias(), bias(),
+         shape.projection > 0 ? next(static_cast<std::size_t>(shape.projection) * shape.hidden) : nullptr});
+  }
+  return cells;
+}
+
+/// The context's precision; if that is automatic, the rule's, unless it is less exact than the data.
+Precision precision_for(const Context& context, const RnnDescription& description) {
+  const Precision data = description.data_type;
+  const bool automatic = context.options().precision == Precision::automatic;
+  if (automatic && data == Precision::fp32) return data;
+  const Precision chosen = context.state().backend().choose_precision({&description.shape, 1});
+  if (automatic && chosen == Precision::bf16) return data;
+  // fp16 lacks the range of bf16, and where the rule names it, the card may have no bf16.
+  if (automatic && chosen == Precision::fp16 && data == Precision::bf16) return Precision::tf32;
+  return chosen;
+}
+
+/// One bit for each thing besides the shape that changes which buffers a pass takes.
+std::int32_t options_in_use(const trainer_rnn_pass& pass, const trainer_rnn_gradients* gradients) {
+  const trainer_rnn_gradients of = gradients != nullptr ? *gradients : trainer_rnn_gradients{};
+  const std::array<const void*, 14> arrays{pass.lengths, pass.resets, pass.h_0, pass.c_0,  pass.h_n,
+                                           pass.c_n,     gradients,   of.y,     of.h_n,    of.c_n,
+                                           of.x,         of.h_0,      of.c_0,   of.weights};
+  std::int32_t bits = (pass.for_backward != 0 ? 2 : 0) + (pass.dropout > 0 ? 1 : 0);
+  for (const void* array : arrays) bits = 2 * bits + (array != nullptr ? 1 : 0);
+  return bits;
+}
+
+}  // namespace
+
+RnnOperation::RnnOperation(const Context& context, const RnnDescription& description)
+    : context_(context), backend_(context.state().backend()), description_(description) {
+  backend_.with_device([&] {
+    precision_ = precision_for(context_, description_);
+    engine_ = backend_.make_engine(description_.shape, precision_);
+  });
+}
+
+const MemoryPlan& RnnOperation::plan(const trainer_rnn_pass& pass, const trainer_rnn_gradients* gradients) {
+  const std::array key{pass.steps, pass.batch, options_in_use(pass, gradients)};
+  if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+
+  // The caller's arrays need not exist yet, so an address that nothing reads stands in for them.
+  alignas(256) static std::byte stand_in;
+  const std::vector<void*> table(description_.weight_arrays(), &stand_in);
+  trainer_rnn_pass planned = pass;
+  planned.weights = table.data();
+  planned.x = planned.y = &stand_in;
+
+  MemoryPlanner planner;
+  backend_.with_device([&] {
+    const Kept kept = run_forward(planner, planned);
+    planner.end_forward();
+    if (gradients == nullptr) return;
+    trainer_rnn_gradients wanted = *gradients;
+    if (wanted.weights != nullptr) wanted.weights = table.data();
+    run_backward(planner, kept, planned, wanted);
+  });
+  // An engine may have tried a kernel out on the context's own stream, which the caller's doesn't follow.
+  if (!context_.options().stream) backend_.synchronize();
+  if (plans_.size() == max_plans) plans_.clear();
+  return plans_.emplace(key, planner.plan()).first->second;
+}
+
+void RnnOperation::forward(const MemoryPlan& plan, const trainer_rnn_pass& pass) {
+  PlannedArena arena(plan, pass.reserve, pass.workspace);
+  backend_.with_stream(pass.stream, [&] { run_forward(arena, pass); });
+}
+
+void RnnOperation::backward(const MemoryPlan& plan, const trainer_rnn_pass& pass,
+                            const trainer_rnn_gradients& gradients) {
+  PlannedArena arena(plan, pass.reserve, pass.workspace);
+  backend_.with_stream(pass.stream, [&] {
+    arena.set_planning(true);
+    const Kept kept = run_forward(arena, pass);
+    arena.set_planning(false);
+    run_backward(arena, kept, pass, gradients);
+  });
+}
+
+RnnOperation::Kept RnnOperation::run_forward(Arena& arena, const trainer_rnn_pass& pass) {
+  const Precision type = description_.data_type;
+  const Counts counts(description_.shape, pass);
+  Staging staging(backend_, arena);
+  Kept kept;
+  kept.weights = cells_of<const float>(description_, staging, [&](int index, std::size_t count) {
+    return staging.input(pass.weights[index], description_.weight_type, count);
+  });
+  RecurrentForward forward{.rows = {pass.steps, pass.batch, pass.lengths},
+                           .weights = kept.weights,
+                           .x = staging.input(pass.x, type, counts.x),
+                           .h_0 = staging.input(pass.h_0, type, counts.h),
+                           .c_0 = staging.input(pass.c_0, type, counts.c),
+                           .y = staging.output(pass.y, type, counts.y),
+                           .h_n = staging.output(pass.h_n, type, counts.h),
+                           .c_n = staging.output(pass.c_n, type, counts.c),
+                           .training = pass.for_backward != 0,
+                           .resets = pass.resets};
+  // The key of the masks lies in the reserve, so backward finds it even if the caller's has moved on.
+  float* const key = pass.dropout > 0 ? staging.zeros(sizeof(StepInputs) / sizeof(float)) : nullptr;
+  static_assert(offsetof(StepInputs, key) == 0);
+  forward.dropout = {reinterpret_cast<const StepInputs*>(key), mix(pass.seed, 0), pass.dropout};
+
+  staging.fill_inputs();
+  if (key != nullptr && pass.device_seed != nullptr && !arena.planning())
+    backend_.copy(key, pass.device_seed, sizeof *pass.device_seed);
+  kept.tape = engine_->forward(arena, forward);
+  staging.deliver_outputs();
+  if (!kept.tape) return {};
+
+  kept.arrays = staging.release();
+  std::erase_if(kept.arrays, [&](const Buffer<float>& copy) {
+    const float* array = copy.get();
+    return array == forward.h_n || array == forward.c_n ||
+           (array == forward.x && !kept.tape->reads_input()) ||
+           (array == forward.y && !kept.tape->reads_output());
+  });
+  return kept;
+}
+
+void RnnOperation::run_backward(Arena& arena, const Kept& kept, const trainer_rnn_pass& pass,
+                                const trainer_rnn_gradients& gradients) {
+  const Precision type = description_.data_type;
+  const Counts counts(description_.shape, pass);
+  Staging staging(backend_, arena);
+  std::vector<CellWeights<float>> cells;
+  if (gradients.weights != nullptr) {
+    cells = cells_of<float>(description_, staging, [&](int index, std::size_t count) {
+      return staging.sum(gradients.weights[index], description_.weight_type, count);
+    });
+  }
+  const RecurrentBackward backward{
+      .gradients = cells,
+      .dy = gradients.y != nullptr ? staging.input(gradients.y, type, counts.y) : staging.zeros(counts.y),
+      .dh_n = staging.input(gradients.h_n, type, counts.h),
+      .dc_n = staging.input(gradients.c_n, type, counts.c),
+      .dx = staging.output(gradients.x, type, counts.x),
+      .dh_0 = staging.output(gradients.h_0, type, counts.h),
+      .dc_0 = staging.output(gradients.c_0, type, counts.c)};
+  staging.fill_inputs();
+  kept.tape->backward(arena, backward);
+  staging.deliver_outputs();
+}
+
+}  // namespace trainer::c
