@@ -1,12 +1,41 @@
 #include "cudnn/engine.hpp"
 
+#include <algorithm>
+#include <limits>
+
 #include <trainer/detail/concat.hpp>
 
+#include "cudnn/blank_steps.hpp"
 #include "libraries.hpp"
 
 namespace trainer::internal::cuda {
 
+namespace {
+
 using detail::concat;
+
+constexpr int max_steps_per_call = 65535;
+constexpr int steps_per_chunk = 8192;  // of a sequence that one call can't take
+constexpr int max_elements = std::numeric_limits<int>::max();
+
+/// cuDNN indexes a call's input and a direction's gates with an int, and doesn't check that they fit.
+int max_rows_per_call(const RecurrentShape& shape) {
+  const int widest_input = round_up(std::max(shape.input, shape.output()) + mark_count, 8);
+  return max_elements / std::max(4 * shape.hidden, widest_input);
+}
+
+}  // namespace
+
+int CudnnEngine::max_batch_of(const RecurrentShape& shape, int steps) {
+  return std::min({max_grid_rows / 2 / steps,  // resets double the steps
+                   max_rows_per_call(shape) / round_up(std::min(steps, steps_per_chunk), 8),
+                   max_elements / (shape.layers * shape.directions * shape.hidden)});
+}
+
+int CudnnEngine::steps_per_call(const Rows& rows) const {
+  const int most = std::min(max_steps_per_call, max_rows_per_call(shape_) / rows.batch);
+  return rows.steps <= most ? rows.steps : std::min(steps_per_chunk, most / 8 * 8);
+}
 
 bool CudnnEngine::has_bf16() { return TRAINER_SYMBOL(cudnn_library(), cudnnGetVersion)() >= 91300; }
 

@@ -16,13 +16,19 @@ class CudnnEngine final : public RecurrentEngine {
   CudnnEngine(const Device& device, const RecurrentShape& shape, Precision precision);
 
   static bool has_bf16();
+  /// As max_batch(), without loading cuDNN.
+  static int max_batch_of(const RecurrentShape& shape, int steps);
 
   std::string_view name() const override { return "cudnn"; }
+  int max_batch(int steps) const override { return max_batch_of(shape_, steps); }
   std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override;
 
   const Device& device() const { return device_; }
   const RecurrentShape& shape() const { return shape_; }
   Format format() const { return format_of(precision_); }
+  /// How many of these steps one call takes: all, or else a multiple of 8, which keeps each call's rows
+  /// aligned.
+  int steps_per_call(const Rows& rows) const;
   /// The network for a part of the stack, with the algorithm that suits it and these rows.
   Network& network(cudnnHandle_t handle, const RecurrentShape& part, const Rows& rows);
 

@@ -1,3 +1,9 @@
+// Moves between a state [batch, width] and each sequence's last real step of y [steps, batch, width], with a
+// thread for each element of the state.
+//
+//   sequence 0   y y y [y]
+//   sequence 1   y [y] . .
+//   sequence 2   . . . .      empty: h_0 passes through
 #include "cudnn/last_step.hpp"
 #include "formats.cuh"
 #include "launch.cuh"

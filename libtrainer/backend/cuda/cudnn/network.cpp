@@ -1,5 +1,6 @@
 #include "cudnn/network.hpp"
 
+#include "cudnn/blank_steps.hpp"
 #include "libraries.hpp"
 
 namespace trainer::internal::cuda {
@@ -125,31 +126,48 @@ Transfer Network::transfer_of(const Part& part, const CellWeights<T>& cell, int 
           width};
 }
 
-void Network::pack(std::span<const CellWeights<const float>> cells, int input, void* packed,
+// A blank step can close the gates, but a GRU's candidate would still be tanh of its input bias. So with
+// blanks the input biases become the weights of the real steps' mark, and cuDNN's own are zeros.
+void Network::pack(std::span<const CellWeights<const float>> cells, int input, bool blanks, void* packed,
                    std::vector<Transfer>& transfers) const {
   // Far enough out that a sigmoid is exactly 0 or 1, and exact in every format.
   constexpr float saturated = 16384;
-  constexpr std::array<float, 4> holding_gates{-saturated, saturated, 0, -saturated};
+  // By gate. In either cell the second keeps the memory, and the third is the candidate.
+  constexpr std::array<float, 4> of_padding{-saturated, saturated, 0, -saturated};
+  constexpr std::array<float, 4> of_blank{-saturated, -saturated, 0, -saturated};
+  const Rows units = plain_rows(shape_.hidden);
   for (const Part& part : parts_) {
-    const Transfer whole = transfer_of(part, cells[part.cell], input, packed);
+    Transfer whole = transfer_of(part, cells[part.cell], input, packed);
     if (whole.width == part.columns) {
+      if (blanks && part.role == Role::input_bias) whole.tail = std::exchange(whole.width, 0);
       transfers.push_back(whole);
       continue;
     }
+    const int marks = part.columns - input;
+    const Matrix biases = Matrix::of(cells[part.cell].input_bias, 1).at(part.first_row);
     for (int row = 0; row < part.rows; row += shape_.hidden) {
-      transfers.push_back({whole.from.at(row), whole.to.at(row), plain_rows(shape_.hidden), whole.width,
-                           part.columns - whole.width,
-                           holding_gates[(part.first_row + row) / shape_.hidden]});
+      const int gate = (part.first_row + row) / shape_.hidden;
+      transfers.push_back(
+          {whole.from.at(row), whole.to.at(row), units, input, blanks ? 1 : marks, of_padding[gate]});
+      if (!blanks) continue;
+      transfers.push_back({biases.at(row), whole.to.at(row, input + real_mark), units, 1, marks - blank_mark,
+                           of_blank[gate]});
     }
   }
 }
 
-void Network::unpack(void* packed, int input, std::span<const CellWeights<float>> cells,
+void Network::unpack(void* packed, int input, bool blanks, std::span<const CellWeights<float>> cells,
                      std::vector<Transfer>& transfers) const {
   for (const Part& part : parts_) {
-    Transfer& transfer = transfers.emplace_back(transfer_of(part, cells[part.cell], input, packed));
-    std::swap(transfer.from, transfer.to);
-    transfer.add = true;
+    if (blanks && part.role == Role::input_bias) continue;
+    const Transfer in = transfer_of(part, cells[part.cell], input, packed);
+    transfers.push_back({.from = in.to, .to = in.from, .rows = in.rows, .width = in.width, .add = true});
+    if (!blanks || part.role != Role::input) continue;
+    transfers.push_back({.from = in.to.at(0, input + real_mark),
+                         .to = Matrix::of(cells[part.cell].input_bias, 1).at(part.first_row),
+                         .rows = in.rows,
+                         .width = 1,
+                         .add = true});
   }
 }
 

@@ -62,12 +62,12 @@ class Network {
   void forward(cudnnHandle_t handle, const Forward& call, void* workspace) const;
   void backward(cudnnHandle_t handle, const Forward& call, const Backward& gradients, void* workspace) const;
 
-  /// Adds the transfers from the canonical weights into cuDNN's. If the network has more inputs than
-  /// `input`, the first of those gets the weights that make a step with a 1 there keep c and give h = 0.
-  void pack(std::span<const CellWeights<const float>> cells, int input, void* packed,
+  /// Adds the transfers from the canonical weights into cuDNN's. Any inputs of the network past `input` are
+  /// marks: a step with the padding's keeps c, and with `blanks`, one with the blank's leaves h = c = 0.
+  void pack(std::span<const CellWeights<const float>> cells, int input, bool blanks, void* packed,
             std::vector<Transfer>& transfers) const;
   /// Adds the transfers that add cuDNN's gradients to the canonical ones.
-  void unpack(void* packed, int input, std::span<const CellWeights<float>> cells,
+  void unpack(void* packed, int input, bool blanks, std::span<const CellWeights<float>> cells,
               std::vector<Transfer>& transfers) const;
 
  private:

@@ -2,13 +2,16 @@
 // input.
 //
 // Where cuDNN can do it all, there is one stage with one lane, and it overlaps layers and directions itself.
-// Otherwise (dropout, lengths that it would need, or too many steps for one call) each layer is a stage and
-// each direction a one-way lane, the two on two streams. The reverse lane gets every sequence backwards
-// within its own length, so padding always comes last and can't reach a real step. The final h is then read
-// from the output. For the final c, one more input marks padding and closes the gates there.
+// Otherwise (dropout, resets, lengths that it would need, or too many steps for one call) each layer is a
+// stage and each direction a one-way lane, the two on two streams. The reverse lane gets every sequence
+// backwards within its own length, so padding always comes last and can't reach a real step. The final h is
+// then read from the output. For the final c, one more input marks padding and closes the gates there. With
+// resets, cuDNN is fed a copy of the lane's rows with blank steps among them.
 #include <algorithm>
+#include <optional>
 #include <utility>
 
+#include "cudnn/blank_steps.hpp"
 #include "cudnn/engine.hpp"
 #include "cudnn/last_step.hpp"
 #include "handles.hpp"
@@ -16,8 +19,6 @@
 
 namespace trainer::internal::cuda {
 namespace {
-
-constexpr int max_steps_per_call = 65535;
 
 struct State {
   Operand h;
@@ -27,11 +28,14 @@ struct State {
 struct Lane {
   Network* network;
   int first_cell;
-  int input;  // without the mark of padding
+  int input;  // without the marks
   bool reversed;
   Operand weights;
   Operand x;
   Operand y;
+  std::optional<BlankSteps> blanks;
+  Operand fed_x;  // what cuDNN sees: x and y themselves, unless there are blanks
+  Operand fed_y;
   std::vector<Network::Forward> calls;  // by time
   std::vector<std::shared_ptr<void>> reserves;
   std::vector<State> states;  // before each call, and after the last
@@ -51,13 +55,19 @@ struct Piece {
 class CudnnPass final : public RecurrentTape {
  public:
   CudnnPass(CudnnEngine& engine, const RecurrentForward& pass)
-      : engine_(engine), device_(engine.device()), shape_(engine.shape()), pass_(pass), rows_(pass.rows) {}
+      : engine_(engine),
+        device_(engine.device()),
+        shape_(engine.shape()),
+        pass_(pass),
+        rows_(pass.rows),
+        fed_rows_{has_resets() ? 2 * rows_.steps : rows_.steps, rows_.batch},
+        steps_per_call_(engine.steps_per_call(fed_rows_)) {}
 
   void forward(Arena& arena) {
     const bool needs_lengths =
         ragged() && (shape_.directions == 2 || pass_.h_n != nullptr || pass_.c_n != nullptr);
     const bool drops = pass_.dropout.rate > 0 && shape_.layers > 1;
-    whole_ = !needs_lengths && !drops && rows_.steps <= max_steps_per_call;
+    whole_ = !needs_lengths && !drops && !has_resets() && steps_per_call_ == rows_.steps;
     const auto handles = lease();
 
     std::vector<Piece> pieces{{Matrix::of(pass_.x, shape_.input), shape_.input, false}};
@@ -70,12 +80,18 @@ class CudnnPass final : public RecurrentTape {
       }
       run(device_.queue(arena), transfers);
       if (!pass_.training && layer > 0) stages_[layer - 1].clear();
+      for (const Lane& lane : stage) {
+        if (lane.blanks) lane.blanks->spread(device_.queue(arena), lane.x, lane.fed_x, lane.input);
+      }
       run_lanes(arena, handles, stage, [&](cudnnHandle_t handle, std::size_t lane, void* workspace) {
         for (const Network::Forward& call : stage[lane].calls)
           stage[lane].network->forward(handle, call, workspace);
       });
       pieces.clear();
-      for (const Lane& lane : stage) pieces.push_back({lane.y, lane.output(), lane.reversed});
+      for (const Lane& lane : stage) {
+        if (lane.blanks) lane.blanks->collect(device_.queue(arena), lane.fed_y, lane.y, lane.output());
+        pieces.push_back({lane.y, lane.output(), lane.reversed});
+      }
       transfers.clear();
       if (whole_ || layer + 1 == shape_.layers)
         join(pieces, {Matrix::of(pass_.y, shape_.output())}, {}, transfers);
@@ -118,7 +134,9 @@ class CudnnPass final : public RecurrentTape {
  private:
   using Handles = std::vector<decltype(lease_cudnn(0, nullptr))>;
 
-  bool ragged() const { return rows_.lengths != nullptr; }
+  bool has_resets() const { return pass_.resets != nullptr; }
+  /// Whether padding may follow a sequence's last step in what cuDNN is fed.
+  bool ragged() const { return rows_.lengths != nullptr || has_resets(); }
 
   Handles lease() const {
     Handles handles;
@@ -159,21 +177,27 @@ class CudnnPass final : public RecurrentTape {
     RecurrentShape part = shape_;
     const int input = shape_.input_of(layer);
     if (!whole_) {
-      const bool marks_padding = ragged() && pass_.c_n != nullptr;
-      part.input = marks_padding ? round_up(input + 1, 8) : input;
+      const int marks = has_resets() ? int{mark_count} : ragged() && pass_.c_n != nullptr ? 1 : 0;
+      part.input = marks > 0 ? round_up(input + marks, 8) : input;
       part.layers = part.directions = 1;
     }
-    Lane lane{&engine_.network(handle, part, rows_), layer * shape_.directions + direction, input,
+    Lane lane{&engine_.network(handle, part, fed_rows_), layer * shape_.directions + direction, input,
               direction == 1};
     const Format format = engine_.format();
     lane.weights =
         Operand(arena, 1, ceil_div<std::int64_t>(lane.network->weight_bytes(), size_of(format)), format);
-    lane.x = Operand(arena, rows_.count(), part.input, format, Use::activations);
-    lane.y = Operand(arena, rows_.count(), part.output(), format, Use::activations);
+    lane.x = lane.fed_x = Operand(arena, fed_rows_.count(), part.input, format, Use::activations);
+    lane.y = lane.fed_y = Operand(arena, fed_rows_.count(), part.output(), format, Use::activations);
+    if (has_resets()) {
+      lane.blanks.emplace(device_.queue(arena),
+                          StepWindow{rows_, 0, rows_.steps, lane.reversed, pass_.resets});
+      lane.x = Operand(arena, rows_.count(), input, format, Use::activations);
+      lane.y = Operand(arena, rows_.count(), part.output(), format, Use::activations);
+    }
     lane.states.push_back(new_state(arena, lane, pass_.h_0 != nullptr, pass_.c_0 != nullptr));
-    for (int first = 0; first < rows_.steps; first += chunk_steps()) {
-      const int steps = std::min(chunk_steps(), rows_.steps - first);
-      const bool goes_on = first + steps < rows_.steps;
+    for (int first = 0; first < fed_rows_.steps; first += steps_per_call_) {
+      const int steps = std::min(steps_per_call_, fed_rows_.steps - first);
+      const bool goes_on = first + steps < fed_rows_.steps;
       const Network::Extent& extent = lane.network->extent(handle, steps, rows_.batch);
       lane.states.push_back(new_state(arena, lane, goes_on || (pass_.h_n != nullptr && !ragged()),
                                       goes_on || pass_.c_n != nullptr));
@@ -182,15 +206,12 @@ class CudnnPass final : public RecurrentTape {
       const State& before = lane.states[lane.calls.size()];
       const State& after = lane.states.back();
       const std::int64_t row = std::int64_t{first} * rows_.batch;
-      lane.calls.push_back({&extent, lane.weights.data, lane.x.at(row).data, lane.y.at(row).data,
+      lane.calls.push_back({&extent, lane.weights.data, lane.fed_x.at(row).data, lane.fed_y.at(row).data,
                             before.h.data, before.c.data, after.h.data, after.c.data,
                             lane.reserves.back().get()});
     }
     return lane;
   }
-
-  // A multiple of 8, which keeps each chunk's first row aligned.
-  int chunk_steps() const { return rows_.steps <= max_steps_per_call ? rows_.steps : 8192; }
 
   void prepare(const Lane& lane, const std::vector<Piece>& input, int layer,
                std::vector<Transfer>& transfers) const {
@@ -198,8 +219,8 @@ class CudnnPass final : public RecurrentTape {
          transfers);
     transfers.back().tail = static_cast<int>(lane.x.stride) - lane.input;
     transfers.back().tail_if_padding = 1;
-    lane.network->pack(pass_.weights.subspan(lane.first_cell, lane.cells()), lane.input, lane.weights.data,
-                       transfers);
+    lane.network->pack(pass_.weights.subspan(lane.first_cell, lane.cells()), lane.input, has_resets(),
+                       lane.weights.data, transfers);
     move_state(lane, lane.states.front(), pass_.h_0, pass_.c_0, true, transfers);
   }
 
@@ -272,6 +293,8 @@ class CudnnPass final : public RecurrentTape {
     const bool gathered = ragged() && pass.dh_n != nullptr;
     std::vector<std::vector<State>> dstates(stage.size());  // as Lane::states
     std::vector<Operand> dweights(stage.size());
+    std::vector<Operand> fed_dy = dy;
+    std::vector<Operand> fed_dx = dx;
     std::vector<Transfer> transfers;
     for (std::size_t i = 0; i < stage.size(); ++i) {
       const Lane& lane = stage[i];
@@ -280,6 +303,11 @@ class CudnnPass final : public RecurrentTape {
       dstates[i].push_back(new_state(arena, lane, pass.dh_n != nullptr && !gathered, pass.dc_n != nullptr));
       move_state(lane, dstates[i].back(), pass.dh_n, pass.dc_n, true, transfers);
       if (gathered) add_to_last_steps(queue, rows_, width, part_of(pass.dh_n, lane, width), dy[i]);
+      if (lane.blanks) {
+        fed_dy[i] = Operand(arena, fed_rows_.count(), lane.fed_y.stride, engine_.format());
+        fed_dx[i] = Operand(arena, fed_rows_.count(), lane.fed_x.stride, engine_.format());
+        lane.blanks->spread(queue, dy[i], fed_dy[i], width);
+      }
       if (pass.gradients.empty()) continue;
       dweights[i] = Operand(arena, 1, lane.weights.stride, engine_.format());
       queue_zeros(queue, dweights[i].data, lane.network->weight_bytes());
@@ -288,12 +316,12 @@ class CudnnPass final : public RecurrentTape {
 
     run_lanes(arena, handles, stage, [&](cudnnHandle_t handle, std::size_t i, void* workspace) {
       for (std::size_t call = stage[i].calls.size(); call-- > 0;) {
-        const auto row = static_cast<std::int64_t>(call) * chunk_steps() * rows_.batch;
+        const auto row = static_cast<std::int64_t>(call) * steps_per_call_ * rows_.batch;
         const State& before = dstates[i][call];
         const State& after = dstates[i][call + 1];
         stage[i].network->backward(handle, stage[i].calls[call],
-                                   {dy[i].at(row).data, after.h.data, after.c.data, dx[i].at(row).data,
-                                    before.h.data, before.c.data, dweights[i].data},
+                                   {fed_dy[i].at(row).data, after.h.data, after.c.data,
+                                    fed_dx[i].at(row).data, before.h.data, before.c.data, dweights[i].data},
                                    workspace);
       }
     });
@@ -301,9 +329,10 @@ class CudnnPass final : public RecurrentTape {
     transfers.clear();
     for (std::size_t i = 0; i < stage.size(); ++i) {
       const Lane& lane = stage[i];
+      if (lane.blanks) lane.blanks->collect(queue, fed_dx[i], dx[i], lane.input);
       move_state(lane, dstates[i].front(), pass.dh_0, pass.dc_0, false, transfers);
       if (pass.gradients.empty()) continue;
-      lane.network->unpack(dweights[i].data, lane.input,
+      lane.network->unpack(dweights[i].data, lane.input, has_resets(),
                            pass.gradients.subspan(lane.first_cell, lane.cells()), transfers);
     }
     run(queue, transfers);
@@ -319,6 +348,8 @@ class CudnnPass final : public RecurrentTape {
   RecurrentShape shape_;
   RecurrentForward pass_;
   Rows rows_;
+  Rows fed_rows_;
+  int steps_per_call_;
   bool whole_ = false;
   std::vector<Stage> stages_;
 };
@@ -326,7 +357,6 @@ class CudnnPass final : public RecurrentTape {
 }  // namespace
 
 std::unique_ptr<RecurrentTape> CudnnEngine::forward(Arena& arena, const RecurrentForward& pass) {
-  if (pass.resets != nullptr) throw Unavailable("the engine cudnn has no resets");
   auto tape = std::make_unique<CudnnPass>(*this, pass);
   tape->forward(arena);
   return pass.training ? std::move(tape) : nullptr;
