@@ -1,0 +1,325 @@
+// Recomputation over any engine. The steps are cut into chunks, and only the states between them are kept.
+//
+//   forward    h_0 --chunk 0--> s1 --chunk 1--> s2 --chunk 2--> h_n     as inference, keeping s1 and s2
+//   backward   chunk 2 again from s2, then its backward pass; likewise chunk 1, then chunk 0
+//
+// A one-way stack goes through a chunk with all its layers at once, so nothing between its layers is kept
+// either. The two directions of a layer need opposite orders of chunks. A bidirectional stack therefore runs
+// each direction of each layer by itself on a one-way engine, and keeps each layer's input.
+#include "internal/recomputation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace trainer::internal {
+namespace {
+
+/// With about an eighth of a layer's tape at a time, the input and output outweigh it, and each further chunk
+/// would only pack the weights again. Very long sequences repay more chunks.
+int chunk_steps(int steps, int directions) {
+  const int chunks = std::max(8 / directions, static_cast<int>(std::sqrt(steps)) / 8);
+  return (steps + chunks - 1) / chunks;
+}
+
+template <class T>
+T* offset(T* values, std::int64_t count) {
+  return values != nullptr ? values + count : nullptr;
+}
+
+/// An engine, and the shape that it runs.
+struct ShapedEngine {
+  RecurrentShape shape;
+  std::unique_ptr<RecurrentEngine> engine;
+};
+
+/// One direction of some layers, a chunk at a time. Its passes are those of a one-way stack, except that the
+/// rows of y and dy hold all `directions`, and that the reverse direction adds to dx.
+class ChunkedPass {
+ public:
+  ChunkedPass(Kernels& kernels, const ShapedEngine& one_way, const RecurrentForward& pass, int direction,
+              int directions)
+      : kernels_(kernels),
+        engine_(*one_way.engine),
+        shape_(one_way.shape),
+        pass_(pass),
+        reversed_(direction == 1),
+        shares_rows_(directions > 1),
+        stride_(directions * shape_.state()),
+        chunk_steps_(chunk_steps(pass.rows.steps, directions)),
+        chunks_((pass.rows.steps + chunk_steps_ - 1) / chunk_steps_) {}
+
+  void forward(Arena& arena) {
+    for (int index = 0; index + 1 < chunks_; ++index) states_.push_back(take_state(arena, Use::activations));
+    for (int index = 0; index < chunks_; ++index) {
+      const bool is_last = index + 1 == chunks_;
+      // Backward starts with the last chunk, so its tape costs no more memory if it is kept until then.
+      const bool keeps_tape = is_last && !shares_rows_;
+      Chunk chunk = cut(arena, index);
+      float* y = pass_.y + chunk.first_row * stride_;
+      if (shares_rows_) chunk.y = take_rows(arena, chunk, shape_.state());
+      run(arena, chunk, shares_rows_ ? chunk.y.get() : y, is_last ? pass_.h_n : states_[index].h.get(),
+          is_last ? pass_.c_n : states_[index].c.get(), keeps_tape);
+      if (shares_rows_) copy(arena, chunk, shape_.state(), {chunk.y.get(), shape_.state()}, {y, stride_});
+      if (keeps_tape) kept_ = std::move(chunk);
+    }
+  }
+
+  void backward(Arena& arena, const RecurrentBackward& pass) {
+    State dafter;
+    for (int index = chunks_ - 1; index >= 0; --index) {
+      const bool is_last = index + 1 == chunks_;
+      const Chunk chunk = kept_.tape ? std::exchange(kept_, {}) : recompute(arena, index);
+      State dbefore = index > 0 ? take_state(arena, Use::workspace) : State();
+      backward_chunk(
+          arena, chunk,
+          {pass.gradients, pass.dy + chunk.first_row * stride_, is_last ? pass.dh_n : dafter.h.get(),
+           is_last ? pass.dc_n : dafter.c.get(), offset(pass.dx, chunk.first_row * shape_.input),
+           index == 0 ? pass.dh_0 : dbefore.h.get(), index == 0 ? pass.dc_0 : dbefore.c.get(),
+           index == 0 ? pass.layer_done : nullptr});
+      dafter = std::move(dbefore);
+    }
+  }
+
+  bool reads_output() const { return kept_.tape && kept_.tape->reads_output(); }
+
+ private:
+  struct State {
+    Buffer<float> h;
+    Buffer<float> c;
+  };
+
+  /// All that a chunk's tape points to. Only the buffers that it needs are taken.
+  struct Chunk {
+    int index = 0;  ///< In the order of this direction.
+    int first_step = 0;
+    std::int64_t first_row = 0;
+    Rows rows;
+    Buffer<std::int32_t> lengths;
+    Buffer<std::int32_t> resets;
+    Buffer<float> reversed_x;
+    Buffer<float> y;
+    std::unique_ptr<RecurrentTape> tape;
+  };
+
+  State take_state(Arena& arena, Use use) const {
+    const std::int64_t rows = std::int64_t{shape_.layers} * pass_.rows.batch;
+    return {arena.take<float>(rows * shape_.state(), use),
+            shape_.has_cell_state() ? arena.take<float>(rows * shape_.hidden, use) : nullptr};
+  }
+
+  static Buffer<float> take_rows(Arena& arena, const Chunk& chunk, int width) {
+    return arena.take<float>(chunk.rows.count() * width, Use::activations);
+  }
+
+  /// Between the order of the batch and that of this direction, either way.
+  void copy(Arena& arena, const Chunk& chunk, int width, Columns<const float> from, Columns<float> to) const {
+    if (reversed_) return kernels_.reverse_columns(arena, chunk.rows, width, from, to, false);
+    kernels_.copy_columns(arena, chunk.rows, width, from, to, false, nullptr);
+  }
+
+  Chunk cut(Arena& arena, int index) const {
+    const Rows& whole = pass_.rows;
+    const int first = (reversed_ ? chunks_ - 1 - index : index) * chunk_steps_;
+    Chunk chunk{index,
+                first,
+                std::int64_t{first} * whole.batch,
+                {std::min(chunk_steps_, whole.steps - first), whole.batch}};
+    if (whole.lengths != nullptr || pass_.resets != nullptr) {
+      chunk.lengths = arena.take<std::int32_t>(whole.batch, Use::activations);
+      if (pass_.resets != nullptr)
+        chunk.resets = arena.take<std::int32_t>(chunk.rows.count(), Use::activations);
+      kernels_.cut_window(arena, {whole, first, chunk.rows.steps, reversed_, pass_.resets},
+                          chunk.lengths.get(), chunk.resets.get());
+      if (whole.lengths != nullptr) chunk.rows.lengths = chunk.lengths.get();
+    }
+    if (reversed_) {
+      chunk.reversed_x = take_rows(arena, chunk, shape_.input);
+      copy(arena, chunk, shape_.input, {pass_.x + chunk.first_row * shape_.input, shape_.input},
+           {chunk.reversed_x.get(), shape_.input});
+    }
+    return chunk;
+  }
+
+  void run(Arena& arena, Chunk& chunk, float* y, float* h_n, float* c_n, bool keeps_tape) const {
+    DropoutMask dropout = pass_.dropout;
+    dropout.first_step += chunk.first_step;
+    const State* before = chunk.index > 0 ? &states_[chunk.index - 1] : nullptr;
+    chunk.tape =
+        engine_.forward(arena, {chunk.rows, pass_.weights,
+                                reversed_ ? chunk.reversed_x.get() : pass_.x + chunk.first_row * shape_.input,
+                                before != nullptr ? before->h.get() : pass_.h_0,
+                                before != nullptr ? before->c.get() : pass_.c_0, y, h_n, c_n, dropout,
+                                keeps_tape, chunk.resets.get()});
+  }
+
+  Chunk recompute(Arena& arena, int index) const {
+    Chunk chunk = cut(arena, index);
+    chunk.y = take_rows(arena, chunk, shape_.state());
+    // Nothing reads this state, but an engine takes a gradient only for one that it gave.
+    const State after = take_state(arena, Use::workspace);
+    run(arena, chunk, chunk.y.get(), after.h.get(), after.c.get(), true);
+    if (!chunk.tape->reads_output()) chunk.y = nullptr;
+    return chunk;
+  }
+
+  /// dy and dx point to the chunk's first row of the whole.
+  void backward_chunk(Arena& arena, const Chunk& chunk, RecurrentBackward pass) const {
+    const int width = shape_.state();
+    const Buffer<float> dy = shares_rows_ ? take_rows(arena, chunk, width) : nullptr;
+    if (dy) copy(arena, chunk, width, {std::exchange(pass.dy, dy.get()), stride_}, {dy.get(), width});
+    const Buffer<float> dx =
+        reversed_ && pass.dx != nullptr ? take_rows(arena, chunk, shape_.input) : nullptr;
+    float* const whole_dx = dx ? std::exchange(pass.dx, dx.get()) : nullptr;
+    chunk.tape->backward(arena, pass);
+    if (!dx) return;
+    kernels_.reverse_columns(arena, chunk.rows, shape_.input, {dx.get(), shape_.input},
+                             {whole_dx, shape_.input}, true);
+  }
+
+  Kernels& kernels_;
+  RecurrentEngine& engine_;
+  RecurrentShape shape_;
+  RecurrentForward pass_;
+  bool reversed_;
+  bool shares_rows_;
+  int stride_;  ///< Of y and dy.
+  int chunk_steps_;
+  int chunks_;
+  std::vector<State> states_;  ///< After each chunk but the last.
+  Chunk kept_;
+};
+
+/// A stack as *stages*, each with a ChunkedPass for each direction: one stage if it is one-way, and otherwise
+/// one for each layer.
+class RecomputingPass final : public RecurrentTape {
+ public:
+  RecomputingPass(Kernels& kernels, const RecurrentShape& shape, const RecurrentForward& pass)
+      : kernels_(kernels),
+        shape_(shape),
+        stages_(shape.directions == 1 ? 1 : shape.layers),
+        cells_per_pass_(shape.layers / stages_),
+        rows_(pass.rows),
+        dropout_(pass.dropout) {}
+
+  /// `first` runs the first stage, and `later` the others.
+  void forward(Arena& arena, const RecurrentForward& pass, const ShapedEngine& first,
+               const ShapedEngine& later) {
+    for (int stage = 0; stage < stages_; ++stage) {
+      const float* x = stage == 0 ? pass.x : inputs_.back().get();
+      const bool is_top = stage + 1 == stages_;
+      float* y = is_top ? pass.y : inputs_.emplace_back(take_output(arena, Use::activations)).get();
+      for (int direction = 0; direction < shape_.directions; ++direction) {
+        const int cell = stage * shape_.directions + direction;
+        const RecurrentForward part{rows_,
+                                    pass.weights.subspan(cell, cells_per_pass_),
+                                    x,
+                                    h_of(cell, pass.h_0),
+                                    c_of(cell, pass.c_0),
+                                    y + direction * shape_.state(),
+                                    h_of(cell, pass.h_n),
+                                    c_of(cell, pass.c_n),
+                                    dropout_,
+                                    true,
+                                    pass.resets};
+        passes_.emplace_back(kernels_, stage == 0 ? first : later, part, direction, shape_.directions)
+            .forward(arena);
+      }
+      if (!is_top) drop(arena, stage, y);
+    }
+  }
+
+  void backward(Arena& arena, const RecurrentBackward& pass) override {
+    const bool one_way = shape_.directions == 1;
+    Buffer<float> from_above;
+    for (int stage = stages_ - 1; stage >= 0; --stage) {
+      const float* dy = from_above ? from_above.get() : pass.dy;
+      Buffer<float> to_below = stage > 0 ? take_output(arena, Use::workspace) : nullptr;
+      for (int direction = 0; direction < shape_.directions; ++direction) {
+        const int cell = stage * shape_.directions + direction;
+        passes_[cell].backward(
+            arena, {pass.gradients.empty() ? pass.gradients : pass.gradients.subspan(cell, cells_per_pass_),
+                    dy + direction * shape_.state(), h_of(cell, pass.dh_n), c_of(cell, pass.dc_n),
+                    stage > 0 ? to_below.get() : pass.dx, h_of(cell, pass.dh_0), c_of(cell, pass.dc_0),
+                    one_way ? pass.layer_done : nullptr});
+      }
+      if (!one_way && pass.layer_done) pass.layer_done(stage);
+      if (stage == 0) break;
+      inputs_.pop_back();
+      drop(arena, stage - 1, to_below.get());
+      from_above = std::move(to_below);
+    }
+  }
+
+  bool reads_output() const override { return passes_.back().reads_output(); }
+
+ private:
+  Buffer<float> take_output(Arena& arena, Use use) const {
+    return arena.take<float>(rows_.count() * shape_.output(), use);
+  }
+
+  void drop(Arena& arena, int layer, float* values) const {
+    if (dropout_.rate > 0)
+      kernels_.dropout(arena, rows_, shape_.output(), dropout_.at(layer), values, values);
+  }
+
+  template <class T>
+  T* h_of(int cell, T* states) const {
+    return offset(states, std::int64_t{cell} * rows_.batch * shape_.state());
+  }
+  template <class T>
+  T* c_of(int cell, T* states) const {
+    return offset(states, std::int64_t{cell} * rows_.batch * shape_.hidden);
+  }
+
+  Kernels& kernels_;
+  RecurrentShape shape_;
+  int stages_;
+  int cells_per_pass_;
+  Rows rows_;
+  DropoutMask dropout_;
+  std::vector<ChunkedPass> passes_;    ///< By stage and direction.
+  std::vector<Buffer<float>> inputs_;  ///< Of the stages above the first.
+};
+
+class RecomputingEngine final : public RecurrentEngine {
+ public:
+  RecomputingEngine(Backend& backend, const RecurrentShape& shape, Precision precision)
+      : kernels_(backend.kernels()), shape_(shape) {
+    engines_.push_back({shape, backend.make_engine(shape, precision)});
+    for (int layer = 0; shape.directions == 2 && layer < std::min(shape.layers, 2); ++layer) {
+      const RecurrentShape part{shape.cell, shape.input_of(layer), shape.hidden, shape.projection};
+      engines_.push_back({part, backend.make_engine(part, precision)});
+    }
+  }
+
+  std::string_view name() const override { return whole().name(); }
+  int max_batch(int steps) const override { return whole().max_batch(steps); }
+
+  std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
+    if (!pass.training) return whole().forward(arena, pass);
+    auto tape = std::make_unique<RecomputingPass>(kernels_, shape_, pass);
+    tape->forward(arena, pass, engines_[shape_.directions - 1], engines_.back());
+    return tape;
+  }
+
+ private:
+  RecurrentEngine& whole() const { return *engines_.front().engine; }
+
+  Kernels& kernels_;
+  RecurrentShape shape_;
+  /// The whole stack; then, if that is bidirectional, one direction of its first layer and of any later one.
+  std::vector<ShapedEngine> engines_;
+};
+
+}  // namespace
+
+std::unique_ptr<RecurrentEngine> make_recomputing_engine(Backend& backend, const RecurrentShape& shape,
+                                                         Precision precision) {
+  return std::make_unique<RecomputingEngine>(backend, shape, precision);
+}
+
+}  // namespace trainer::internal
