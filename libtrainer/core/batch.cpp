@@ -35,6 +35,7 @@ Batch& Batch::set(std::string_view name, Sequences sequences) {
   if (lengths && (lengths.dtype() != DType::int32 || lengths.shape() != Shape{shape[1]})) {
     refuse("needs int32 lengths of shape [", shape[1], "], not ", lengths.shape().to_string());
   }
+  if (lengths.location() == Location::deferred) refuse("can't have deferred lengths");
 
   Sequences* existing = nullptr;
   for (auto& [other, field] : fields_) {

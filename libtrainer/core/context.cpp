@@ -2,6 +2,7 @@
 
 #include <trainer/context.hpp>
 #include <trainer/detail/concat.hpp>
+#include <trainer/gather.hpp>
 
 #include "internal/context_state.hpp"
 
@@ -35,6 +36,8 @@ void Context::copy(const Tensor& from, const Tensor& to) const {
                                  " to one of shape ", to.shape().to_string(),
                                  from.dtype() != to.dtype() ? " and another type" : ""));
   }
+  if (to.location() == Location::deferred) throw InvalidArgument("can't copy to a deferred tensor");
+  if (from.location() == Location::deferred) return copy(materialize(from), to);
   const int on_device = (from.location() == Location::device) + (to.location() == Location::device);
   if (on_device > 0 && location() == Location::host) {
     throw InvalidArgument("a context on the CPU can't copy device memory");

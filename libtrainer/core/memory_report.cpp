@@ -5,6 +5,7 @@
 #include <trainer/memory.hpp>
 
 #include "internal/context_state.hpp"
+#include "internal/feeder.hpp"
 #include "internal/process_memory.hpp"
 
 namespace trainer {
@@ -20,6 +21,7 @@ void add(Side& side, std::string_view name, std::size_t bytes) {
 }
 
 void add_allocator(Side& side, internal::ContextState& state) {
+  const std::size_t data = state.feeder().resident_bytes();
   AllocatorStatistics statistics = state.backend().allocator().statistics();
   // To the allocator the arena is one block of activations. What its fullest pass leaves over counts as
   // cache.
@@ -33,7 +35,8 @@ void add_allocator(Side& side, internal::ContextState& state) {
        {Use::parameters, Use::gradients, Use::optimizer_state, Use::activations, Use::workspace}) {
     add(side, to_string(use), statistics.of(use));
   }
-  add(side, "other tensors", statistics.of(Use::other));
+  if (state.backend().location() == Location::device) add(side, "data sets", data);
+  add(side, "other tensors", statistics.of(Use::other) - data);
   add(side, "cache", statistics.cached());
 }
 
@@ -76,12 +79,14 @@ std::string table(const Side& side) {
 }  // namespace
 
 MemoryUsage memory_usage(const Context& context) {
+  const std::size_t data = context.state().feeder().resident_bytes();
   const AllocatorStatistics statistics = context.allocator().statistics();
   MemoryUsage usage{.host_resident = internal::resident_memory().total,
                     .reserved = statistics.reserved,
                     .peak_reserved = statistics.peak_reserved,
                     .peak_live = context.state().peak_live(),
-                    .driver_allocations = statistics.driver_allocations};
+                    .driver_allocations = statistics.driver_allocations,
+                    .resident_data = data};
   if (const auto accounts = context.state().backend().accounts()) {
     usage.device_used = accounts->used;
     usage.driver_allocations += accounts->staging.driver_allocations;
@@ -99,6 +104,7 @@ std::vector<std::pair<std::string, double>> memory_figures(const MemoryUsage& no
       {"driver_allocations_after_warmup",
        static_cast<double>(now.driver_allocations) - static_cast<double>(warm.driver_allocations)}};
   if (now.device_used) {
+    figures.emplace_back("resident_data_mib", mebibytes(now.resident_data));
     figures.emplace_back("device_used_mib", mebibytes(*now.device_used));
     figures.emplace_back("device_growth_mib",
                          mebibytes(*now.device_used) - mebibytes(warm.device_used.value_or(0)));

@@ -76,6 +76,7 @@ Tensor Tensor::reshaped(const Shape& shape) const {
   if (!*this || shape.elements() != shape_.elements()) {
     throw InvalidArgument(concat("can't reshape ", shape_.to_string(), " to ", shape.to_string()));
   }
+  if (location_ == Location::deferred && (shape[0] != shape_[0] || shape[1] != shape_[1])) refuse_location();
   return {data_, shape, dtype_, location_};
 }
 
@@ -84,6 +85,7 @@ Tensor Tensor::slice(std::int64_t first, std::int64_t count) const {
     throw InvalidArgument(
         concat("can't take ", count, " entries from ", first, " on of ", shape_.to_string()));
   }
+  if (location_ == Location::deferred) refuse_location();
   std::byte* start = static_cast<std::byte*>(data_.get()) + 4 * shape_.with(0, first).elements();
   return {std::shared_ptr<void>(data_, start), shape_.with(0, count), dtype_, location_};
 }
@@ -93,7 +95,9 @@ void Tensor::refuse_type() const {
                                dtype_ == DType::int32 ? "int32, not float32" : "float32, not int32"));
 }
 
-void Tensor::refuse_location() {
+void Tensor::refuse_location() const {
+  if (location_ == Location::deferred)
+    throw InvalidArgument("the tensor is deferred and has no elements yet; materialize() makes them");
   throw InvalidArgument("the tensor lies in device memory; Context::download copies it to the host");
 }
 

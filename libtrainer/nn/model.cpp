@@ -175,13 +175,17 @@ void Model::predict(const Batch& batch, const Tensor& output) const {
   if (output.location() == Location::device && context().location() == Location::host) {
     throw InvalidArgument("the output lies in device memory, but the context runs on the CPU");
   }
-  state_->prediction.run_and_gather(batch, [&](std::size_t, const Shape& shape) {
-    if (output.dtype() != DType::float32 || static_cast<std::int64_t>(output.size()) != shape.elements()) {
-      throw InvalidArgument(
-          concat("the output must be float ", shape.to_string(), ", not ", output.shape().to_string()));
-    }
-    return output;
-  });
+  state_->prediction.run_and_gather(
+      batch,
+      [&](std::size_t, const Shape& shape) {
+        if (output.dtype() != DType::float32 ||
+            static_cast<std::int64_t>(output.size()) != shape.elements()) {
+          throw InvalidArgument(
+              concat("the output must be float ", shape.to_string(), ", not ", output.shape().to_string()));
+        }
+        return output;
+      },
+      /*zeroed=*/false);
 }
 
 }  // namespace trainer

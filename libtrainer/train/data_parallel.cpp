@@ -165,25 +165,25 @@ void DataParallel::clear_streams_of_others(int first, int end) const {
   }
 }
 
-void DataParallel::step(const Batch& batch, int part) {
-  if (!reducer_) align();
-  if (revision_ != trainer_.model.state().revision) cut_segments();
+std::pair<int, int> DataParallel::share_of(const Batch& batch) const {
   const auto boundary = [&](std::int64_t rank) {
     return static_cast<int>(rank * batch.size() / group_.size());
   };
-  const int begin = boundary(group_.rank());
-  const int end = boundary(group_.rank() + 1);
-  const auto rate = static_cast<float>(trainer_.rate);
+  return {boundary(group_.rank()), boundary(group_.rank() + 1)};
+}
 
-  // A rank with nothing to run must still refuse a batch that the others refuse.
-  if (begin == end) last_part_.check(batch, {.count = 1});
-  for (int first = begin; first < end; first += part) {
-    Runner& runner = first + part < end ? trainer_.accumulate : last_part_;
-    runner.run(batch, {trainer_.steps, first, std::min(part, end - first), rate});
+void DataParallel::step(const Batch& batch, const std::vector<BatchPart>& parts) {
+  if (!reducer_) align();
+  if (revision_ != trainer_.model.state().revision) cut_segments();
+  const auto rate = static_cast<float>(trainer_.rate);
+  for (const BatchPart& part : parts) {
+    Runner& runner = &part != &parts.back() ? trainer_.accumulate : last_part_;
+    runner.run(part.batch, {trainer_.steps, part.first, part.count, rate});
   }
+  const auto [begin, end] = share_of(batch);
   clear_streams_of_others(begin, end);
   trainer_.model.context().state().backend().with_device([&] {
-    for (std::size_t index = begin < end ? gradient_segments_ : 0; index < segments_.size(); ++index) {
+    for (std::size_t index = parts.empty() ? 0 : gradient_segments_; index < segments_.size(); ++index) {
       reducer_->ready(index, segments_[index]);
     }
     reducer_->finish(segments_);

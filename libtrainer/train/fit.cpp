@@ -6,6 +6,8 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/training.hpp>
 
+#include "internal/context_state.hpp"
+#include "internal/feeder.hpp"
 #include "internal/padding_buckets.hpp"
 #include "internal/run_folder.hpp"
 #include "internal/schedule.hpp"
@@ -18,6 +20,7 @@ using detail::concat;
 using internal::TrainingState;
 
 constexpr double seconds_between_looks = 0.2;
+constexpr std::size_t steps_per_timing = 8;
 /// An epoch is wild if most of its steps were skipped, or if its loss is this many times the first step's.
 constexpr double wild_loss_ratio = 1000;
 constexpr int wild_epochs_to_diverge = 3;
@@ -48,7 +51,8 @@ class Fit {
   Fit(Trainer& trainer, Dataset& data, const FitOptions& options)
       : trainer_(trainer), context_(trainer.model().context()), data_(data), options_(options) {
     start_epoch();
-    trainer.reserve(data.largest());
+    feeder_.try_again();
+    trainer.reserve(data.deferred_largest());
     TrainingState running = trainer.state().read_running();
     running.totals = {};
     running.skipped_in_a_row = 0;
@@ -90,7 +94,8 @@ class Fit {
             validates() ? state_.best_metrics : Metrics(),
             trainer_.state().read_running().skipped,
             cancelled,
-            memory_figures(memory_usage(context_), warm_)};
+            memory_figures(memory_usage(context_), warm_),
+            status_.data_wait};
   }
 
  private:
@@ -131,6 +136,7 @@ class Fit {
     status_.epochs = options_.epochs;
     epoch_start_ = seconds();
     epoch_sequences_ = 0;
+    epoch_steps_ = 0;
   }
 
   /// False if it was cancelled.
@@ -150,7 +156,9 @@ class Fit {
   void step() {
     const bool first_or_last =
         trainer_.steps() == state_.first_step || state_.batches_done + 1 == status_.batches;
-    const Batch batch = shapes_.pad(data_.batch(state_.batches_done), first_or_last);
+    if (state_.batches_done % steps_per_timing == std::min(steps_per_timing, status_.batches) / 2)
+      feeder_.time_next_batch();
+    const Batch batch = shapes_.pad(data_.deferred_batch(state_.batches_done), first_or_last);
     const double rate = trainer_.rate();
     const double middle = position(state_.batches_done + 0.5);
     status_.rate = rate * internal::rate_factor(options_.schedule, middle, options_.epochs, state_.plateaus);
@@ -163,6 +171,7 @@ class Fit {
     }
     trainer_.set_rate(rate);
     ++state_.batches_done;
+    ++epoch_steps_;
     epoch_sequences_ += batch.size();
     if (trainer_.steps() == state_.first_step + 1 ||
         std::isnan(state_.first_loss)) {  // it may have had no targets
@@ -198,7 +207,7 @@ class Fit {
     Totals sum;
     const std::size_t batches = options_.validation->start({.batch_size = options_.batch_size});
     for (std::size_t index = 0; index < batches; ++index) {
-      const Totals totals = trainer_.evaluate(options_.validation->batch(index)).totals;
+      const Totals totals = trainer_.evaluate(options_.validation->deferred_batch(index)).totals;
       sum = {sum.loss + totals.loss, sum.count + totals.count, sum.correct + totals.correct};
     }
     if (sum.count == 0) throw InvalidArgument("the validation data has no targets");
@@ -224,6 +233,8 @@ class Fit {
     if (progress.totals.count == 0 && skipped == 0) throw InvalidArgument("the training data has no targets");
     state_.train_metrics = metrics_of(progress.totals);
     update_status(state_.train_metrics, progress.skipped);
+    status_.data_wait =
+        std::min(1.0, feeder_.take_mean_wait() * epoch_steps_ / (status_.seconds - epoch_start_));
     if (validates()) status_.valid = validate();
     if (parallel_ != nullptr) parallel_->share(status_.valid);  // unlike devices round differently
 
@@ -244,7 +255,7 @@ class Fit {
     } else if ((state_.epochs_done - state_.improved_epoch) % options_.schedule.plateau_epochs == 0) {
       ++state_.plateaus;
     }
-    if (improved || (!wild && !validates())) {
+    if (improved || (!wild && !(validates() && options_.keep_best))) {
       status_.best_epoch = state_.best_epoch = state_.epochs_done;
       context_.copy(weights(), state_.best_weights);
     }
@@ -275,6 +286,7 @@ class Fit {
 
   Trainer& trainer_;
   const Context& context_;
+  internal::Feeder& feeder_ = context_.state().feeder();
   Dataset& data_;
   const FitOptions& options_;
   const internal::DataParallel* parallel_ = trainer_.state().parallel.get();
@@ -288,6 +300,7 @@ class Fit {
   double first_position_ = -1;
   double epoch_start_ = 0;
   double epoch_sequences_ = 0;
+  double epoch_steps_ = 0;
   double last_look_ = 0;
   double last_save_ = 0;
   bool saved_ = false;

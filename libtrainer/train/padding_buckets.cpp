@@ -1,10 +1,11 @@
 #include "internal/padding_buckets.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "internal/batch_layout.hpp"
+#include "internal/batch_parts.hpp"
+#include "internal/deferred.hpp"
 
 namespace trainer::internal {
 namespace {
@@ -12,9 +13,9 @@ namespace {
 // About one batch in this many is longer than all of the sample, and is padded to the largest.
 constexpr std::size_t sampled_batches = 100;
 
-Sequences with_steps(const Sequences& field, int steps) {
-  Sequences padded{Tensor(field.values.shape().with(0, steps), field.values.dtype()), field.lengths};
-  std::memcpy(padded.values.address(), field.values.address(), field.values.bytes());
+Sequences padded_to(const Sequences& field, int steps) {
+  Sequences padded = field;
+  padded.values = with_steps(field.values, steps);
   if (!padded.lengths) {
     padded.lengths = Tensor({field.batch()}, DType::int32);
     std::ranges::fill(padded.lengths.values<std::int32_t>(), field.steps());
@@ -28,20 +29,24 @@ PaddingBuckets::PaddingBuckets(Dataset& data, const Epoch& first) {
   const std::size_t batches = data.start(first);
   const std::size_t between = batches > 2 ? batches - 2 : 0;  // the first and the last
   const std::size_t count = std::min(between, sampled_batches);
-  for (std::size_t i = 0; i < count; ++i) entries_.push_back(entry_of(data.batch(1 + i * between / count)));
+  for (std::size_t i = 0; i < count; ++i)
+    entries_.push_back(entry_of(data.deferred_batch(1 + i * between / count)));
   std::ranges::sort(entries_, {}, [](const Entry& entry) {
     return std::accumulate(
         entry.fields.begin(), entry.fields.end(), std::int64_t{0},
         [](std::int64_t sum, Field field) { return sum + 2 * bucket_of(field.steps) + field.ragged; });
   });
-  entries_.push_back(entry_of(data.largest()));
+  entries_.push_back(entry_of(data.deferred_largest()));
+  std::erase_if(entries_, [](const Entry& entry) { return entry.sequences == 0; });
 }
 
-// A field may be padded if it, or another of as many steps, has lengths, and all of the batch is on the host.
+// A field may be padded if it, or another of as many steps, has lengths. A batch with device memory, and one
+// that is to be split by length, is never padded and has an empty entry.
 PaddingBuckets::Entry PaddingBuckets::entry_of(const Batch& batch) {
+  if (!split_by_length(batch, Location::device).empty()) return {};
   Entry entry{batch.size(), {}};
   for (const auto& [name, field] : batch.fields()) {
-    if (field.values.location() != Location::host || field.lengths.location() != Location::host) return {};
+    if (field.values.location() == Location::device || field.lengths.location() != Location::host) return {};
     entry.fields.push_back(
         {field.steps(), std::ranges::any_of(batch.fields(), [&, &field = field](const Batch::Field& other) {
            return other.second.steps() == field.steps() && other.second.lengths;
@@ -81,7 +86,7 @@ Batch PaddingBuckets::pad(Batch batch, bool to_largest) const {
   for (std::size_t i = 0; i < own.fields.size(); ++i) {
     const auto& [name, field] = batch.fields()[i];
     const Field room = chosen->fields[i];
-    padded.set(name, room.ragged ? with_steps(field, std::max(room.steps, field.steps())) : field);
+    padded.set(name, room.ragged ? padded_to(field, std::max(room.steps, field.steps())) : field);
   }
   return padded;
 }

@@ -129,7 +129,8 @@ void RunFolder::record(const FitStatus& status) {
   line.set("rate", status.rate)
       .set("skipped_steps", status.skipped)
       .set("seconds", status.seconds)
-      .set("sequences_per_second", status.sequences_per_second);
+      .set("sequences_per_second", status.sequences_per_second)
+      .set("data_wait", status.data_wait);
   auto memory = memory_figures(status.memory, status.memory);
   std::erase_if(memory, [](const auto& figure) {
     return figure.first.find("growth") != std::string::npos || !figure.first.ends_with("_mib");

@@ -110,12 +110,20 @@ void TrainerState::queue_update(Pass& pass) {
        second_moments.data(), pass.state().inputs, static_cast<TrainingState*>(running.address())});
 }
 
-void TrainerState::step_alone(const Batch& batch, int part) {
-  for (int first = 0; first < batch.size(); first += part) {
-    const int count = std::min(part, batch.size() - first);
-    Runner& runner = first + count < batch.size() ? accumulate : conclude;
-    runner.run(batch, {steps, first, count, static_cast<float>(rate)});
+std::vector<BatchPart> TrainerState::parts_of(const Batch& batch) {
+  const auto [begin, end] = parallel ? parallel->share_of(batch) : std::pair(0, batch.size());
+  std::vector<BatchPart> parts = conclude.parts_by_length(batch, largest_part);
+  const bool cut = !parts.empty();
+  if (!cut) append_slices({batch, begin, end - begin}, part_size(batch), parts);
+  for (BatchPart& part : parts) {
+    const int part_end = std::min(part.first + part.count, end);
+    part.first = std::max(part.first, begin);
+    part.count = part_end - part.first;
   }
+  std::erase_if(parts, [](const BatchPart& part) { return part.count <= 0; });
+  // A rank that runs only some of the steps, or nothing, must still refuse a batch that the others refuse.
+  if (parallel && (cut || parts.empty())) conclude.check(batch, {.count = 1});
+  return parts;
 }
 
 int TrainerState::part_size(const Batch& batch) {
@@ -146,9 +154,16 @@ Trainer::~Trainer() = default;
 
 void Trainer::step(const Batch& batch) {
   internal::TrainerState& state = *state_;
-  const int part = state.part_size(batch);
+  const std::vector<internal::BatchPart> parts = state.parts_of(batch);
   try {
-    state.parallel ? state.parallel->step(batch, part) : state.step_alone(batch, part);
+    if (state.parallel) {
+      state.parallel->step(batch, parts);
+    } else {
+      for (const internal::BatchPart& part : parts) {
+        internal::Runner& runner = &part != &parts.back() ? state.accumulate : state.conclude;
+        runner.run(part.batch, {state.steps, part.first, part.count, static_cast<float>(state.rate)});
+      }
+    }
   } catch (const DeviceError&) {
     throw;  // the device takes no more work
   } catch (...) {
@@ -192,7 +207,7 @@ Evaluation Trainer::evaluate(const Batch& batch) {
 }
 
 std::size_t Trainer::bytes_needed(const Batch& batch) { return state_->conclude.bytes_needed(batch, {}); }
-void Trainer::reserve(const Batch& largest) { state_->part_size(largest); }
+void Trainer::reserve(const Batch& largest) { state_->parts_of(largest); }
 const Model& Trainer::model() const { return state_->model; }
 std::int64_t Trainer::steps() const { return state_->steps; }
 double Trainer::rate() const { return state_->rate; }

@@ -7,12 +7,12 @@
 
 #include <trainer/context.hpp>
 
+#include "internal/thread_pool.hpp"
 #include "support/test.hpp"
-#include "thread_pool.hpp"
 
 namespace {
 
-using trainer::internal::cpu::ThreadPool;
+using trainer::internal::ThreadPool;
 
 /// Has `count` tasks wait for each other, so that each takes a thread, and tells how many threads that was.
 std::size_t threads_in_a_meeting(ThreadPool& pool, int count) {

@@ -11,12 +11,13 @@
 #include "internal/schedule.hpp"
 #include "support/contexts.hpp"
 #include "support/resigned.hpp"
+#include "trainers.hpp"
 
 using namespace trainer;
+using test::cpu;
+using test::weights_of;
 
 namespace {
-
-Context cpu() { return Context({.device = "cpu", .threads = 1}); }
 
 /// Ragged sequences whose label at each step is the sign of the step before.
 std::shared_ptr<InMemoryDataset> signs(int count, std::uint64_t seed) {
@@ -40,15 +41,6 @@ Trainer make_trainer(const Context& context, const Optimizer& optimizer = Adam{.
       {.input = 1, .hidden = hidden, .dropout = 0.1F, .weight_dropout = 0.1F, .carried_sequences = 4});
   model.add<Linear>({hidden, 2});
   return {model, CrossEntropy(), optimizer, {.clip = 1}};
-}
-
-std::vector<float> weights_of(const Trainer& trainer) {
-  std::vector<float> all;
-  for (const NamedTensor& parameter : trainer.model().parameters()) {
-    const Tensor host = trainer.model().context().download(parameter.tensor);
-    all.insert(all.end(), host.values().begin(), host.values().end());
-  }
-  return all;
 }
 
 /// Calls `hook` before each training batch.

@@ -1,5 +1,6 @@
 #include "internal/cpu_backend.hpp"
 
+#include <chrono>
 #include <cstring>
 
 #include <trainer/detail/concat.hpp>
@@ -12,13 +13,15 @@ namespace trainer::internal {
 namespace cpu {
 namespace {
 
-int thread_count(const ContextOptions& options) {
-  if (options.threads > 0) return options.threads;
-  if (!options.group) return usable_processors();
-  // The ranks of a machine share its processors, unless their launcher has dealt those out already.
-  const int share = static_cast<int>(std::thread::hardware_concurrency()) / options.group->local_size();
-  return std::clamp(share, 1, usable_processors());
-}
+class HostStopwatch final : public Stopwatch {
+ public:
+  void start() override { start_ = std::chrono::steady_clock::now(); }
+  void stop() override { stop_ = std::chrono::steady_clock::now(); }
+  double seconds() override { return std::chrono::duration<double>(stop_ - start_).count(); }
+
+ private:
+  std::chrono::steady_clock::time_point start_, stop_;
+};
 
 class CpuBackend final : public Backend {
  public:
@@ -54,6 +57,7 @@ class CpuBackend final : public Backend {
   void zero(void* to, std::size_t bytes) override {
     if (bytes > 0) std::memset(to, 0, bytes);
   }
+  std::unique_ptr<Stopwatch> make_stopwatch() override { return std::make_unique<HostStopwatch>(); }
 
   Precision choose_precision(std::span<const RecurrentShape> /*layers*/) const override {
     return Precision::fp32;

@@ -4,8 +4,8 @@
 
 #include "internal/arena.hpp"
 #include "internal/rows.hpp"
+#include "internal/thread_pool.hpp"
 #include "internal/vector_kernels.hpp"
-#include "thread_pool.hpp"
 
 namespace trainer::internal::cpu {
 

@@ -7,6 +7,7 @@
 
 #include "engine_choice.hpp"
 #include "handles.hpp"
+#include "kernels/gather.hpp"
 #include "reducer.hpp"
 
 namespace trainer::internal::cuda {
@@ -30,6 +31,36 @@ class CudaGraph final : public Graph {
  private:
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
   cudaStream_t stream_;
+};
+
+class CudaStopwatch final : public Stopwatch {
+ public:
+  explicit CudaStopwatch(const Device& device) : device_(device) {
+    const DeviceGuard guard(device_.ordinal);
+    for (OwnedEvent* owner : {&start_, &stop_}) {
+      cudaEvent_t event = nullptr;
+      TRAINER_CUDA(cudaEventCreate(&event));
+      owner->reset(event);
+    }
+  }
+  void start() override { record(start_); }
+  void stop() override { record(stop_); }
+  double seconds() override {
+    const DeviceGuard guard(device_.ordinal);
+    float milliseconds = 0;
+    TRAINER_CUDA(cudaEventSynchronize(stop_.get()));
+    TRAINER_CUDA(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()));
+    return milliseconds / 1e3;
+  }
+
+ private:
+  void record(const OwnedEvent& event) const {
+    const DeviceGuard guard(device_.ordinal);
+    TRAINER_CUDA(cudaEventRecord(event.get(), device_.home));
+  }
+
+  const Device& device_;
+  OwnedEvent start_, stop_;
 };
 
 Device describe(int ordinal) {
@@ -119,6 +150,10 @@ void CudaBackend::upload(void* to, std::size_t bytes, const std::function<void(s
   }
   uploader_.upload(to, bytes, fill);
 }
+
+void CudaBackend::gather(std::span<const GatherJob> jobs) { cuda::gather(jobs, device_.home); }
+
+std::unique_ptr<Stopwatch> CudaBackend::make_stopwatch() { return std::make_unique<CudaStopwatch>(device_); }
 
 void CudaBackend::synchronize() {
   const DeviceGuard guard(device_.ordinal);

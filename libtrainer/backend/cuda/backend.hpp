@@ -30,6 +30,8 @@ class CudaBackend final : public Backend {
             std::size_t rows) override;
   void zero(void* to, std::size_t bytes) override;
   void upload(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill) override;
+  void gather(std::span<const GatherJob> jobs) override;
+  std::unique_ptr<Stopwatch> make_stopwatch() override;
   void synchronize() override;
   void trim() override;
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override;

@@ -17,6 +17,18 @@
 
 namespace trainer::internal {
 
+struct GatherJob;
+
+/// The time between two points in a device's queue of work.
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+  virtual void start() = 0;
+  virtual void stop() = 0;
+  /// Waits until the device has passed the second.
+  virtual double seconds() = 0;
+};
+
 /// Captured work. It may be destroyed while a launch is still running.
 class Graph {
  public:
@@ -56,6 +68,9 @@ class Backend {
   virtual void upload(void* to, std::size_t /*bytes*/, const std::function<void(std::byte*)>& fill) {
     fill(static_cast<std::byte*>(to));
   }
+  /// Queues gathers from tables in a GPU's memory. On the CPU, tables are read where they are.
+  virtual void gather(std::span<const GatherJob> /*jobs*/) {}
+  virtual std::unique_ptr<Stopwatch> make_stopwatch() = 0;
   virtual void synchronize() {}
   /// Gives back all that the backend and its allocators hold in reserve.
   virtual void trim() { allocator().trim(); }
@@ -80,6 +95,9 @@ class Backend {
   /// Collective. The group must outlive the result.
   virtual std::unique_ptr<GradientReducer> make_reducer(const Group& group) = 0;
 };
+
+/// How many threads a context may run at once, the caller's included.
+int thread_count(const ContextOptions& options);
 
 // The core knows no backend, so backend/ defines these two.
 

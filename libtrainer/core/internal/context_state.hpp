@@ -13,6 +13,8 @@
 
 namespace trainer::internal {
 
+class Feeder;
+
 /// What a Context and everything made from it share.
 class ContextState : public std::enable_shared_from_this<ContextState> {
  public:
@@ -26,16 +28,19 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   const std::string& description() const { return description_; }
   Backend& backend() const { return *backend_; }
   GraphCache& graphs() { return graphs_; }
+  Feeder& feeder() const { return *feeder_; }
   void log(LogLevel level, std::string_view message) const { log_(level, message); }
 
-  /// A block that keeps the context alive. An idle arena gives way to it.
+  /// A block that keeps the context alive. Data sets give way to it, and then an idle arena.
   std::shared_ptr<void> allocate(std::size_t bytes, Use use);
 
+  /// The most that the arena could hold, if data sets gave way.
+  std::size_t room_for_arena() const;
   /// Makes the arena large enough for a planned pass. Growing moves it, which drops all graphs.
   void reserve_arena(const ArenaUsage& planned);
   /// Runs `pass` on an empty arena, with the device current.
   void with_arena(const std::function<void(Arena&)>& pass);
-  /// Drops the arena and the graphs, and trims the backend.
+  /// Drops the arena, the graphs and the data sets, and trims the backend.
   void trim();
 
   std::size_t arena_capacity() const { return arena_capacity_; }
@@ -48,6 +53,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
 
  private:
   void refuse_inside_pass() const;
+  void* take(std::size_t bytes, Use use);
+  void drop_data_sets();
   void drop_arena();
   std::size_t live_beside_arena() const;
 
@@ -56,6 +63,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::unique_ptr<Backend> backend_;
   std::string device_;
   std::string description_;
+  std::unique_ptr<Feeder> feeder_;
   GraphCache graphs_;
   void* arena_ = nullptr;
   std::size_t arena_capacity_ = 0;

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include <trainer/ctc.hpp>
 #include <trainer/training.hpp>
@@ -18,7 +19,7 @@ struct trainer_training {  // NOLINT(readability-identifier-naming): C's name
 
 namespace {
 
-/// Cuts batches from the caller's padded arrays, which are never copied as a whole.
+/// Gathers batches from the caller's padded arrays, which are never copied as a whole on the host.
 class CallersArrays final : public Examples {
  public:
   CallersArrays(const trainer_sequences* input, const trainer_sequences* target, std::string_view role)
@@ -33,6 +34,8 @@ class CallersArrays final : public Examples {
                                        ", which is not from 0 to its ", field.steps(), " steps"));
         }
       }
+      tables_.emplace_back(
+          field.values.reshaped({std::int64_t{field.steps()} * field.batch(), field.features()}));
     }
   }
 
@@ -48,7 +51,7 @@ class CallersArrays final : public Examples {
       longest = std::max(
           {longest, length(input, example), in_step && target.lengths ? length(target, example) : 0});
     }
-    return {cut(input, examples, longest), cut(target, examples, in_step ? longest : target.steps())};
+    return {cut(0, examples, longest), cut(1, examples, in_step ? longest : target.steps())};
   }
 
  private:
@@ -56,23 +59,20 @@ class CallersArrays final : public Examples {
     return field.lengths ? field.lengths.data<std::int32_t>()[example] : field.steps();
   }
 
-  static Sequences cut(const Sequences& field, std::span<const std::size_t> examples, int steps) {
-    const std::int64_t batch = std::ssize(examples);
-    const Sequences part{Tensor(field.values.shape().with(0, steps).with(1, batch), field.values.dtype()),
-                         field.lengths ? Tensor({batch}, DType::int32) : Tensor()};
-    const std::size_t row = field.features() * sizeof(float);
-    const auto* from = static_cast<const std::byte*>(field.values.address());
-    auto* to = static_cast<std::byte*>(part.values.address());
-    for (std::size_t step = 0; std::cmp_less(step, steps); ++step) {
-      for (const std::size_t example : examples)
-        to = std::copy_n(from + (step * field.batch() + example) * row, row, to);
+  Sequences cut(std::size_t index, std::span<const std::size_t> examples, int steps) const {
+    const Sequences& field = all_.fields()[index].second;
+    const Tensor lengths = field.lengths ? Tensor({std::ssize(examples)}, DType::int32) : Tensor();
+    Gather gather{.sources = {{tables_[index]}}, .steps = steps, .row_stride = field.batch()};
+    for (const std::size_t example : examples) {
+      if (lengths) lengths.data<std::int32_t>()[gather.spans.size()] = length(field, example);
+      gather.spans.push_back({static_cast<std::int64_t>(example), length(field, example)});
     }
-    for (std::int64_t b = 0; part.lengths && b < batch; ++b)
-      part.lengths.data<std::int32_t>()[b] = length(field, examples[b]);
-    return part;
+    const Shape shape = field.values.shape().with(0, steps).with(1, std::ssize(examples));
+    return {defer(std::move(gather)).reshaped(shape), lengths};
   }
 
   Batch all_;
+  std::vector<RowTable> tables_;  // of its fields, with a row for each step of each example
 };
 
 std::shared_ptr<Loss> loss_named(std::string_view name) {

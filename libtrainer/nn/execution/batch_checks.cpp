@@ -2,6 +2,8 @@
 
 #include <trainer/detail/concat.hpp>
 
+#include "internal/deferred.hpp"
+
 namespace trainer::internal {
 namespace {
 
@@ -20,10 +22,12 @@ void check_lengths(const std::string& name, const Sequences& field) {
 void check_ids(const Batch& batch, const Demands::Ids& demand) {
   const Sequences& field = batch[demand.field];
   const Tensor lengths = demand.lengths_field.empty() ? Tensor() : batch[demand.lengths_field].lengths;
-  if (field.values.location() != Location::host || lengths.location() != Location::host) return;
+  if (field.values.location() == Location::device || lengths.location() != Location::host) return;
   const Rows rows = rows_of(field.values.shape(), lengths);
   const int width = field.features();
-  const std::int32_t* id = field.values.data<std::int32_t>();
+  if (ids_surely_within(field.values, rows, demand.lowest, demand.limit)) return;
+  const Tensor ids = materialize(field.values);
+  const std::int32_t* id = ids.data<std::int32_t>();
   for (int step = 0; step < rows.steps; ++step) {
     for (int sequence = 0; sequence < rows.batch; ++sequence, id += width) {
       for (int i = 0; i < width && rows.is_real(step, sequence); ++i) {

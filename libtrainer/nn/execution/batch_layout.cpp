@@ -4,12 +4,32 @@
 #include <bit>
 #include <cstring>
 
+#include "internal/context_state.hpp"
+#include "internal/feeder.hpp"
 #include "internal/pass_state.hpp"
 
 namespace trainer::internal {
 namespace {
 
 bool on_device(const Tensor& tensor) { return tensor && tensor.location() == Location::device; }
+
+std::size_t aligned(std::size_t bytes) { return (bytes + 255) / 256 * 256; }
+
+/// Copies rows on the host. Threads share out the bytes, since there may be just one long row.
+void copy_rows(ThreadPool& threads, std::byte* to, std::size_t to_stride, const std::byte* from,
+               std::size_t from_stride, std::size_t bytes, std::size_t rows) {
+  const auto copy_bytes = [&](std::size_t first, std::size_t end) {
+    while (first < end) {
+      const std::size_t row = first / bytes, column = first % bytes,
+                        count = std::min(bytes - column, end - first);
+      std::memcpy(to + row * to_stride + column, from + row * from_stride + column, count);
+      first += count;
+    }
+  };
+  const std::size_t all = bytes * rows;
+  if (all < 512_KiB) return copy_bytes(0, all);
+  share_out(threads, static_cast<std::int64_t>(all), static_cast<double>(all), copy_bytes);
+}
 
 }  // namespace
 
@@ -49,6 +69,8 @@ BatchLayout::BatchLayout(const Batch& batch, const Options& options, Location lo
   }
   place_items(Location::host);
   host_bytes_ = bytes_;
+  place_items(Location::deferred);
+  fed_bytes_ = bytes_;
   place_items(Location::device);
 }
 
@@ -57,15 +79,17 @@ void BatchLayout::add(const Tensor& source, const Shape& shape, int full_length)
   items_.push_back({&source, shape, full_length, in_place, 0});
   key_.insert(key_.end(),
               {shape.rank(), shape[0], shape[1], shape[2], source && source.dtype() == DType::float32,
-               in_place ? reinterpret_cast<std::intptr_t>(source.address()) : on_device(source)});
+               in_place ? reinterpret_cast<std::intptr_t>(source.address())
+                        : static_cast<std::intptr_t>(source.location())});
 }
 
 void BatchLayout::place_items(Location location) {
   for (Item& item : items_) {
     if (item.shape.rank() == 0 || item.in_place || item.source->location() != location) continue;
-    item.offset = (bytes_ + 255) / 256 * 256;
+    item.offset = aligned(bytes_);
     bytes_ = item.offset + 4 * item.shape.elements();
   }
+  bytes_ = aligned(bytes_);
 }
 
 std::int64_t BatchLayout::unpadded(std::int64_t steps) const {
@@ -112,25 +136,29 @@ void BatchLayout::copy_part(const Item& item, std::byte* block, Copy copy) const
   }
 }
 
-void BatchLayout::fill(Backend& backend, void* block, const Header& header) const {
-  backend.upload(block, host_bytes_, [&](std::byte* staging) {
+void BatchLayout::fill(ContextState& context, void* block, const Header& header) const {
+  Feeder& feeder = context.feeder();
+  const auto write_host_items = [&](std::byte* staging) {
     std::memcpy(staging, &header, sizeof header);
     for (const Item& item : items_) {
-      if (item.shape.rank() == 0 || on_device(*item.source)) continue;
-      if (!*item.source) {
+      if (item.shape.rank() == 0 || item.source->location() != Location::host) continue;
+      if (*item.source) {
+        copy_part(item, staging, [&](auto... arguments) { copy_rows(feeder.threads(), arguments...); });
+      } else {
         std::fill_n(reinterpret_cast<std::int32_t*>(staging + item.offset), options_.count, item.full_length);
-        continue;
       }
-      copy_part(item, staging,
-                [](auto* to, auto to_stride, auto* from, auto from_stride, auto bytes, std::size_t rows) {
-                  for (std::size_t row = 0; row < rows; ++row)
-                    std::memcpy(to + row * to_stride, from + row * from_stride, bytes);
-                });
     }
-  });
+  };
+  std::vector<DeferredPart> deferred;
+  for (const Item& item : items_) {
+    if (item.source->location() == Location::deferred)
+      deferred.push_back({item.source, options_.first, options_.count, item.offset});
+  }
+  feeder.feed(block, fed_bytes_, host_bytes_, write_host_items, deferred);
   for (const Item& item : items_) {
     if (!on_device(*item.source) || item.in_place) continue;
-    copy_part(item, static_cast<std::byte*>(block), [&](auto... arguments) { backend.copy(arguments...); });
+    copy_part(item, static_cast<std::byte*>(block),
+              [&](auto... arguments) { context.backend().copy(arguments...); });
   }
 }
 

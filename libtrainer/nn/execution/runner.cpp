@@ -1,6 +1,7 @@
 #include "internal/runner.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include <trainer/detail/concat.hpp>
@@ -138,7 +139,7 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
   std::vector<Tensor> results;
   context.with_arena([&](Arena& arena) {
     const auto block = arena.take_bytes(layout.bytes(), Use::activations);
-    layout.fill(context.backend(), block.get(),
+    layout.fill(context, block.get(),
                 {{mix(model_.options.seed, options.step), options.first, options.rate}});
     if (graph != nullptr) graph->launch();
     results = graph != nullptr ? plan.results : call_body(arena, layout, block, nullptr);
@@ -155,15 +156,16 @@ std::size_t Runner::bytes_needed(const Batch& batch, const RunOptions& options) 
   return plan_for(batch, options).plan.usage.extent;
 }
 
-int Runner::sequences_that_fit(const Batch& batch, int most) {
+int Runner::sequences_that_fit(const Batch& batch, int most, int among) {
   if (batch.size() == 0) throw InvalidArgument("the batch is empty");
   ContextState& context = model_.context.state();
-  int count = ceil_div(batch.size(), most > 0 ? ceil_div(batch.size(), most) : 1);
+  const int all = among > 0 ? among : batch.size();
+  int count = ceil_div(all, most > 0 ? ceil_div(all, most) : 1);
   while (true) {
     const RunOptions part{.count = count};
     const ArenaUsage usage = plan_for(batch, part).plan.usage;
     if (usage.extent <= context.arena_capacity()) return count;
-    const std::size_t room = context.arena_capacity() + context.backend().available();
+    const std::size_t room = context.room_for_arena();
     try {
       if (usage.extent <= room) {
         context.reserve_arena(usage);
@@ -181,29 +183,46 @@ int Runner::sequences_that_fit(const Batch& batch, int most) {
     // Need falls at most in proportion to the sequences, so no larger part than this can fit.
     const double share = std::min(1.0, static_cast<double>(room) / static_cast<double>(usage.extent));
     const int smaller = std::clamp(static_cast<int>(count * share), 1, count - 1);
-    count = ceil_div(batch.size(), ceil_div(batch.size(), smaller));
+    count = ceil_div(all, ceil_div(all, smaller));
   }
 }
 
+std::vector<BatchPart> Runner::parts_by_length(const Batch& batch, int most) {
+  std::vector<BatchPart> parts;
+  try {
+    for (const BatchPart& run : split_by_length(batch, model_.context.location()))
+      append_slices(run, sequences_that_fit(run.batch, most, run.count), parts);
+  } catch (const InvalidArgument&) {
+    return {};  // some field that was not cut must match one that was, or the whole batch is wrong too
+  }
+  return parts;
+}
+
 void Runner::run_and_gather(const Batch& batch,
-                            const std::function<Tensor(std::size_t, const Shape&)>& destination) {
+                            const std::function<Tensor(std::size_t, const Shape&)>& destination,
+                            bool zeroed) {
   Backend& backend = model_.context.state().backend();
-  const int part = sequences_that_fit(batch);
+  std::vector<BatchPart> parts = parts_by_length(batch);
+  const bool cut = !parts.empty();
+  if (!cut) append_slices({batch, 0, batch.size()}, sequences_that_fit(batch), parts);
   // A destination may refuse, so they are all asked for before a carried state can move on.
   std::vector<Tensor> wholes;
   std::vector<std::int64_t> steps;
-  const Planned planned = plan_for(batch, {.count = part});
+  const Planned planned = plan_for(batch, {.count = parts.front().count});
   for (const Shape& shape : planned.plan.shapes) {
     steps.push_back(planned.layout.unpadded(shape[0]));
     wholes.push_back(destination(wholes.size(), shape.with(0, steps.back()).with(1, batch.size())));
+    const Tensor& whole = wholes.back();
+    if (cut && !zeroed && whole.location() == Location::host) std::memset(whole.address(), 0, whole.bytes());
+    if (cut && !zeroed && whole.location() == Location::device) backend.zero(whole.address(), whole.bytes());
   }
-  for (int first = 0; first < batch.size(); first += part) {
-    const int count = std::min(part, batch.size() - first);
-    const std::vector<Tensor> results = run(batch, {.first = first, .count = count});
+  for (const auto& [part, first, count] : parts) {
+    const std::vector<Tensor> results = run(part, {.first = first, .count = count});
     for (std::size_t i = 0; i < results.size(); ++i) {
       const std::size_t sequence = 4 * results[i].shape()[2];
       backend.copy(static_cast<std::byte*>(wholes[i].address()) + first * sequence, batch.size() * sequence,
-                   results[i].address(), count * sequence, count * sequence, steps[i]);
+                   results[i].address(), count * sequence, count * sequence,
+                   std::min(steps[i], results[i].shape()[0]));
     }
   }
   if (std::ranges::any_of(wholes, [](const Tensor& whole) { return whole.location() == Location::host; })) {

@@ -10,11 +10,14 @@
 
 namespace trainer::internal {
 
+class ContextState;
+
 /// Rounds a number of steps up to one of four per doubling, so that few graphs serve all ragged batches.
 int bucket_of(int steps);
 
 /// Where a part of a caller's batch lies during a pass. Host tensors are packed behind the step's inputs
-/// in one block, which goes up in one transfer; device tensors are used in place or copied behind them.
+/// in one block, which goes up in one transfer. Deferred tensors are gathered behind them, and device tensors
+/// are used in place or copied behind those.
 class BatchLayout {
  public:
   struct Options {
@@ -42,7 +45,7 @@ class BatchLayout {
   /// The batch as layers see it, given the block, which starts with a Header.
   Batch place(const std::shared_ptr<void>& block) const;
   /// Queues the transfers into the block.
-  void fill(Backend& backend, void* block, const Header& header) const;
+  void fill(ContextState& context, void* block, const Header& header) const;
 
  private:
   /// A field's values, or its lengths.
@@ -65,7 +68,8 @@ class BatchLayout {
   std::vector<Item> items_;  // two per field
   std::vector<std::int64_t> key_;
   std::size_t bytes_ = sizeof(Header);
-  std::size_t host_bytes_ = 0;
+  std::size_t host_bytes_ = 0;  // where the host tensors end
+  std::size_t fed_bytes_ = 0;   // and the deferred ones
   bool padded_ = false;
 };
 

@@ -9,6 +9,7 @@
 #include <trainer/program.hpp>
 
 #include "internal/batch_layout.hpp"
+#include "internal/batch_parts.hpp"
 #include "internal/pass_state.hpp"
 #include "internal/step_arena.hpp"
 
@@ -33,12 +34,17 @@ class Runner {
   void check(const Batch& batch, const RunOptions& options);
   std::size_t bytes_needed(const Batch& batch, const RunOptions& options);
   /// As Program's, but no more than `most` unless that is 0. The arena is then large enough.
-  int sequences_that_fit(const Batch& batch, int most = 0);
+  /// The parts are to divide `among` sequences evenly; with 0, all of the batch's.
+  int sequences_that_fit(const Batch& batch, int most = 0, int among = 0);
+  /// The parts of split_by_length(), split further until each fits and has no more than `most` sequences.
+  /// Empty if that leaves the batch whole, or if the body can't take it so.
+  std::vector<BatchPart> parts_by_length(const Batch& batch, int most = 0);
 
   /// Runs a batch in parts that fit, for a body whose results are all [steps, batch, width], and copies each
   /// to the tensor that `destination(index, shape)` gives for it. It waits only if one is on the host.
-  void run_and_gather(const Batch& batch,
-                      const std::function<Tensor(std::size_t, const Shape&)>& destination);
+  /// With `zeroed`, those tensors hold zeros, so their padding needn't be touched.
+  void run_and_gather(const Batch& batch, const std::function<Tensor(std::size_t, const Shape&)>& destination,
+                      bool zeroed = true);
 
  private:
   struct Plan {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include <trainer/group.hpp>
@@ -25,8 +26,10 @@ class DataParallel {
   /// Checks that all ranks train the same model in the same way, and gives them rank 0's weights, optimizer
   /// state and carried states. The first step does so unless this was called.
   void align();
-  /// Runs this rank's share, `part` sequences at a time, and the update.
-  void step(const Batch& batch, int part);
+  /// This rank's first sequence and the next rank's. It is not collective.
+  std::pair<int, int> share_of(const Batch& batch) const;
+  /// Runs the parts of this rank's share, and the update.
+  void step(const Batch& batch, const std::vector<BatchPart>& parts);
 
   const Group& group() const { return group_; }
   /// Throws InvalidArgument on all ranks unless all give the same text.

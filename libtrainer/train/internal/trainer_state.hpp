@@ -23,9 +23,8 @@ struct TrainerState {
   /// Waits for the queued steps.
   TrainingState read_running() const;
   void write_running(const TrainingState& state) const;
-  /// How many sequences of this batch to run at a time. It logs when that first falls short of the batch.
-  int part_size(const Batch& batch);
-  void step_alone(const Batch& batch, int part);
+  /// This rank's share of the batch, in parts that fit. The arena is then large enough.
+  std::vector<BatchPart> parts_of(const Batch& batch);
 
   Model model;
   std::shared_ptr<Loss> loss;
@@ -48,6 +47,8 @@ struct TrainerState {
  private:
   friend class DataParallel;
 
+  /// How many sequences of this batch to run at a time. It logs when that first falls short of the batch.
+  int part_size(const Batch& batch);
   void queue_gradients(Pass& pass);
   void queue_update(Pass& pass);
 };

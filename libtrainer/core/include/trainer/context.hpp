@@ -46,6 +46,9 @@ struct ContextOptions {
   LogLevel log_level = LogLevel::info;
   /// The processes that train together, each on a context of its own.
   std::optional<Group> group{};
+  /// Whether a data set that fits is kept on a GPU. It counts toward `memory_limit`, and gives way to all
+  /// else.
+  bool resident_data = true;
 };
 
 /// A device with its stream, allocator, logger and CPU threads. Copies refer to the same context, and
@@ -75,7 +78,8 @@ class TRAINER_API Context {
 
   /// Waits for the work queued on the context's stream.
   void synchronize() const;
-  /// Gives graphs, temporaries and cached blocks back to the driver. The next step takes what it needs.
+  /// Gives graphs, temporaries, data sets and cached blocks back to the driver. The next step takes what it
+  /// needs.
   void trim() const;
   void log(LogLevel level, std::string_view message) const;
 

@@ -19,6 +19,7 @@ struct MemoryUsage {
   std::size_t peak_live = 0;               ///< The most that tensors and workspaces have asked for at once.
   std::size_t driver_allocations = 0;      ///< How often the context has taken memory from the driver.
   std::optional<std::size_t> device_used;  ///< Of the whole GPU, as its driver sees it; none on the CPU.
+  std::size_t resident_data = 0;           ///< The part of `reserved` that holds data sets on a GPU.
 };
 
 /// Cheap enough for every epoch, and doesn't wait for queued work.

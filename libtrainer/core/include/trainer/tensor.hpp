@@ -15,7 +15,11 @@
 namespace trainer {
 
 enum class DType { float32, int32 };
-enum class Location { host, device };
+enum class Location {
+  host,
+  device,
+  deferred,  ///< Nowhere yet: see <trainer/gather.hpp>.
+};
 
 template <class T>
 concept Element =
@@ -78,6 +82,7 @@ class TRAINER_API Tensor {
   template <Element T = float>
   T* data() const {
     if (*this && dtype_ != dtype_of<T>) refuse_type();
+    if (location_ == Location::deferred) refuse_location();
     return static_cast<T*>(data_.get());
   }
   /// The elements of a host tensor.
@@ -94,7 +99,7 @@ class TRAINER_API Tensor {
 
  private:
   [[noreturn]] void refuse_type() const;
-  [[noreturn]] static void refuse_location();
+  [[noreturn]] void refuse_location() const;
 
   std::shared_ptr<void> data_;
   Shape shape_;

@@ -9,8 +9,13 @@
 #include <vector>
 
 #include <trainer/batch.hpp>
+#include <trainer/gather.hpp>
 
 namespace trainer {
+
+namespace detail {
+class WindowSchedule;
+}
 
 /// Seeded random numbers that don't depend on the standard library's distributions.
 class TRAINER_API Random {
@@ -26,6 +31,8 @@ class TRAINER_API Random {
   double normal();
   /// 0 to count - 1 in a random order.
   std::vector<std::size_t> permutation(std::size_t count);
+  /// Hands the next `count` draws of uniform() to a Gather, as noise of that width around 0.
+  UniformNoise uniform_noise(double width, std::uint64_t count);
 
  private:
   std::uint64_t key_;
@@ -41,7 +48,9 @@ struct Epoch {
 
 /// A source of batches. Most derive from Examples instead, which shuffles for them.
 ///
-/// A batch must depend only on the Epoch and its index, since a resumed run starts at any index.
+/// A batch must depend only on the Epoch and its index, since a resumed run starts at any index. The
+/// members are called on the thread that calls fit. To have batches gathered on the device or by several
+/// threads, give them deferred tensors (see <trainer/gather.hpp>).
 class TRAINER_API Dataset {
  public:
   virtual ~Dataset() = default;
@@ -52,6 +61,11 @@ class TRAINER_API Dataset {
   virtual Batch batch(std::size_t index) = 0;
   /// After start(): a batch at least as large as any other, for Trainer::reserve. By default the first.
   virtual Batch largest() { return batch(0); }
+
+  /// The same two for a caller that only runs the batch, as fit does. A data set whose batch() promises
+  /// elements can give deferred tensors here.
+  virtual Batch deferred_batch(std::size_t index) { return batch(index); }
+  virtual Batch deferred_largest() { return largest(); }
 };
 
 /// Independent examples: shuffled for training, and in their own order otherwise.
@@ -68,12 +82,20 @@ class TRAINER_API Examples : public Dataset {
   Batch largest() override;
 
  private:
+  friend class InMemoryDataset;
+
+  std::span<const std::size_t> examples_of(std::size_t index) const;
+  std::vector<std::size_t> largest_examples() const;
+
   Epoch epoch_;
   std::vector<std::size_t> order_;
 };
 
 /// Examples copied into host memory. Each field of an example is a host tensor: float [steps, features],
 /// int32 [steps], or int32 [steps, letters]. A label or other value for a whole sequence has one step.
+///
+/// On a GPU, fit keeps a copy there if it fits. A subclass is fed through its gather() instead, and has the
+/// same speed if that returns deferred_gather().
 class TRAINER_API InMemoryDataset : public Examples {
  public:
   using Field = std::pair<std::string, Tensor>;
@@ -90,6 +112,10 @@ class TRAINER_API InMemoryDataset : public Examples {
   /// Of the first field.
   int steps(std::size_t example) const final;
   Batch largest() override;
+  Batch deferred_batch(std::size_t index) override;
+  Batch deferred_largest() override;
+  /// What this class's gather() gives, in deferred tensors.
+  Batch deferred_gather(std::span<const std::size_t> examples) const;
 
   /// Steps `first` to `first + count` of an example, or as many of them as each field has.
   struct Piece {
@@ -102,14 +128,22 @@ class TRAINER_API InMemoryDataset : public Examples {
  private:
   friend class WindowedDataset;
 
+  struct Storage;
   struct Column {
     std::string name;
-    DType dtype;
-    Shape shape;  // of the first example
-    std::vector<std::uint32_t> elements;
+    Shape shape;                       // of the first example
+    std::shared_ptr<Storage> storage;  // has room for more rows than the table
+    RowTable table;
     std::vector<std::size_t> starts;  // in steps; one more than there are examples
     std::size_t longest = 0;          // the example with the most steps
+
+    int steps(std::size_t example) const { return static_cast<int>(starts[example + 1] - starts[example]); }
   };
+
+  void check_example(const std::vector<Field>& fields) const;
+  Batch deferred_cut(std::span<const Piece> pieces) const;
+  template <class Make>
+  Batch with_longest_fields(Batch largest, const Make& make) const;
 
   std::vector<Column> columns_;
 };
@@ -125,20 +159,17 @@ class TRAINER_API WindowedDataset final : public Dataset {
   std::size_t start(const Epoch& epoch) override;
   Batch batch(std::size_t index) override;
   Batch largest() override;
+  Batch deferred_batch(std::size_t index) override;
+  Batch deferred_largest() override;
   /// What each place of that batch holds.
   std::vector<InMemoryDataset::Piece> pieces(std::size_t index) const;
 
  private:
-  struct Turn {
-    std::size_t first_batch;
-    std::size_t example;
-  };
-
   Batch assemble(std::span<const InMemoryDataset::Piece> pieces) const;
 
   std::shared_ptr<const InMemoryDataset> examples_;
   int steps_;
-  std::vector<std::vector<Turn>> places_;
+  std::shared_ptr<const detail::WindowSchedule> schedule_;
 };
 
 }  // namespace trainer

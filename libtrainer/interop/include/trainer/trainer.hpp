@@ -14,6 +14,7 @@
 #include <trainer/custom.hpp>
 #include <trainer/dataset.hpp>
 #include <trainer/export.hpp>
+#include <trainer/gather.hpp>
 #include <trainer/group.hpp>
 #include <trainer/inspect.hpp>
 #include <trainer/layers.hpp>

@@ -33,6 +33,9 @@ struct FitStatus {
   double seconds_left = 0;
   double sequences_per_second = 0;
   MemoryUsage memory;
+  /// The share of the last ended epoch's steps, from 0 to 1, that the device spent between two of them:
+  /// waiting for a batch, or moving it into place. It is estimated from every eighth step.
+  double data_wait = 0;
 };
 
 struct FitOptions {
@@ -42,7 +45,8 @@ struct FitOptions {
 
   /// Scored after each epoch. The model ends with the weights that did best on it, or without it, the last.
   Dataset* validation = nullptr;
-  /// Scores in place of the loss and accuracy on `validation`.
+  /// Scores in place of the loss and accuracy on `validation`. Once `cancel` is set, it may give up and
+  /// return no metrics; a resumed run then calls it anew.
   std::function<Metrics()> validate{};
   std::string monitor = "loss";  ///< The metric that says what is best; the loss breaks ties.
   /// Needed for any metric but "loss" and "accuracy".
@@ -51,7 +55,7 @@ struct FitOptions {
 
   std::function<void(const FitStatus&)> on_progress{};  ///< A few times a second.
   std::function<void(const FitStatus&)> on_epoch{};
-  /// Any thread, callback or signal handler may set it; fit then saves and returns before the next step.
+  /// Any thread, callback or signal handler may set it; fit then saves and returns before the next batch.
   const std::atomic<bool>* cancel = nullptr;
 
   /// If given, receives model.safetensors, checkpoint.safetensors and metrics.jsonl. Those of an earlier run
@@ -62,6 +66,8 @@ struct FitOptions {
   bool resume = false;
   double checkpoint_seconds = 30;
   Metadata metadata{};  ///< For the model file.
+  /// False ends with the last epoch's weights, though validation is still recorded and heeded for patience.
+  bool keep_best = true;
 };
 
 struct FitResult {
@@ -73,6 +79,7 @@ struct FitResult {
   bool cancelled = false;  ///< If so, the model holds its latest weights, and the model file the best.
   /// As memory_figures() names them, with growth since the end of the first tenth of the epochs.
   std::vector<std::pair<std::string, double>> memory;
+  double data_wait = 0;  ///< Of the last epoch, as in FitStatus.
 };
 
 }  // namespace trainer

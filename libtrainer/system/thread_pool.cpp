@@ -1,9 +1,9 @@
-#include "thread_pool.hpp"
+#include "internal/thread_pool.hpp"
 
 #include <algorithm>
 #include <system_error>
 
-namespace trainer::internal::cpu {
+namespace trainer::internal {
 
 void Waiters::wake(int most) {
   const int sleepers = sleepers_;
@@ -63,4 +63,4 @@ void ThreadPool::help() {
   }
 }
 
-}  // namespace trainer::internal::cpu
+}  // namespace trainer::internal

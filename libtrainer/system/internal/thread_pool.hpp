@@ -9,7 +9,7 @@
 
 #include "internal/processors.hpp"
 
-namespace trainer::internal::cpu {
+namespace trainer::internal {
 
 /// Where threads wait for a condition on atomics: awake for about the cost of a wake-up, then asleep.
 class Waiters {
@@ -90,4 +90,4 @@ class ThreadPool {
   Waiters caller_;
 };
 
-}  // namespace trainer::internal::cpu
+}  // namespace trainer::internal
