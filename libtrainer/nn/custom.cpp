@@ -41,11 +41,9 @@ bool is_due(Pass& pass, Execution execution) {
 }  // namespace
 
 Sequences CustomLayer::forward(Pass& pass, const Sequences& input) {
-  model();
-  internal::require_features(pass, path(), input, 0);
+  internal::require_input(pass, *this, input, 0);
   const int features = output_features(input.features());
   internal::require_size("a custom layer's output_features", features);
-  if (features != input.features()) pass.state().reversed_features = 0;
   const Tensor output = pass.tensor(input.values.shape().with(2, features));
   pass.state().zero(output);
   if (is_due(pass, execution_)) {
@@ -56,18 +54,12 @@ Sequences CustomLayer::forward(Pass& pass, const Sequences& input) {
     compute(arguments);
     mirror.write_back();
   }
-  if (pass.training()) {
-    input_ = input;
-    output_ = output;
-  }
-  return {output, input.lengths};
+  if (features == input.features()) pass.state().set_reversed({output}, pass.state().reversed(input));
+  return pass.state().keep(*this, {output, input.lengths}, std::pair(input, output));
 }
 
 Tensor CustomLayer::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  const Sequences input = std::exchange(input_, {});
-  const Tensor output = std::exchange(output_, {});
-  internal::require_forward(pass, path(), static_cast<bool>(output));
-  internal::require_shape(pass, path(), "output gradient", output_gradient, output.shape());
+  const auto [input, output] = pass.state().recall<std::pair<Sequences, Tensor>>(*this, output_gradient);
   const Tensor gradient = pass.tensor(input.values.shape());
   pass.state().zero(gradient);
   std::vector<Tensor> sums;

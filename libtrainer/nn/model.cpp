@@ -48,7 +48,7 @@ void ModelState::make_engines(const std::vector<Layer*>& all) {
   for (Layer* layer : all) {
     if (auto* found = dynamic_cast<Recurrent*>(layer)) {
       recurrent.push_back(found);
-      shapes.push_back(found->work_->shape);
+      shapes.push_back(found->work().shape);
     }
   }
   Backend& backend = context.state().backend();
@@ -56,7 +56,7 @@ void ModelState::make_engines(const std::vector<Layer*>& all) {
   std::set<std::string_view> names;
   carried_states.clear();
   for (Recurrent* layer : recurrent) {
-    Recurrent::Work& work = *layer->work_;
+    RecurrentWork& work = layer->work();
     backend.with_device([&] { work.engine = backend.make_engine(work.shape, precision); });
     names.insert(work.engine->name());
     const int streams = layer->options().carried_sequences;
@@ -68,7 +68,7 @@ void ModelState::make_engines(const std::vector<Layer*>& all) {
         return carried_states.back().tensor;
       };
       work.carried[mode].h = carry("h", work.shape.state());
-      if (work.shape.cell == Cell::lstm) work.carried[mode].c = carry("c", work.shape.hidden);
+      if (work.shape.has_cell_state()) work.carried[mode].c = carry("c", work.shape.hidden);
     }
   }
   if (names.empty()) {

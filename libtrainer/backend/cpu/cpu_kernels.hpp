@@ -9,6 +9,12 @@ class CpuKernels final : public Kernels {
  public:
   explicit CpuKernels(Machine& machine) : machine_(machine) {}
 
+  // generic_kernels.cpp
+  void map(Arena& arena, const Rows& rows, int width, const ElementFunction& function, View y) override;
+  void sum_steps(Arena& arena, const Rows& rows, int width, const Summand& summand, bool mean,
+                 float* y) override;
+  void for_rows(Arena& arena, const Rows& rows, int width, const RowFunction& function) override;
+
   // linear.cpp
   void linear(Arena& arena, const LinearOperands& operands, const float* bias, float* y) override;
   void linear_backward(Arena& arena, const LinearOperands& operands, const float* dy, float* dx,
@@ -20,24 +26,16 @@ class CpuKernels final : public Kernels {
                       float* dtable) override;
   void dropout(Arena& arena, const Rows& rows, int width, const DropoutMask& mask, const float* x,
                float* y) override;
-  void pool(Arena& arena, const Pooling& pooling, const float* x, float* y) override;
-  void pool_backward(Arena& arena, const Pooling& pooling, const float* dy, float* dx) override;
   void copy_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from, Columns<float> to,
                     bool add, const float* factor) override;
   void reverse_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
                        Columns<float> to, bool add) override;
   void cut_window(Arena& arena, const StepWindow& window, std::int32_t* lengths,
                   std::int32_t* resets) override;
-  void unfold_spellings(Arena& arena, const Rows& rows, int letters, const std::int32_t* spellings,
-                        std::int32_t* ids, std::int32_t* lengths) override;
-  void load_state(Arena& arena, const CarriedState& carried, const std::int32_t* restart,
-                  float* state) override;
-  void store_state(Arena& arena, const CarriedState& carried, const float* state) override;
 
   // training_kernels.cpp
   void cross_entropy(Arena& arena, const LossOperands& operands, const std::int32_t* labels,
                      const float* class_weights) override;
-  void squared_error(Arena& arena, const LossOperands& operands, const float* targets) override;
   void add_terms(Arena& arena, const LossTerm* terms, std::int64_t count, LossTotals* totals) override;
   void update(Arena& arena, const Update& update) override;
 

@@ -1,6 +1,5 @@
 // The operations that only move or scale rows.
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "cpu_kernels.hpp"
@@ -18,10 +17,6 @@ void write_rows(Machine& machine, const Rows& rows, int width, Matrix<float> y, 
       std::fill_n(y[row], width, 0.0F);
     }
   });
-}
-
-float* carried_row(const CarriedState& state, std::int64_t cell, int sequence) {
-  return state.carried + (cell * state.streams + state.inputs->first_sequence + sequence) * state.width;
 }
 
 }  // namespace
@@ -78,47 +73,6 @@ void CpuKernels::embed_backward(Arena& arena, const EmbeddingOperands& operands,
   });
 }
 
-void CpuKernels::pool(Arena& arena, const Pooling& pooling, const float* x, float* y) {
-  if (arena.planning()) return;
-  const Rows& rows = pooling.rows;
-  const std::int64_t width = pooling.width;
-  const bool mean = pooling.kind == Pooling::Kind::mean;
-  machine_.for_pieces(rows.batch, 1.0 * width * (mean ? rows.steps : 1), [&](Interval sequences) {
-    for (int sequence = sequences.first; sequence < sequences.end(); ++sequence) {
-      const Matrix<const float> steps{x + sequence * width, rows.batch * width};
-      const int length = rows.length(sequence);
-      float* target = y + sequence * width;
-      std::fill_n(target, width, 0.0F);
-      if (length == 0) continue;
-      if (mean) {
-        machine_.vector.add_rows({steps}, length, pooling.width, {{target, 0}});
-        for (int feature = 0; feature < width; ++feature) target[feature] /= static_cast<float>(length);
-      } else {
-        std::copy_n(steps[length - 1], pooling.split, target);
-        std::copy(steps[0] + pooling.split, steps[0] + width, target + pooling.split);
-      }
-    }
-  });
-}
-
-void CpuKernels::pool_backward(Arena& arena, const Pooling& pooling, const float* dy, float* dx) {
-  if (arena.planning()) return;
-  const int width = pooling.width;
-  write_rows(machine_, pooling.rows, width, {dx, width},
-             [&](std::int64_t, int step, int sequence, float* target) {
-               const float* source = dy + std::int64_t{sequence} * width;
-               const int length = pooling.rows.length(sequence);
-               if (pooling.kind == Pooling::Kind::mean) {
-                 const float share = 1 / static_cast<float>(length);
-                 for (int feature = 0; feature < width; ++feature) target[feature] = source[feature] * share;
-                 return;
-               }
-               std::fill_n(target, width, 0.0F);
-               if (step == length - 1) std::copy_n(source, pooling.split, target);
-               if (step == 0) std::copy(source + pooling.split, source + width, target + pooling.split);
-             });
-}
-
 void CpuKernels::copy_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
                               Columns<float> to, bool add, const float* factor) {
   if (arena.planning()) return;
@@ -149,40 +103,6 @@ void CpuKernels::cut_window(Arena& arena, const StepWindow& window, std::int32_t
   for (int sequence = 0; sequence < batch; ++sequence) lengths[sequence] = window.length(sequence);
   for (int row = 0; resets != nullptr && row < window.steps * batch; ++row) {
     resets[row] = window.resets_at(row / batch, row % batch) ? 1 : 0;
-  }
-}
-
-void CpuKernels::unfold_spellings(Arena& arena, const Rows& rows, int letters, const std::int32_t* spellings,
-                                  std::int32_t* ids, std::int32_t* lengths) {
-  if (arena.planning()) return;
-  machine_.for_rows(rows, letters, [&](std::int64_t row, int step, int sequence) {
-    const std::int32_t* word = spellings + row * letters;
-    int length = 0;
-    while (rows.is_real(step, sequence) && length < letters && word[length] >= 0) ++length;
-    lengths[row] = length;
-    for (int letter = 0; letter < letters; ++letter) {
-      ids[letter * rows.count() + row] = letter < length ? word[letter] : 0;
-    }
-  });
-}
-
-void CpuKernels::load_state(Arena& arena, const CarriedState& carried, const std::int32_t* restart,
-                            float* state) {
-  if (arena.planning()) return;
-  for (int cell = 0; cell < carried.cells; ++cell) {
-    for (int sequence = 0; sequence < carried.batch; ++sequence, state += carried.width) {
-      const bool restarts = restart != nullptr && restart[sequence] != 0;
-      const float* row = carried_row(carried, cell, sequence);
-      for (int i = 0; i < carried.width; ++i) state[i] = restarts || !std::isfinite(row[i]) ? 0 : row[i];
-    }
-  }
-}
-
-void CpuKernels::store_state(Arena& arena, const CarriedState& carried, const float* state) {
-  if (arena.planning()) return;
-  const std::int64_t size = std::int64_t{carried.batch} * carried.width;
-  for (int cell = 0; cell < carried.cells; ++cell) {
-    std::copy_n(state + cell * size, size, carried_row(carried, cell, 0));
   }
 }
 

@@ -28,24 +28,6 @@ void CpuKernels::cross_entropy(Arena& arena, const LossOperands& operands, const
   });
 }
 
-void CpuKernels::squared_error(Arena& arena, const LossOperands& operands, const float* targets) {
-  if (arena.planning()) return;
-  const int width = operands.width;
-  machine_.for_rows(operands.rows, 4.0 * width, [&](std::int64_t row, int step, int sequence) {
-    const bool real = operands.rows.is_real(step, sequence);
-    double loss = 0;
-    int count = 0;
-    for (std::int64_t i = row * width; i < (row + 1) * width; ++i) {
-      const bool counts = real && !std::isnan(targets[i]);
-      const float error = counts ? operands.output[i] - targets[i] : 0;
-      loss += double{error} * error;
-      count += counts ? 1 : 0;
-      if (operands.gradient != nullptr) operands.gradient[i] = 2 * error * *operands.scale;
-    }
-    operands.terms[row] = {static_cast<float>(loss), static_cast<float>(count), 0};
-  });
-}
-
 void CpuKernels::add_terms(Arena& arena, const LossTerm* terms, std::int64_t count, LossTotals* totals) {
   if (arena.planning()) return;
   *totals = std::accumulate(terms, terms + count, *totals, [](LossTotals sum, const LossTerm& term) {

@@ -13,8 +13,13 @@ const Batch& Pass::batch() const { return state_.batch; }
 Stream Pass::stream() const { return state_.backend.stream(); }
 
 Tensor Pass::tensor(const Shape& shape, DType dtype) const {
-  return {state_.arena.take_bytes(4 * shape.elements(), Use::activations), shape, dtype,
-          state_.backend.location()};
+  Tensor made(state_.arena.take_bytes(4 * shape.elements(), Use::activations), shape, dtype,
+              state_.backend.location());
+  // The facts about whatever lay there before end with it.
+  const auto* first = static_cast<const float*>(made.address());
+  std::erase_if(state_.reversed_values,
+                [&](const auto& old) { return old.first < first + made.size() && first < old.end; });
+  return made;
 }
 
 void Pass::copy(const Tensor& from, const Tensor& to) const {
@@ -25,6 +30,7 @@ void Pass::copy(const Tensor& from, const Tensor& to) const {
                                  "memory, not ", from.shape().to_string(), " to ", to.shape().to_string()));
   }
   if (!planning() && from.size() > 0) state_.backend.copy(to.address(), from.address(), from.bytes());
+  if (from.shape() == to.shape()) state_.set_reversed({to}, state_.reversed({from}));
 }
 
 namespace internal {
@@ -43,8 +49,48 @@ void PassState::zero(const Tensor& tensor) const {
   if (!arena.planning() && tensor.size() > 0) backend.zero(tensor.address(), tensor.bytes());
 }
 
-DropoutMask PassState::mask(std::string_view layer_path, float rate, DropoutMask::Scope scope) const {
-  return {inputs, hash_name(layer_path), mode == Mode::train ? rate : 0, scope};
+DropoutMask PassState::mask(const Layer& layer, float rate, bool per_sequence) {
+  const int earlier = runs[&layer].count;
+  const std::uint64_t site = hash_name(earlier == 0 ? layer.path() : concat(layer.path(), '#', earlier));
+  return {inputs, site, mode == Mode::train ? rate : 0,
+          per_sequence ? DropoutMask::Scope::sequence : DropoutMask::Scope::step};
+}
+
+void PassState::record(const Layer& layer, const Shape& output, std::shared_ptr<void> kept) {
+  Runs& own = runs[&layer];
+  own.open.push_back({output, std::move(kept)});
+  if (++own.count > 1) gradients_ready = nullptr;  // one backward no longer finishes a layer's gradients
+}
+
+std::shared_ptr<void> PassState::take_record(const Layer& layer, const Tensor& output_gradient) {
+  std::vector<Record>& open = runs[&layer].open;
+  if (mode != Mode::train || open.empty())
+    throw InvalidArgument(
+        concat("backward of layer ", layer.path(), " must follow its forward, in Mode::train"));
+  require_shape(Pass(*this), layer.path(), "output gradient", output_gradient, open.back().output);
+  std::shared_ptr<void> kept = std::move(open.back().kept);
+  open.pop_back();
+  return kept;
+}
+
+void PassState::forget(const Layer& layer) {
+  if (std::vector<Record>& open = runs[&layer].open; !open.empty()) open.pop_back();
+  for (const auto& child : layer.children()) forget(*child);
+}
+
+int PassState::reversed(const Sequences& value) const {
+  const auto* at = static_cast<const float*>(value.values.address());
+  for (const Reversed& known : reversed_values) {
+    if (known.first <= at && at < known.end && known.width == value.features()) return known.features;
+  }
+  return 0;
+}
+
+void PassState::set_reversed(const Sequences& value, int features) {
+  const auto* first = static_cast<const float*>(value.values.address());
+  if (features == reversed(value)) return;
+  reversed_values.insert(reversed_values.begin(),
+                         {first, first + value.values.size(), value.features(), features});
 }
 
 std::uint64_t hash_name(std::string_view name) {
@@ -97,10 +143,19 @@ void require_shape(const Pass& pass, std::string_view layer_path, std::string_vi
   }
 }
 
-void require_forward(const Pass& pass, std::string_view layer_path, bool has_run) {
-  if (!pass.training() || !has_run) {
-    throw InvalidArgument(
-        concat("backward of layer ", layer_path, " must follow its forward, in Mode::train"));
+void require_input(const Pass& pass, const Layer& layer, const Sequences& input, int features) {
+  PassState::require_built(layer);
+  require_features(pass, layer.path(), input, features);
+}
+
+void require_ids(const Pass& pass, const Layer& layer, const Sequences& input, int rank) {
+  PassState::require_built(layer);
+  const Tensor& ids = input.values;
+  if (ids.dtype() != DType::int32 || ids.shape().rank() != rank ||
+      ids.location() != pass.state().backend.location()) {
+    throw InvalidArgument(concat("layer ", layer.path(), " takes int32 ids [steps, batch",
+                                 rank == 3 ? ", letters" : "", "] from the batch, not ",
+                                 ids.dtype() == DType::int32 ? "int32 " : "float ", ids.shape().to_string()));
   }
 }
 

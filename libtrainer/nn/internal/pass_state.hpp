@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,9 +43,6 @@ struct PassState {
   const float* loss_scale;  ///< Points to 1 unless a Trainer scales the loss.
 
   Demands demands;
-  /// How many of the last features of the latest output were computed from the end backwards; -1 if such
-  /// features lie in other places too.
-  int reversed_features = 0;
   /// If set, told during backward that queued work has finished the gradients from this address to the end
   /// of the model's flat buffer. Addresses never rise.
   std::function<void(float* first)> gradients_ready;
@@ -52,7 +51,49 @@ struct PassState {
   /// Has the host check these ids before each run, if they are a field of the batch and lie on the host.
   void expect_ids(const Sequences& ids, int lowest, int limit, std::string_view noun);
   void zero(const Tensor& tensor) const;
-  DropoutMask mask(std::string_view layer_path, float rate, DropoutMask::Scope scope) const;
+  /// Each run of a layer within the pass has a mask of its own.
+  DropoutMask mask(const Layer& layer, float rate, bool per_sequence);
+
+  /// In training, keeps what the layer's backward will need. Returns `output`.
+  template <class Kept>
+  Sequences keep(const Layer& layer, const Sequences& output, Kept kept) {
+    if (mode == Mode::train) record(layer, output.values.shape(), std::make_shared<Kept>(std::move(kept)));
+    return output;
+  }
+  /// Takes back what the layer kept last. Throws if there is nothing, or if the gradient doesn't suit it.
+  template <class Kept>
+  Kept recall(const Layer& layer, const Tensor& output_gradient) {
+    return std::move(*static_cast<Kept*>(take_record(layer, output_gradient).get()));
+  }
+  /// In place of a backward that isn't needed: drops what the layer, and all within it, kept last.
+  void forget(const Layer& layer);
+  void record(const Layer& layer, const Shape& output, std::shared_ptr<void> kept);
+  std::shared_ptr<void> take_record(const Layer& layer, const Tensor& output_gradient);
+
+  /// How many of a value's last features were computed from the end backwards; -1 if such features lie in
+  /// other places too. The fact belongs to the value's memory, so it holds for any copy or slice of the
+  /// tensor.
+  int reversed(const Sequences& value) const;
+  void set_reversed(const Sequences& value, int features);
+  /// Throws unless the layer belongs to a built model.
+  static void require_built(const Layer& layer) { layer.model(); }
+
+  struct Record {
+    Shape output;
+    std::shared_ptr<void> kept;
+  };
+  struct Runs {
+    int count = 0;
+    std::vector<Record> open;  ///< Those that have had no backward yet.
+  };
+  struct Reversed {
+    const float* first;
+    const float* end;
+    int width;
+    int features;
+  };
+  std::map<const Layer*, Runs> runs;
+  std::vector<Reversed> reversed_values;
 };
 
 inline Rows rows_of(const Shape& shape, const Tensor& lengths) {
@@ -73,7 +114,9 @@ void require_features(const Pass& pass, std::string_view layer_path, const Seque
 /// Float, of that shape, in the context's memory.
 void require_shape(const Pass& pass, std::string_view layer_path, std::string_view what, const Tensor& tensor,
                    const Shape& shape);
-/// That a training forward went before this backward.
-void require_forward(const Pass& pass, std::string_view layer_path, bool has_run);
+/// As require_features, for a layer of a built model.
+void require_input(const Pass& pass, const Layer& layer, const Sequences& input, int features);
+/// int32 of that rank in the context's memory, for a layer of a built model.
+void require_ids(const Pass& pass, const Layer& layer, const Sequences& input, int rank);
 
 }  // namespace trainer::internal

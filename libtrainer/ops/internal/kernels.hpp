@@ -29,17 +29,37 @@ struct EmbeddingOperands {
   const std::int32_t* ids;  ///< [rows]. One outside [0, symbols) gives NaN forward and nothing backward.
 };
 
-struct Pooling {
-  enum class Kind {
-    mean,
-    last,  ///< Features before `split` from the last real step, the others from step 0.
-  };
+/// One row of a grid, with the length of its sequence.
+struct Row {
+  std::int64_t index;
+  int step;
+  int sequence;
+  int length;
 
-  Kind kind;
-  Rows rows;
-  int width;
-  int split;
+  constexpr bool is_real() const { return step < length; }
 };
+
+constexpr Row row_at(const Rows& rows, int index) {
+  return {index, index / rows.batch, index % rows.batch, rows.length(index % rows.batch)};
+}
+
+/// Where the rows of a grid lie. The columns of a row are neighbours.
+struct View {
+  float* first;
+  std::int64_t step_stride;
+  std::int64_t sequence_stride;
+
+  constexpr float* at(int step, int sequence) const {
+    return first + step * step_stride + sequence * sequence_stride;
+  }
+  constexpr float* operator[](const Row& row) const { return at(row.step, row.sequence); }
+  constexpr View from(std::int64_t column) const { return {first + column, step_stride, sequence_stride}; }
+};
+
+// Each is one of the functors in elementwise.hpp or row_functions.hpp.
+struct ElementFunction;
+struct Summand;
+struct RowFunction;
 
 /// `width` neighbouring columns of a matrix whose rows are `stride` apart.
 template <class T>
@@ -97,16 +117,6 @@ struct ViterbiOperands {
   float* best;                  ///< [rows, tags]: 1 along the best allowed path, and 0 elsewhere.
 };
 
-/// The state that a recurrent layer carries between batches.
-struct CarriedState {
-  int cells;    ///< layers * directions
-  int streams;  ///< Sequence b of this part is stream `inputs->first_sequence + b`.
-  int batch;
-  int width;
-  const StepInputs* inputs;
-  float* carried;  ///< [cells, streams, width]
-};
-
 /// The operations of a step, queued in order on the context's stream. Pointers are to the device's memory,
 /// and those that come from a caller's tensor may be aligned to only 4 bytes.
 ///
@@ -116,6 +126,15 @@ struct CarriedState {
 class Kernels {
  public:
   virtual ~Kernels() = default;
+
+  /// y [rows, width] = function(row, column), which may read the element that it replaces, but no other of y.
+  virtual void map(Arena& arena, const Rows& rows, int width, const ElementFunction& function, View y) = 0;
+  /// y [batch, width] = the sum, or the mean, of summand(row, column) over real steps; zeros if there are
+  /// none.
+  virtual void sum_steps(Arena& arena, const Rows& rows, int width, const Summand& summand, bool mean,
+                         float* y) = 0;
+  /// Calls function(team, row, width) for each row, in any order. The padding is the function's affair.
+  virtual void for_rows(Arena& arena, const Rows& rows, int width, const RowFunction& function) = 0;
 
   /// y [rows, output] = x weight' + bias.
   virtual void linear(Arena& arena, const LinearOperands& operands, const float* bias, float* y) = 0;
@@ -141,10 +160,6 @@ class Kernels {
     }
   }
 
-  /// y [batch, width] from x [rows, width]; zeros for an empty sequence.
-  virtual void pool(Arena& arena, const Pooling& pooling, const float* x, float* y) = 0;
-  virtual void pool_backward(Arena& arena, const Pooling& pooling, const float* dy, float* dx) = 0;
-
   /// to = from, or to += from if `add`, times `*factor` unless that is null. They may be the same.
   virtual void copy_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
                             Columns<float> to, bool add, const float* factor) = 0;
@@ -155,23 +170,11 @@ class Kernels {
   virtual void cut_window(Arena& arena, const StepWindow& window, std::int32_t* lengths,
                           std::int32_t* resets) = 0;
 
-  /// Turns spellings [rows, letters], each ended by a negative id or by its last column, into one sequence
-  /// per row: ids [letters, rows] and lengths [rows]. A padding row gets length 0.
-  virtual void unfold_spellings(Arena& arena, const Rows& rows, int letters, const std::int32_t* spellings,
-                                std::int32_t* ids, std::int32_t* lengths) = 0;
-
-  /// state [cells, batch, width] = the carried state, or zeros where restart [batch] (or null) is not 0.
-  virtual void load_state(Arena& arena, const CarriedState& carried, const std::int32_t* restart,
-                          float* state) = 0;
-  virtual void store_state(Arena& arena, const CarriedState& carried, const float* state) = 0;
-
   /// Softmax cross-entropy against labels [rows]. A negative label is no target, and one from `width` up
   /// gives a NaN loss. With class_weights [width], a row's loss, count and correct are all weighted. The
   /// first of equal scores is the prediction.
   virtual void cross_entropy(Arena& arena, const LossOperands& operands, const std::int32_t* labels,
                              const float* class_weights) = 0;
-  /// Squared error against targets [rows, width], of which each counts once; NaN is no target.
-  virtual void squared_error(Arena& arena, const LossOperands& operands, const float* targets) = 0;
   /// A loss over whole sequences; class 0 is the blank. A label out of range gives a NaN loss, and a
   /// sequence too short for its transcript is no target.
   virtual void ctc(Arena& arena, const LossOperands& operands, const Transcripts& transcripts) = 0;

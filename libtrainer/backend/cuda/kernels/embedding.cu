@@ -64,21 +64,6 @@ __global__ void sum_rows_by_id(EmbeddingOperands operands, bool block_per_symbol
   dtable[std::int64_t{id} * operands.width + column] += sum;
 }
 
-__global__ void unfold(Rows rows, int letters, const std::int32_t* spellings, std::int32_t* ids,
-                       std::int32_t* lengths) {
-  const std::int64_t row = thread_index();
-  if (row >= rows.count()) return;
-  bool within_word = rows.is_real(row / rows.batch, row % rows.batch);
-  int length = 0;
-  for (int letter = 0; letter < letters; ++letter) {
-    const std::int32_t id = spellings[row * letters + letter];
-    within_word = within_word && id >= 0;
-    length += within_word;
-    ids[letter * rows.count() + row] = within_word ? id : 0;
-  }
-  lengths[row] = length;
-}
-
 }  // namespace
 
 bool CudaKernels::cover_current_device() {
@@ -105,11 +90,6 @@ void CudaKernels::embed_backward(Arena& arena, const EmbeddingOperands& operands
   launch(device_.queue(arena), sum_rows_by_id,
          {grid, threads, threads / 32 * columns_per_block * sizeof(float)}, operands, block_per_symbol, dy,
          dtable);
-}
-
-void CudaKernels::unfold_spellings(Arena& arena, const Rows& rows, int letters, const std::int32_t* spellings,
-                                   std::int32_t* ids, std::int32_t* lengths) {
-  launch(device_.queue(arena), unfold, threads_for(rows.count()), rows, letters, spellings, ids, lengths);
 }
 
 }  // namespace trainer::internal::cuda

@@ -13,6 +13,12 @@ class CudaKernels final : public Kernels {
   /// Whether the build has code that the current device can run.
   static bool cover_current_device();
 
+  // generic
+  void map(Arena& arena, const Rows& rows, int width, const ElementFunction& function, View y) override;
+  void sum_steps(Arena& arena, const Rows& rows, int width, const Summand& summand, bool mean,
+                 float* y) override;
+  void for_rows(Arena& arena, const Rows& rows, int width, const RowFunction& function) override;
+
   // linear
   void linear(Arena& arena, const LinearOperands& operands, const float* bias, float* y) override;
   void linear_backward(Arena& arena, const LinearOperands& operands, const float* dy, float* dx,
@@ -22,8 +28,6 @@ class CudaKernels final : public Kernels {
   void embed(Arena& arena, const EmbeddingOperands& operands, const float* table, float* y) override;
   void embed_backward(Arena& arena, const EmbeddingOperands& operands, const float* dy,
                       float* dtable) override;
-  void unfold_spellings(Arena& arena, const Rows& rows, int letters, const std::int32_t* spellings,
-                        std::int32_t* ids, std::int32_t* lengths) override;
 
   // sequences
   void dropout(Arena& arena, const Rows& rows, int width, const DropoutMask& mask, const float* x,
@@ -35,16 +39,10 @@ class CudaKernels final : public Kernels {
                        Columns<float> to, bool add) override;
   void cut_window(Arena& arena, const StepWindow& window, std::int32_t* lengths,
                   std::int32_t* resets) override;
-  void pool(Arena& arena, const Pooling& pooling, const float* x, float* y) override;
-  void pool_backward(Arena& arena, const Pooling& pooling, const float* dy, float* dx) override;
-  void load_state(Arena& arena, const CarriedState& carried, const std::int32_t* restart,
-                  float* state) override;
-  void store_state(Arena& arena, const CarriedState& carried, const float* state) override;
 
   // losses
   void cross_entropy(Arena& arena, const LossOperands& operands, const std::int32_t* labels,
                      const float* class_weights) override;
-  void squared_error(Arena& arena, const LossOperands& operands, const float* targets) override;
   void add_terms(Arena& arena, const LossTerm* terms, std::int64_t count, LossTotals* totals) override;
 
   // ctc

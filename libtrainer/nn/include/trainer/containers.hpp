@@ -34,11 +34,6 @@ class TRAINER_API Concat final : public Layer {
 
   Sequences forward(Pass& pass, const Sequences& input) override;
   Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
-
- private:
-  std::vector<int> widths_;
-  Tensor input_lengths_;
-  Tensor output_lengths_;
 };
 
 /// Ignores its input and gives a field of the batch instead. It starts a branch of a Concat.

@@ -26,12 +26,8 @@ class TRAINER_API Crf final : public Layer {
   Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
 
  private:
-  friend class CrfLoss;
-
   Options options_;
   Tensor allowed_;
-  Tensor scores_;
-  Tensor best_;
 };
 
 /// The negative log-likelihood of int32 labels [steps, batch] under a Crf, which must outlive it. The mean is

@@ -48,8 +48,6 @@ class TRAINER_API CustomLayer : public Layer {
 
  private:
   Execution execution_;
-  Sequences input_;
-  Tensor output_;
 };
 
 /// The base of a user's loss. One that needs parameters declares them in a layer that it refers to, so that

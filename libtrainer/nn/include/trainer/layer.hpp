@@ -11,7 +11,10 @@ namespace trainer {
 
 namespace internal {
 class ModelState;
-}
+class StreamPlan;
+struct LayerType;
+struct PassState;
+}  // namespace internal
 
 /// How a parameter's first values are drawn.
 struct Init {
@@ -44,8 +47,9 @@ class TRAINER_API Layer {
   virtual ~Layer() = default;
 
   virtual Sequences forward(Pass& pass, const Sequences& input) = 0;
-  /// Follows a training forward in the same pass, once. Adds to the gradients of the parameters, and
-  /// returns that of the input if it is wanted and there is one.
+  /// Answers the layer's latest training forward in this pass that has had no backward yet, so a layer may
+  /// run several times. Adds to the gradients of the parameters, and returns that of the input if it is
+  /// wanted and there is one.
   virtual Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) = 0;
 
   /// Prefixes the names of the parameters, as in PyTorch. Without one, it is the layer's position.
@@ -54,6 +58,10 @@ class TRAINER_API Layer {
   /// Keeps the parameters of this layer, and of all within it, as they are. It may change between steps.
   Layer& set_frozen(bool frozen);
   bool frozen() const { return frozen_; }
+  /// Whether this layer, or any within it, has a parameter that is not frozen.
+  bool learns() const;
+  /// The layer's place in a built model, such as "2.encoder", for messages and parameter names.
+  const std::string& path() const { return path_; }
 
   const std::deque<Parameter>& parameters() const { return parameters_; }
   const std::vector<std::unique_ptr<Layer>>& children() const { return children_; }
@@ -62,17 +70,14 @@ class TRAINER_API Layer {
   /// For constructors. The reference stays valid for the layer's life.
   const Parameter& declare(std::string name, const Shape& shape, Init init);
   Layer& adopt(std::unique_ptr<Layer> child);
-  /// Whether this layer, or any within it, has a parameter that is not frozen.
-  bool learns() const;
   /// Throws unless the layer belongs to a built model.
   internal::ModelState& model() const;
-  /// The layer's place in the model, such as "2.encoder", for messages and parameter names.
-  const std::string& path() const { return path_; }
 
  private:
   friend class internal::ModelState;
-  friend class Sequential;
-  friend class Concat;
+  friend class internal::StreamPlan;
+  friend struct internal::LayerType;
+  friend struct internal::PassState;
 
   std::string name_;
   std::string path_;

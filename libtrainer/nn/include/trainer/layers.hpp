@@ -20,7 +20,6 @@ class TRAINER_API Linear final : public Layer {
 
  private:
   Options options_;
-  Sequences input_;
 };
 
 /// Ids [steps, batch] to [steps, batch, width]. Parameter: weight [symbols, width].
@@ -40,7 +39,6 @@ class TRAINER_API Embedding final : public Layer {
 
  private:
   Options options_;
-  Sequences input_;
 };
 
 /// In training, zeroes a share of the values and scales up the others.
@@ -59,41 +57,21 @@ class TRAINER_API Dropout final : public Layer {
 
  private:
   Options options_;
-  Tensor lengths_;
 };
 
-namespace detail {
-
-/// What FinalState and MeanPool share: [steps, batch, width] to [1, batch, width], with zeros for an empty
-/// sequence.
-class TRAINER_API Pooling : public Layer {
+/// Each sequence's last real step, as [1, batch, width]; zeros for an empty sequence. After a bidirectional
+/// layer, the reverse half comes from step 0, where that direction ends.
+class TRAINER_API FinalState final : public Layer {
  public:
   Sequences forward(Pass& pass, const Sequences& input) override;
   Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
-
- protected:
-  explicit Pooling(bool mean) : mean_(mean) {}
-
- private:
-  bool mean_;
-  int split_ = 0;
-  Shape shape_;
-  Tensor lengths_;
 };
 
-}  // namespace detail
-
-/// Each sequence's last real step. After a bidirectional layer, the reverse half comes from step 0, where
-/// that direction ends.
-class TRAINER_API FinalState final : public detail::Pooling {
+/// The mean over each sequence's real steps, as [1, batch, width]; zeros for an empty sequence.
+class TRAINER_API MeanPool final : public Layer {
  public:
-  FinalState() : Pooling(false) {}
-};
-
-/// The mean over each sequence's real steps.
-class TRAINER_API MeanPool final : public detail::Pooling {
- public:
-  MeanPool() : Pooling(true) {}
+  Sequences forward(Pass& pass, const Sequences& input) override;
+  Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
 };
 
 /// Reads each word's letters with a bidirectional LSTM: ids [steps, batch, letters], a word ended by -1 or

@@ -6,6 +6,11 @@
 
 namespace trainer {
 
+namespace internal {
+enum class Cell;
+struct RecurrentWork;
+}  // namespace internal
+
 struct RecurrentOptions {
   int input = 0;
   int hidden = 0;
@@ -51,26 +56,26 @@ class TRAINER_API Recurrent : public Layer {
   Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient,
                   const RecurrentState& final_gradient, RecurrentState* initial_gradient);
 
+  internal::RecurrentWork& work() const { return *work_; }
+
  private:
   friend class Lstm;
   friend class Gru;
-  friend class internal::ModelState;
-  struct Work;
 
-  Recurrent(const Options& options, bool gru);
+  Recurrent(const Options& options, internal::Cell cell);
 
   Options options_;
-  std::unique_ptr<Work> work_;
+  std::unique_ptr<internal::RecurrentWork> work_;
 };
 
 class TRAINER_API Lstm final : public Recurrent {
  public:
-  explicit Lstm(const Options& options) : Recurrent(options, false) {}
+  explicit Lstm(const Options& options);
 };
 
 class TRAINER_API Gru final : public Recurrent {
  public:
-  explicit Gru(const Options& options) : Recurrent(options, true) {}
+  explicit Gru(const Options& options);
 };
 
 }  // namespace trainer

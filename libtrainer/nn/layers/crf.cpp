@@ -2,14 +2,19 @@
 #include <utility>
 
 #include <trainer/crf.hpp>
-#include <trainer/detail/concat.hpp>
 
 #include "internal/loss_support.hpp"
 
 namespace trainer {
+
+using namespace internal;
+
 namespace {
 
-using detail::concat;
+struct Kept {
+  Tensor scores;
+  Tensor best;  ///< None once a CrfLoss has had it.
+};
 
 /// As ViterbiOperands::allowed. Some tag may always follow, since only an "I-x" with a "B-x" is restricted.
 Tensor allowed_moves(const Crf::Options& options) {
@@ -31,9 +36,16 @@ Tensor allowed_moves(const Crf::Options& options) {
 
 // `member` is the value or the gradient.
 template <class T>
-internal::CrfWeights<T> weights_of(const Crf& layer, Tensor Parameter::* member) {
+CrfWeights<T> weights_of(const Crf& layer, Tensor Parameter::* member) {
   const auto data = [&](int index) { return (layer.parameters()[index].*member).data(); };
   return {data(0), data(1), data(2)};
+}
+
+OptionList options_of(Crf::Options& options) { return {{"tags", &options.tags}, {"names", &options.names}}; }
+
+Flow to_onnx(const Crf& layer, Exporter& onnx, const Flow& /*flow*/) {
+  onnx.refuse(layer,
+              "is a CRF, and ONNX has no operator for its best path; train without it, or export for torch");
 }
 
 }  // namespace
@@ -53,44 +65,46 @@ Crf::Crf(Options options) : options_(std::move(options)) {
 }
 
 Sequences Crf::forward(Pass& pass, const Sequences& input) {
-  model();
-  internal::require_features(pass, path(), input, options_.tags);
-  internal::PassState& state = pass.state();
+  require_input(pass, *this, input, options_.tags);
+  PassState& state = pass.state();
   if (!allowed_) allowed_ = state.context.upload(allowed_moves(options_));  // in a plan, so never in a graph
-  scores_ = input.values;
-  best_ = pass.tensor(scores_.shape());  // training wants it too, for its accuracy
-  state.kernels().viterbi(state.arena, {internal::rows_of(input), options_.tags, scores_.data(),
+  const Tensor best = pass.tensor(input.values.shape());  // training wants it too, for its accuracy
+  state.kernels().viterbi(state.arena, {rows_of(input), options_.tags, input.values.data(),
                                         weights_of<const float>(*this, &Parameter::value),
-                                        allowed_.data<std::int32_t>(), best_.data()});
-  state.reversed_features = 0;
-  return {pass.training() ? scores_ : best_, input.lengths};
+                                        allowed_.data<std::int32_t>(), best.data()});
+  state.record(*this, best.shape(),
+               std::make_shared<Kept>(Kept{input.values, best}));  // for the loss, in any mode
+  return {pass.training() ? input.values : best, input.lengths};
 }
 
 Tensor Crf::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  if (std::exchange(best_, {})) {
+  if (pass.state().recall<Kept>(*this, output_gradient).best)
     throw InvalidArgument(concat("layer ", path(), " is a Crf, which only a CrfLoss on it can train"));
-  }
-  internal::require_forward(pass, path(), static_cast<bool>(std::exchange(scores_, {})));
   return wants_input_gradient ? output_gradient : Tensor();
 }
 
 LossResult CrfLoss::evaluate(Pass& pass, const Sequences& output) {
-  const Tensor best = std::exchange(layer_->best_, {});
-  if (!best || output.values.address() != (pass.training() ? layer_->scores_ : best).address()) {
-    throw InvalidArgument("a CrfLoss needs its Crf as the last layer of the model");
+  Kept* kept = nullptr;
+  for (const PassState::Record& run : pass.state().runs[layer_].open) {
+    auto* own = static_cast<Kept*>(run.kept.get());
+    if (own->best && output.values.address() == (pass.training() ? own->scores : own->best).address())
+      kept = own;
   }
-  const Sequences scores{layer_->scores_, output.lengths};
-  LossResult result = internal::new_loss_result(pass, scores, 1);
-  const Tensor& labels =
-      internal::require_target(pass, "CrfLoss", DType::int32, {scores.steps(), scores.batch()});
-  internal::PassState& state = pass.state();
+  if (kept == nullptr) throw InvalidArgument("a CrfLoss needs its Crf as the last layer of the model");
+  const Tensor best = std::exchange(kept->best, {});
+  const Sequences scores{kept->scores, output.lengths};
+  LossResult result = new_loss_result(pass, scores, 1);
+  const Tensor& labels = require_target(pass, "CrfLoss", DType::int32, {scores.steps(), scores.batch()});
+  PassState& state = pass.state();
   state.expect_ids({labels, scores.lengths}, -1, scores.features(), "label");
   const bool learns = pass.training() && !layer_->frozen();
   state.kernels().crf(
-      state.arena, internal::loss_operands(pass, scores, result),
+      state.arena, loss_operands(pass, scores, result),
       {labels.data<std::int32_t>(), best.data(), weights_of<const float>(*layer_, &Parameter::value),
-       learns ? weights_of<float>(*layer_, &Parameter::gradient) : internal::CrfWeights<float>{}});
+       learns ? weights_of<float>(*layer_, &Parameter::gradient) : CrfWeights<float>{}});
   return result;
 }
+
+void define_crf(Registry& registry) { define_layer<Crf, options_of, to_onnx, nullptr>(registry, "crf"); }
 
 }  // namespace trainer

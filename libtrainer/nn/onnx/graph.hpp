@@ -26,8 +26,7 @@ struct Attribute {
   std::variant<std::int64_t, std::string_view, Integers> value;
 };
 
-/// Writes a graph of operator set 13. The few protocol buffer messages that this takes are encoded here,
-/// which spares every user two large libraries.
+/// Writes a graph of operator set 13.
 class Graph {
  public:
   /// Declares the input unless it is there already.
@@ -51,6 +50,16 @@ class Graph {
   Value concat(const std::vector<Value>& values, std::int64_t axis) {
     return op("Concat", values, {{"axis", axis}});
   }
+  Value transpose(const Value& value, const Integers& axes) {
+    return op("Transpose", {value}, {{"perm", axes}});
+  }
+  /// The axis stays, with extent 1.
+  Value sum(const Value& value, std::int64_t axis) { return op("ReduceSum", {value, integers({axis})}); }
+  Value extent(const Value& value, std::int64_t axis) {
+    return op("Gather", {op("Shape", {value}), integer(axis)});
+  }
+  /// int64 [count], from 0.
+  Value range(const Value& count) { return op("Range", {integer(0), count, integer(1)}); }
   /// Those entries of an axis.
   Value pick(const Value& value, const Integers& entries, std::int64_t axis) {
     return op("Gather", {value, integers(entries)}, {{"axis", axis}});

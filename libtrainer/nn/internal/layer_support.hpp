@@ -1,0 +1,97 @@
+#pragma once
+
+// All that the file of a built-in layer needs.
+#include <trainer/detail/concat.hpp>
+#include <trainer/layers.hpp>
+
+#include "internal/elementwise.hpp"
+#include "internal/pass_state.hpp"
+#include "internal/registry.hpp"
+#include "internal/row_functions.hpp"
+#include "internal/stream_plan.hpp"
+#include "onnx/layers.hpp"
+
+namespace trainer::internal {
+
+using detail::concat;
+using onnx::Exporter;
+using onnx::Flow;
+using onnx::Value;
+
+/// Adds L's entry. `options` lists the members of an L::Options, and is null if there is none. A layer whose
+/// `to_stream` is null can't run a step at a time.
+template <class L, auto options, auto to_onnx, auto to_stream>
+void define_layer(Registry& registry, std::string_view name) {
+  LayerType& entry = registry.layers.emplace_back(LayerType{
+      name, &typeid(L), std::derived_from<L, Sequential> || requires(L& layer) { layer.branch(); }});
+  if constexpr (std::is_null_pointer_v<decltype(options)>) {
+    entry.show_options = [](const Layer& /*layer*/, const OptionVisitor& /*read*/) {};
+    entry.make = [](const OptionVisitor& fill) -> std::unique_ptr<Layer> {
+      fill({});
+      return std::make_unique<L>();
+    };
+  } else {
+    entry.show_options = [](const Layer& layer, const OptionVisitor& read) {
+      typename L::Options copy = static_cast<const L&>(layer).options();
+      read(options(copy));
+    };
+    entry.make = [](const OptionVisitor& fill) -> std::unique_ptr<Layer> {
+      typename L::Options chosen;
+      fill(options(chosen));
+      return std::make_unique<L>(std::move(chosen));
+    };
+  }
+  entry.to_onnx = [](const Layer& layer, Exporter& exporter, Flow input) -> Flow {
+    return to_onnx(static_cast<const L&>(layer), exporter, std::move(input));
+  };
+  if constexpr (!std::is_null_pointer_v<decltype(to_stream)>) {
+    entry.to_stream = [](const Layer& layer, StreamPlan& plan, Signal input) -> Signal {
+      return to_stream(static_cast<const L&>(layer), plan, input);
+    };
+  }
+}
+
+inline View view_of(const Tensor& values) {
+  return {values.data(), values.shape()[1] * values.shape()[2], values.shape()[2]};
+}
+/// Their features from `first` on.
+inline Read read_of(const Sequences& sequences, int first = 0) {
+  return {view_of(sequences.values).from(first), rows_of(sequences)};
+}
+
+/// Those sequences' shape and lengths, without holding on to their memory.
+struct Extents {
+  Extents(const Sequences& of) : shape(of.values.shape()), lengths(of.lengths) {}
+  Extents(const Shape& given, Tensor own) : shape(given), lengths(std::move(own)) {}
+
+  Shape shape;
+  Tensor lengths;
+};
+
+/// New sequences with the function's values, and zeros in the padding.
+inline Sequences map(const Pass& pass, const Extents& extents, const ElementFunction& function) {
+  const Sequences y{pass.tensor(extents.shape), extents.lengths};
+  pass.state().kernels().map(pass.state().arena, rows_of(y), y.features(), function, view_of(y.values));
+  return y;
+}
+
+inline void for_rows(const Pass& pass, const Rows& rows, int width, const RowFunction& function) {
+  pass.state().kernels().for_rows(pass.state().arena, rows, width, function);
+}
+
+/// [1, batch, width]: each sequence's sum, or mean, over its real steps.
+inline Tensor sum_steps(const Pass& pass, const Rows& rows, int width, const Summand& summand,
+                        bool mean = false) {
+  Tensor y = pass.tensor({1, rows.batch, width});
+  pass.state().kernels().sum_steps(pass.state().arena, rows, width, summand, mean, y.data());
+  return y;
+}
+
+/// The input times the mask, which is also the gradient's way back.
+Tensor drop(const Pass& pass, const DropoutMask& mask, const Sequences& input);
+
+/// A layer's children one after another, as in a Sequential.
+Sequences forward_in_turn(Pass& pass, const Layer& parent, Sequences values);
+Tensor backward_in_turn(Pass& pass, const Layer& parent, Tensor gradient, bool wants_input_gradient);
+
+}  // namespace trainer::internal

@@ -1,0 +1,38 @@
+#include <cmath>
+#include <utility>
+
+#include "internal/loss_support.hpp"
+
+namespace trainer {
+
+using namespace internal;
+
+CrossEntropy::CrossEntropy(Options options) : options_(std::move(options)) {
+  for (const float weight : options_.class_weights) {
+    if (!std::isfinite(weight) || weight < 0) {
+      throw InvalidArgument(concat("a class weight must be finite and not negative, not ", weight));
+    }
+  }
+}
+
+LossResult CrossEntropy::evaluate(Pass& pass, const Sequences& output) {
+  LossResult result = new_loss_result(pass, output, output.steps());
+  const Tensor& labels = require_target(pass, "CrossEntropy", DType::int32, {output.steps(), output.batch()});
+  PassState& state = pass.state();
+  state.expect_ids({labels, output.lengths}, -1, output.features(), "label");
+
+  const std::vector<float>& weights = options_.class_weights;
+  if (!weights.empty() && std::ssize(weights) != output.features()) {
+    throw InvalidArgument(
+        concat("there are ", weights.size(), " class weights for ", output.features(), " classes"));
+  }
+  if (!weights.empty() && !class_weights_) {  // in the first plan, so never within a graph
+    class_weights_ = state.context.upload(Tensor::view(weights.data(), {output.features()}));
+  }
+  if (class_weights_) require_shape(pass, "output", "class weights", class_weights_, {output.features()});
+  state.kernels().cross_entropy(state.arena, loss_operands(pass, output, result), labels.data<std::int32_t>(),
+                                class_weights_.data());
+  return result;
+}
+
+}  // namespace trainer
