@@ -134,10 +134,8 @@ int TrainerState::part_size(const Batch& batch) {
   const auto parts_of = [&](int size) { return (batch.size() + size - 1) / size; };
   if (parts_of(part) > parts_of(most)) {
     largest_part = part;
-    model.context().log(
-        LogLevel::info,
-        concat("a batch of ", batch.size(), " needs ", detail::format_bytes(conclude.bytes_needed(batch, {})),
-               ", which doesn't fit; accumulating gradients over parts of ", part));
+    model.context().log(LogLevel::info, concat("a batch of ", batch.size(), " ", conclude.why_split(batch),
+                                               "; accumulating gradients over parts of ", part));
   }
   return part;
 }

@@ -111,6 +111,16 @@ void require_rate(std::string_view option, float rate) {
     throw InvalidArgument(concat(option, " must be at least 0 and below 1, not ", rate));
 }
 
+void require_within_bounds(std::string_view layer_path, const Rows& rows, int max_batch) {
+  if (rows.batch <= max_batch) return;
+  const std::string excess =
+      max_batch == 0 ? concat("can't index a sequence of ", rows.steps, " steps; cut it into shorter ones")
+                     : concat("can index ", max_batch, " sequences of ", rows.steps, " steps at once, not ",
+                              rows.batch, "; run the batch in parts");
+  throw TooManySequences(concat("layer ", layer_path, " ", excess),
+                         static_cast<double>(max_batch) / rows.batch);
+}
+
 void require_features(const Pass& pass, std::string_view layer_path, const Sequences& input, int features) {
   const Tensor& values = input.values;
   if (!values)
@@ -128,6 +138,7 @@ void require_features(const Pass& pass, std::string_view layer_path, const Seque
                                  " needs an input that is not empty, with lengths of shape [", input.batch(),
                                  "] in the same memory"));
   }
+  require_within_bounds(layer_path, rows_of(input), max_grid_rows / input.steps());
 }
 
 void require_shape(const Pass& pass, std::string_view layer_path, std::string_view what, const Tensor& tensor,
@@ -157,6 +168,7 @@ void require_ids(const Pass& pass, const Layer& layer, const Sequences& input, i
                                  rank == 3 ? ", letters" : "", "] from the batch, not ",
                                  ids.dtype() == DType::int32 ? "int32 " : "float ", ids.shape().to_string()));
   }
+  if (ids.size() > 0) require_within_bounds(layer.path(), rows_of(input), max_grid_rows / input.steps());
 }
 
 }  // namespace internal

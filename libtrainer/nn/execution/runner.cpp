@@ -68,6 +68,7 @@ std::vector<Tensor> Runner::call_body(Arena& arena, const BatchLayout& layout,
                   layout.place(block),
                   &header->inputs,
                   &header->one};
+  state.recomputes = model_.recomputes;
   Pass pass(state);
   std::vector<Tensor> results = body_(pass);
   if (demands != nullptr) *demands = std::move(state.demands);
@@ -156,14 +157,24 @@ std::size_t Runner::bytes_needed(const Batch& batch, const RunOptions& options) 
   return plan_for(batch, options).plan.usage.extent;
 }
 
-int Runner::sequences_that_fit(const Batch& batch, int most, int among) {
+int Runner::largest_part(const Batch& batch, int most, int among) {
   if (batch.size() == 0) throw InvalidArgument("the batch is empty");
   ContextState& context = model_.context.state();
   const int all = among > 0 ? among : batch.size();
   int count = ceil_div(all, most > 0 ? ceil_div(all, most) : 1);
+  const auto shrink_to = [&](double share) {
+    const int smaller = std::clamp(static_cast<int>(count * std::min(1.0, share)), 1, count - 1);
+    count = ceil_div(all, ceil_div(all, smaller));
+  };
   while (true) {
-    const RunOptions part{.count = count};
-    const ArenaUsage usage = plan_for(batch, part).plan.usage;
+    ArenaUsage usage;
+    try {
+      usage = plan_for(batch, {.count = count}).plan.usage;
+    } catch (const TooManySequences& excess) {
+      if (count == 1) throw;
+      shrink_to(excess.share);
+      continue;
+    }
     if (usage.extent <= context.arena_capacity()) return count;
     const std::size_t room = context.room_for_arena();
     try {
@@ -181,9 +192,39 @@ int Runner::sequences_that_fit(const Batch& batch, int most, int among) {
                                "model or another device"));
     }
     // Need falls at most in proportion to the sequences, so no larger part than this can fit.
-    const double share = std::min(1.0, static_cast<double>(room) / static_cast<double>(usage.extent));
-    const int smaller = std::clamp(static_cast<int>(count * share), 1, count - 1);
-    count = ceil_div(all, ceil_div(all, smaller));
+    shrink_to(static_cast<double>(room) / static_cast<double>(usage.extent));
+  }
+}
+
+// Splitting a batch costs no arithmetic, so recomputation comes only after it has failed.
+int Runner::sequences_that_fit(const Batch& batch, int most, int among) {
+  try {
+    return largest_part(batch, most, among);
+  } catch (const OutOfMemory&) {
+    if (mode_ != Mode::train || model_.recomputes) throw;
+  }
+  const auto set_recomputing = [&](bool on) {
+    model_.recomputes = on;
+    ++model_.revision;
+  };
+  set_recomputing(true);
+  try {
+    const int part = largest_part(batch, most, among);
+    model_.context.log(LogLevel::info,
+                       "a training step doesn't fit with all its activations; from now on, recurrent layers "
+                       "recompute theirs during backward, which takes more time");
+    return part;
+  } catch (...) {
+    set_recomputing(false);
+    throw;
+  }
+}
+
+std::string Runner::why_split(const Batch& batch) {
+  try {
+    return concat("needs ", format_bytes(bytes_needed(batch, {})), ", which doesn't fit");
+  } catch (const TooManySequences&) {
+    return "is more than the kernels can index at once";
   }
 }
 

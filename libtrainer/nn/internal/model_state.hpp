@@ -45,6 +45,8 @@ class ModelState {
   std::vector<Entry> entries;  ///< In the order of forward, and of the flat buffers.
   std::vector<NamedTensor> carried_states;
 
+  /// Set for good once a training step has fitted in no other way: every recurrent layer then recomputes.
+  bool recomputes = false;
   /// Rises whenever plans and graphs go out of date.
   std::uint64_t revision = 0;
 

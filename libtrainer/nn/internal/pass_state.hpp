@@ -31,6 +31,13 @@ struct Demands {
   bool capturable = true;
 };
 
+/// A batch past what a kernel or a library can index. A caller that can run it in parts catches this.
+struct TooManySequences : InvalidArgument {
+  TooManySequences(const std::string& message, double allowed) : InvalidArgument(message), share(allowed) {}
+
+  double share;  ///< How much of the batch would be within the bound.
+};
+
 /// The library's side of a Pass.
 struct PassState {
   const Context& context;
@@ -42,6 +49,7 @@ struct PassState {
   const StepInputs* inputs;
   const float* loss_scale;  ///< Points to 1 unless a Trainer scales the loss.
 
+  bool recomputes = false;  ///< Whether every recurrent layer is to, whatever its own options say.
   Demands demands;
   /// If set, told during backward that queued work has finished the gradients from this address to the end
   /// of the model's flat buffer. Addresses never rise.
@@ -109,6 +117,8 @@ std::uint64_t hash_name(std::string_view name);
 // These throw InvalidArgument, naming the option or the layer.
 void require_size(std::string_view option, int size);
 void require_rate(std::string_view option, float rate);
+/// Throws TooManySequences past `max_batch`.
+void require_within_bounds(std::string_view layer_path, const Rows& rows, int max_batch);
 /// Float [steps, batch, features] in the context's memory; any features if `features` is 0.
 void require_features(const Pass& pass, std::string_view layer_path, const Sequences& input, int features);
 /// Float, of that shape, in the context's memory.

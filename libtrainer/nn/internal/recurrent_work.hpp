@@ -13,6 +13,7 @@ namespace trainer::internal {
 struct RecurrentWork {
   RecurrentShape shape;
   std::unique_ptr<RecurrentEngine> engine;
+  std::unique_ptr<RecurrentEngine> recomputing_engine;  ///< Made when it is first needed.
   std::array<RecurrentState, 2> carried;  ///< By Mode, so that validation doesn't disturb training.
 };
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <string>
 #include <vector>
 
 #include <trainer/program.hpp>
@@ -36,6 +37,8 @@ class Runner {
   /// As Program's, but no more than `most` unless that is 0. The arena is then large enough.
   /// The parts are to divide `among` sequences evenly; with 0, all of the batch's.
   int sequences_that_fit(const Batch& batch, int most = 0, int among = 0);
+  /// For the log, about a batch that had to be split: "needs 3 GiB, which doesn't fit".
+  std::string why_split(const Batch& batch);
   /// The parts of split_by_length(), split further until each fits and has no more than `most` sequences.
   /// Empty if that leaves the batch whole, or if the body can't take it so.
   std::vector<BatchPart> parts_by_length(const Batch& batch, int most = 0);
@@ -70,6 +73,7 @@ class Runner {
   std::vector<Tensor> call_body(Arena& arena, const BatchLayout& layout, const std::shared_ptr<void>& block,
                                 Demands* demands);
   void forget_plans();
+  int largest_part(const Batch& batch, int most, int among);
 
   ModelState& model_;
   Mode mode_;

@@ -4,6 +4,7 @@
 
 #include "internal/layer_support.hpp"
 #include "internal/packed_cell.hpp"
+#include "internal/recomputation.hpp"
 #include "internal/recurrent_work.hpp"
 
 namespace trainer {
@@ -77,6 +78,18 @@ void require_state(const Pass& pass, const std::string& path, const RecurrentSha
 RecurrentState new_state(const Pass& pass, const RecurrentShape& shape, int batch, bool with_h, bool with_c) {
   return {with_h ? pass.tensor(state_shape(shape, batch, shape.state())) : Tensor(),
           with_c && shape.has_cell_state() ? pass.tensor(state_shape(shape, batch, shape.hidden)) : Tensor()};
+}
+
+/// Throws TooManySequences if the rows are past its bounds.
+RecurrentEngine& engine_for(const Pass& pass, const Recurrent& layer, const Rows& rows) {
+  const PassState& state = pass.state();
+  RecurrentWork& work = layer.work();
+  require_within_bounds(layer.path(), rows, work.engine->max_batch(rows.steps));
+  const bool recomputes = pass.training() && state.recomputes;
+  if (recomputes && !work.recomputing_engine) {
+    work.recomputing_engine = make_recomputing_engine(state.backend, work.shape, state.precision);
+  }
+  return recomputes ? *work.recomputing_engine : *work.engine;
 }
 
 // Room for every cell's recurrent matrix, each aligned as engines expect: [cells, elements].
@@ -282,6 +295,7 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input, const Recurrent
   const RecurrentShape& shape = work_->shape;
   require_state(pass, path(), shape, input.batch(), "initial", initial_state);
   PassState& state = pass.state();
+  RecurrentEngine& engine = engine_for(pass, *this, rows_of(input));
 
   Kept kept{.input = input, .initial = initial_state, .gave_final_state = final_state != nullptr};
   kept.weights = weight_table<const float>(*this, shape, &Parameter::value);
@@ -296,8 +310,7 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input, const Recurrent
       new_state(pass, shape, input.batch(), kept.gave_final_state, kept.gave_final_state);
   kept.output = pass.tensor(input.values.shape().with(2, shape.output()));
   kept.mask = state.mask(*this, options_.dropout, options_.dropout_per_sequence);
-  kept.tape =
-      work_->engine->forward(state.arena, {rows_of(input), kept.weights, input.values.data(),
+  kept.tape = engine.forward(state.arena, {rows_of(input), kept.weights, input.values.data(),
                                            initial_state.h.data(), initial_state.c.data(), kept.output.data(),
                                            last.h.data(), last.c.data(), kept.mask, pass.training()});
   const Sequences output{drop(pass, kept.mask.at(shape.layers - 1), {kept.output, input.lengths}),

@@ -34,8 +34,9 @@ class TRAINER_API Program {
 
   /// The bytes of temporaries that run() would need. It reads only the batch's shapes.
   std::size_t bytes_needed(const Batch& batch, const RunOptions& options = {});
-  /// How many sequences to run at a time so that they fit, in parts as even as can be. Throws OutOfMemory,
-  /// with the amount needed, if not even one does.
+  /// How many sequences to run at a time so that they fit the memory and what the kernels can index, in parts
+  /// as even as can be. If not even one fits in Mode::train, the model's recurrent layers recompute from then
+  /// on. Throws OutOfMemory, with the amount needed, if that doesn't help.
   int sequences_that_fit(const Batch& batch);
 
   struct State;
