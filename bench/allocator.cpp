@@ -35,7 +35,7 @@ Outcome time_allocator(const ContextOptions& machine) {
   for (const std::string& key : times.keys())
     outcome.text += table_row("  " + key, {decimal(ns(key.c_str())) + " ns"});
   outcome.text += concat("100,000 live blocks make it at most ", decimal(slowdown, 2), " times as slow\n");
-  if (times.find("cudaMallocAsync") != nullptr) {
+  if (times.find("cudaMallocAsync")) {
     outcome.text += concat(decimal(ns("cudaMallocAsync") / ns("trainer")),
                            " times as fast as cudaMallocAsync with its pool kept\n");
   }

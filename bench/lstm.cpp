@@ -71,7 +71,7 @@ void print(std::ostream& table, const Json& row) {
         << row["engine"].as<std::string>() << std::setw(10) << row["precision"].as<std::string>()
         << std::right << std::fixed << std::setprecision(3);
   for (const char* key : {"ms", "floor_ms", "step_ms"}) {
-    if (const Json* value = row.find(key)) table << std::setw(10) << value->as<double>();
+    if (const auto value = row.find(key)) table << std::setw(10) << value->as<double>();
   }
   table << (row["default"].as<bool>() ? "  (auto)" : "") << '\n' << std::flush;
 }

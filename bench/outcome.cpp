@@ -37,7 +37,7 @@ detail::Json to_json(const MemoryReport& report) {
 detail::Json ask_probe(const std::vector<std::string>& arguments) {
   constexpr double patience = 180;  // loading every kernel of a large library eagerly takes a minute
   detail::Json answer = detail::Json::parse(detail::ask_helper("trainer-probe", arguments, patience));
-  if (const detail::Json* reason = answer.find("unavailable")) throw Unavailable(reason->as<std::string>());
+  if (const auto reason = answer.find("unavailable")) throw Unavailable(reason->as<std::string>());
   return answer;
 }
 

@@ -15,8 +15,8 @@ using detail::Json;
 std::string text_of(const Json& object, const char* key) { return object[key].as<std::string>(); }
 
 std::string mib_of(const Json& object, const char* key) {
-  const Json* figure = object.find(key);
-  return figure != nullptr ? decimal(figure->as<double>()) : "-";
+  const auto figure = object.find(key);
+  return figure ? decimal(figure->as<double>()) : "-";
 }
 
 class Examination {
@@ -50,7 +50,7 @@ class Examination {
           concat("  ", text_of(device, "device"), ": ", text_of(device, "name"), ", compute capability ",
                  text_of(device, "capability"), ", ", mib_of(device, "total_mib"), " MiB\n");
     }
-    has_gpu_ = found.find("loading") != nullptr;
+    has_gpu_ = found.find("loading").has_value();
     if (has_gpu_) outcome_.text += concat("  module loading: ", text_of(found, "loading"), '\n');
     note_findings(found);
     return found;
@@ -94,13 +94,12 @@ class Examination {
 
   Json own_library(const std::string& file) {
     Json found = Json().set("file", file).set("lazy", ask_probe({"library", ordinal_, "LAZY", file}));
-    const bool on_gpu = found["lazy"].find("device_mib") != nullptr;
+    const bool on_gpu = found["lazy"].find("device_mib").has_value();
     if (on_gpu) found.set("eager", ask_probe({"library", ordinal_, "EAGER", file}));
     outcome_.text += concat("  ", file, " holds ", found["lazy"]["modules"].as<int>(),
                             " modules of kernels\n", table_row("", {"host", "device"}));
     for (const char* mode : {"lazy", "eager"}) {
-      const Json* cost = found.find(mode);
-      if (cost != nullptr)
+      if (const auto cost = found.find(mode))
         outcome_.text += table_row(on_gpu ? concat("  ", mode, " loading") : "  loaded, with no GPU",
                                    {mib_of(*cost, "host_mib"), mib_of(*cost, "device_mib")});
     }

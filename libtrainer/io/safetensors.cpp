@@ -112,7 +112,7 @@ std::string make_header(std::string_view kind, const std::vector<NamedTensor>& t
   header.set("__metadata__", std::move(text));
   std::uint64_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
-    if (header.find(name) != nullptr) throw InvalidArgument(concat("two tensors are named \"", name, '"'));
+    if (header.find(name)) throw InvalidArgument(concat("two tensors are named \"", name, '"'));
     header.set(name, Json()
                          .set("dtype", tensor.dtype() == DType::int32 ? "I32" : "F32")
                          .set("shape", extents(tensor.shape()))
@@ -178,19 +178,16 @@ TensorFile::TensorFile(std::filesystem::path path) : path_(std::move(path)) {
 
 void TensorFile::parse(const std::string& header) {
   try {
-    const Json root = Json::parse(header);
-    for (std::size_t i = 0; i < root.keys().size(); ++i) {
-      const Json& item = root.items()[i];
-      if (root.keys()[i] == "__metadata__") {
-        for (std::size_t k = 0; !item.is_null() && k < item.keys().size(); ++k) {
-          metadata_[item.keys()[k]] = item.items()[k].as<std::string>();
-        }
+    for (const auto& [name, item] : Json::parse(header).members()) {
+      if (name == "__metadata__") {
+        if (item.is_null()) continue;
+        for (const auto& [key, text] : item.members()) metadata_[key] = text.as<std::string>();
         continue;
       }
       const auto range = item["data_offsets"].as<std::vector<std::uint64_t>>();
       if (range.size() != 2 || range[0] > range[1]) throw DataError("a tensor's offsets are wrong");
-      entries_[root.keys()[i]] = {item["dtype"].as<std::string>(),
-                                  item["shape"].as<std::vector<std::int64_t>>(), range[0], range[1]};
+      entries_[name] = {item["dtype"].as<std::string>(), item["shape"].as<std::vector<std::int64_t>>(),
+                        range[0], range[1]};
     }
   } catch (const DataError& error) {
     refuse_damaged(concat("in its header, ", error.what()));

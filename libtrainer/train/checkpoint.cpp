@@ -37,8 +37,8 @@ struct Counters {
 std::string differences(const Json& before, const Json& now) {
   std::string names;
   for (const std::string& name : now.keys()) {
-    const Json* earlier = before.find(name);  // an older release's file may lack it
-    if (earlier == nullptr || earlier->dump() == now[name].dump()) continue;
+    const auto earlier = before.find(name);  // an older release's file may lack it
+    if (!earlier || earlier->dump() == now[name].dump()) continue;
     names += concat(names.empty() ? "" : ", ", name);
   }
   return names;

@@ -155,7 +155,7 @@ void RunFolder::save_model() {
 
 void RunFolder::load_checkpoint() {
   const std::string changed = checkpoint().load(folder_ / checkpoint_name, [&](const Json& position) {
-    if (position.find("epochs_done") == nullptr) {
+    if (!position.find("epochs_done")) {
       throw InvalidArgument(
           concat(folder_, " holds a checkpoint that fit didn't write; use Trainer::load_checkpoint"));
     }

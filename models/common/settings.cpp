@@ -145,7 +145,7 @@ Settings stored_settings(const Json& json) {
   Settings settings;
   for_each_setting([&](const char* name, auto member, Role /*role*/, auto /*allowed*/) {
     using Plain = std::remove_cvref_t<decltype(plain(settings.*member))>;
-    if (const Json* value = json.find(name)) settings.*member = value->as<Plain>();
+    if (const auto value = json.find(name)) settings.*member = value->as<Plain>();
   });
   check(settings);
   return settings;

@@ -82,9 +82,8 @@ std::string curves(const std::vector<Json>& epochs, const RunInfo& run) {
   const auto line = [&](const char* name, const char* group, std::string_view key) {
     Plot::Line result{name};
     for (const Json& epoch : epochs) {
-      const Json* holder = group != nullptr ? epoch.find(group) : &epoch;
-      const Json* value = holder != nullptr ? holder->find(key) : nullptr;
-      result.y.push_back(value != nullptr ? value->as<double>() : NAN);
+      const auto value = (group != nullptr ? epoch.find(group).value_or(Json()) : epoch).find(key);
+      result.y.push_back(value ? value->as<double>() : NAN);
     }
     return result;
   };

@@ -195,4 +195,18 @@ TEST_CASE("JSON keeps text, order and every bit of a number") {
   CHECK_ERROR(json["z"].as<int>(), DataError, "whole number");
   CHECK_ERROR(Json(1LL << 40).as<int>(), DataError, "out of range");
   CHECK_ERROR(Json::parse(std::string(100'000, '[')), DataError, "nested");
+  // The hashes in stored checkpoints are of these very forms.
+  CHECK(Json().push(1e-4F).push(0.3F).push(1e5).push(12345678848.0F).push(-0.0).dump() ==
+        "[1e-04,0.3,1e+05,12345678848,-0]");
+}
+
+TEST_CASE("changing a JSON value leaves its copies and parts as they were") {
+  Json whole = Json::parse(R"({"a":[1],"b":{}})");
+  const Json copy = whole;
+  Json part = whole["a"];
+  part.push(2);
+  whole.set("b", whole).set("c", part);
+  CHECK(copy.dump() == R"({"a":[1],"b":{}})");
+  CHECK(part.dump() == "[1,2]");
+  CHECK(whole.dump() == R"({"a":[1],"b":{"a":[1],"b":{}},"c":[1,2]})");
 }

@@ -129,7 +129,7 @@ Value forecast(Graph& graph, const Model& model, const Json& state) {
 void add_task(Graph& graph, const Model& model, const std::string& task, const Json& state) {
   if (task == "forecast") return graph.output(forecast(graph, model, state));
   Fields fields;
-  if (const Json* encoder = state.find("input")) {
+  if (const auto encoder = state.find("input")) {
     auto [numbers, parts] = encode_columns(graph, *encoder, "steps");
     if (!numbers.empty()) parts.insert(parts.begin(), numbers);
     if (!numbers.empty() && task == "classify") {

@@ -2,7 +2,8 @@
 
 #include <concepts>
 #include <cstdint>
-#include <limits>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -13,37 +14,27 @@
 
 namespace trainer::detail {
 
-/// A JSON value that is quick to compile, so that only one file includes the parser. Objects keep their
-/// order. Reading what is absent or of another type throws DataError.
+/// A value in an nlohmann::ordered_json tree, whose header takes seconds to compile and so stays in json.cpp.
+/// Copies and parts share the tree until one of them is changed. Objects keep their order. Reading what is
+/// absent or of another type throws DataError.
 class TRAINER_API Json {
  public:
-  Json();
-  Json(const Json&);
-  Json(Json&&) noexcept;
-  Json& operator=(const Json&);
-  Json& operator=(Json&&) noexcept;
-  ~Json();
-
+  Json() = default;
   Json(std::string_view text);
   Json(const std::string& text) : Json(std::string_view(text)) {}
   Json(const char* text) : Json(std::string_view(text)) {}
-  /// Infinity and NaN are written as null, and null is read as NaN.
-  template <class T>
-    requires std::is_arithmetic_v<T>
+  /// Infinity and NaN are written as null, and null is read as NaN. A float gets no more digits than it has.
+  Json(double number);
+  Json(float number);
+  template <std::integral T>
   Json(T value)
-      : Json(std::same_as<T, bool> ? Kind::boolean
-             : std::integral<T>    ? Kind::integer
-                                   : Kind::real) {
-    real_ = static_cast<double>(value);
-    single_ = std::same_as<T, float>;
-    if constexpr (std::integral<T>) integer_ = static_cast<std::int64_t>(value);
-  }
+      : Json(std::same_as<T, bool> ? boolean(value != 0) : integer(static_cast<std::int64_t>(value))) {}
   template <class T>
-  Json(const std::vector<T>& items) : Json(Kind::array) {
+  Json(const std::vector<T>& items) : Json(array()) {
     for (const T& item : items) push(item);
   }
-  static Json array() { return Json(Kind::array); }
-  static Json object() { return Json(Kind::object); }
+  static Json array();
+  static Json object();
   /// From pairs of key and value.
   static Json object(const auto& entries) {
     Json json = object();
@@ -59,49 +50,46 @@ class TRAINER_API Json {
   Json& set(std::string_view key, Json value);
   Json& push(Json value);
 
-  bool is_null() const { return kind_ == Kind::null; }
-  bool is_text() const { return kind_ == Kind::text; }
-  const Json* find(std::string_view key) const;
-  const Json& operator[](std::string_view key) const;
+  bool is_null() const;
+  bool is_text() const;
+  std::optional<Json> find(std::string_view key) const;
+  Json operator[](std::string_view key) const;
   /// An object's keys, and the values of an object or array.
-  const std::vector<std::string>& keys() const;
-  const std::vector<Json>& items() const;
+  std::vector<std::string> keys() const;
+  std::vector<Json> items() const;
+  std::vector<std::pair<std::string, Json>> members() const;
 
   /// T is a number type, bool, std::string, or a vector of those.
   template <class T>
   T as() const {
     if constexpr (std::same_as<T, std::string>) {
-      return expect(Kind::text).text_;
+      return as_text();
     } else if constexpr (std::same_as<T, bool>) {
-      return expect(Kind::boolean).integer_ != 0;
+      return as_boolean();
     } else if constexpr (std::integral<T>) {
-      if (!std::in_range<T>(expect(Kind::integer).integer_)) throw DataError(dump() + " is out of range");
-      return static_cast<T>(integer_);
+      if (!std::in_range<T>(as_integer())) throw DataError(dump() + " is out of range");
+      return static_cast<T>(as_integer());
     } else if constexpr (std::floating_point<T>) {
-      if (is_null()) return std::numeric_limits<T>::quiet_NaN();
-      return static_cast<T>(kind_ == Kind::integer ? real_ : expect(Kind::real).real_);
+      return static_cast<T>(as_real());
     } else {
       T values;
-      for (const Json& item : expect(Kind::array).items_) values.push_back(item.as<typename T::value_type>());
+      for (const Json& item : as_list()) values.push_back(item.as<typename T::value_type>());
       return values;
     }
   }
 
  private:
-  enum class Kind { null, boolean, integer, real, text, array, object };
-  class Builder;
+  friend struct JsonTree;
 
-  explicit Json(Kind kind);
-  const Json& expect(Kind kind) const;
-  void write(std::string& out, int depth) const;
+  static Json boolean(bool value);
+  static Json integer(std::int64_t value);
+  std::string as_text() const;
+  bool as_boolean() const;
+  std::int64_t as_integer() const;
+  double as_real() const;
+  std::vector<Json> as_list() const;
 
-  Kind kind_ = Kind::null;
-  bool single_ = false;  // a float, to be written with no more digits than it has
-  std::int64_t integer_ = 0;
-  double real_ = 0;
-  std::string text_;
-  std::vector<std::string> keys_;
-  std::vector<Json> items_;
+  std::shared_ptr<void> node_;  // it owns the whole tree; none stands for null
 };
 
 }  // namespace trainer::detail
