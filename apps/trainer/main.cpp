@@ -31,7 +31,7 @@ int fail(ExitStatus status, std::string_view message) {
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on file size then fails a write, as a full disk does
   try {
-    const auto options = cli::parse_command_line(argc, argv, std::string(trainer::version()));
+    const auto options = cli::parse_command_line(argc, argv);
     return options ? run(*options) : 0;
   } catch (const std::invalid_argument& error) {
     return fail(bad_input, error.what());

@@ -8,7 +8,7 @@
 #include "bench/linalg_options.hpp"
 #include "bench/shape_options.hpp"
 
-// What the command line says, as plain data. The parser is slow to compile and includes only this.
+// What the command line says, as plain data. command_line.cpp declares the options that fill it.
 namespace cli {
 
 struct MachineOptions {
@@ -31,6 +31,7 @@ struct BenchOptions {
 
 struct Options {
   std::string command;
+  std::string config;  ///< The --config file, if any.
   MachineOptions machine;
   bool json = false;
   bool quiet = false;
@@ -48,6 +49,6 @@ struct Options {
 };
 
 /// Nothing if it has printed the help or the version. Throws std::invalid_argument for bad usage.
-std::optional<Options> parse_command_line(int argc, const char* const* argv, const std::string& version);
+std::optional<Options> parse_command_line(int argc, const char* const* argv);
 
 }  // namespace cli

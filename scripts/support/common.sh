@@ -65,7 +65,8 @@ need_python() {
 
 need_build_packages() {
   need_packages g++:"${CXX:-g++}" cmake:cmake ninja-build:ninja libeigen3-dev libspdlog-dev libcli11-dev \
-    nlohmann-json3-dev libhwy-dev libprotozero-dev zlib1g-dev libutf8proc-dev libzip-dev pkg-config:pkg-config catch2 libopenblas0
+    nlohmann-json3-dev libhwy-dev zlib1g-dev libutf8proc-dev libzip-dev pkg-config:pkg-config \
+    libprotozero-dev libtomlplusplus-dev catch2 libopenblas0
 }
 
 # configure [CMAKE_OPTION...]  A folder that is configured already is left alone unless there are options.

@@ -129,6 +129,38 @@ TEST_CASE("a config file gives options, and the command line wins") {
   CHECK(result["epochs"].as<int>() == 2);
 }
 
+TEST_CASE("a config file is read as TOML, and plain words as on the command line") {
+  const Program trainer;
+  trainer.write("t.txt", std::string(200, 'C') + "# is\n" + std::string(200, 's'));
+  trainer.write("lm.toml",
+                "\xEF\xBB\xBFtask = lm\r\ndata = t.txt # plain\r\nseed = 010\r\nsplit = .5, .25, "
+                ".25\r\nhidden = 2\r\nepochs = 1");
+  trainer.must("--config lm.toml --batch 016 --window 4 --out run" + cpu);
+  CHECK(has(trainer.read("run/report.html"), "<dt>seed<dd>10<"));
+  CHECK(has(trainer.read("run/report.html"), "<dt>batch<dd>16<"));
+  trainer.write("g.toml", "MODEL = 'run'\nprompt = \"C# is, \\\"s\\\"\" # why\nlength = 1\n");
+  CHECK(trainer.must("generate --config g.toml" + cpu).out.starts_with("C# is, \"s\""));
+  for (const char* unclear :
+       {"prompt = C# is", "prompt = C is", "prompt = \"C", "[text]\nprompt = 'C'", "json"}) {
+    trainer.write("bad.toml", unclear);
+    const Outcome outcome = trainer("generate run --config bad.toml" + cpu);
+    INFO(unclear << '\n' << outcome.err);
+    CHECK((outcome.status == 2 && has(outcome.err, "bad.toml")));
+  }
+}
+
+TEST_CASE("every command's help has examples and none of the parser's syntax") {
+  const Program trainer;
+  CHECK(has(trainer.must("-h").out, "bench ctc"));
+  CHECK(has(trainer.must("bench --help").out, "bench ctc"));
+  for (const std::string command :
+       {"train", "eval", "predict", "generate", "export", "inspect", "doctor", "bench soak"}) {
+    const std::string help = trainer.must(command + " --help").out;
+    CHECK(has(help, "Examples:\n  trainer "));
+    for (const char* syntax : {"{", "TEXT REQUIRED", "SUBCOMMAND"}) CHECK(!has(help, syntax));
+  }
+}
+
 TEST_CASE("each failure has its exit status and names its cause") {
   const Program trainer;
   trainer.write("a.conll", test::entity_text(20, 1));
@@ -139,8 +171,16 @@ TEST_CASE("each failure has its exit status and names its cause") {
     int status;
     const char* cause;
   } cases[] = {
-      {"--hiden 3", 2, "--hiden"},
-      {"trian", 2, "trian"},
+      {"--hiden 3", 2, "--hiden; did you mean --hidden?"},
+      {"--batch-size=3", 2, "did you mean --batch?"},
+      {"trian", 2, "did you mean train?"},
+      {"bench", 2, "bench soak"},
+      {"--hidden", 2, "--hidden needs a value"},
+      {"--hidden 3 4", 2, "\"4\" belongs to no option"},
+      {"--hidden 99999999999", 2, "out of range"},
+      {"--data a.conll --data one.conll", 2, "--data is given more than once"},
+      {"eval --data a.conll", 2, "MODEL is required"},
+      {"eval a b --data a.conll", 2, "\"b\" belongs to no option"},
       {"--hidden -1", 2, "--hidden"},
       {"--hidden 0", 2, "--hidden"},
       {"--hidden x", 2, "--hidden"},
@@ -153,7 +193,7 @@ TEST_CASE("each failure has its exit status and names its cause") {
       {"--class-weights nobody=2", 2, "nobody"},
       {"--memory-limit 2parsecs", 2, "--memory-limit"},
       {"--device tpu", 2, "tpu"},
-      {"--config typo.toml", 2, "hiden"},
+      {"--config typo.toml", 2, "hiden is no option of train; did you mean hidden?"},
       {"--config absent.toml", 2, "absent.toml"},
       {"--data absent.conll", 2, "absent.conll"},
       {"--data ''", 2, "--data"},
