@@ -1,11 +1,18 @@
 #include <trainer/cuda.hpp>
 
 #include "internal/context_state.hpp"
+#include "internal/cuda_module.hpp"
 
 namespace trainer::cuda {
 namespace {
 
 using internal::VendorLibrary;
+
+internal::GpuBackend& gpu_of(const Context& context) {
+  if (context.location() == Location::host)
+    throw Unavailable("a context on the CPU has no GPU handles; make one with the device \"cuda\"");
+  return static_cast<internal::GpuBackend&>(context.state().backend());
+}
 
 template <class Handle>
 Lease<Handle> lease(const Context& context, VendorLibrary library, std::optional<Stream> stream) {
@@ -14,7 +21,7 @@ Lease<Handle> lease(const Context& context, VendorLibrary library, std::optional
     std::shared_ptr<void> handle;
   };
   auto kept = std::make_shared<Kept>(
-      Kept{context, context.state().backend().lease(library, stream.value_or(context.stream()))});
+      Kept{context, gpu_of(context).lease(library, stream.value_or(context.stream()))});
   auto* handle = static_cast<Handle*>(kept->handle.get());
   return {handle, EndLease{std::move(kept)}};
 }
@@ -33,6 +40,8 @@ Lease<cusolverDnContext> lease_cusolver(const Context& context, std::optional<St
   return lease<cusolverDnContext>(context, VendorLibrary::cusolver, stream);
 }
 
-void release_handles(const Context& context) { context.state().backend().release_handles(); }
+void release_handles(const Context& context) {
+  if (context.location() == Location::device) gpu_of(context).release_handles();
+}
 
 }  // namespace trainer::cuda

@@ -5,6 +5,7 @@
 
 #include "internal/cpu_backend.hpp"
 #include "internal/cuda_module.hpp"
+#include "internal/mpi_module.hpp"
 #include "internal/shared_library.hpp"
 
 namespace trainer::internal {

@@ -4,14 +4,14 @@
 
 #include "device.hpp"
 #include "gemm.hpp"
-#include "internal/backend.hpp"
+#include "internal/cuda_module.hpp"
 #include "kernels/kernels.hpp"
 #include "uploader.hpp"
 
 namespace trainer::internal::cuda {
 
 /// Made with its device current.
-class CudaBackend final : public Backend {
+class CudaBackend final : public GpuBackend {
  public:
   CudaBackend(const ContextOptions& options, int ordinal, LogSink log);
   ~CudaBackend() override;

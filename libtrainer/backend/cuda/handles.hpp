@@ -4,7 +4,7 @@
 
 #include <trainer/cuda.hpp>
 
-#include "internal/device_accounts.hpp"
+#include "internal/cuda_module.hpp"
 
 struct cublasLtContext;  // NOLINT(readability-identifier-naming)
 

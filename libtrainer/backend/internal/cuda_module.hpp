@@ -46,6 +46,16 @@ class CudaSolvers {
   ~CudaSolvers() = default;
 };
 
+enum class VendorLibrary { cudnn, cublas, cusolver };
+
+/// The backends that the module makes. Any thread may make these two calls.
+class GpuBackend : public Backend {
+ public:
+  /// A vendor's handle, leased for as long as the pointer lives.
+  virtual std::shared_ptr<void> lease(VendorLibrary library, Stream stream) = 0;
+  virtual void release_handles() = 0;
+};
+
 /// What the CUDA module offers. Its one exported function, trainer_cuda_module, takes the library's version
 /// and returns this, or null if the module is of another.
 class CudaModule {

@@ -50,7 +50,7 @@ class Backend {
   /// What a step may take: the allocator's room, less what libraries and graphs will still need.
   virtual std::size_t available() { return allocator().available(); }
 
-  /// Runs `work` with the thread set up for this device (CUDA's current device, the floating-point mode),
+  /// Runs `work` with the thread set up for this device (the current GPU, the floating-point mode),
   /// and puts back what it found. Kernels and engines are called only from within.
   virtual void with_device(const std::function<void()>& work) = 0;
   /// The same, with all that `work` queues going to a caller's stream, which may be under capture.
@@ -77,11 +77,6 @@ class Backend {
 
   /// For the memory report; none on the CPU.
   virtual std::optional<DeviceAccounts> accounts() { return std::nullopt; }
-  /// A vendor's handle, leased for as long as the pointer lives. Any thread may call this.
-  virtual std::shared_ptr<void> lease(VendorLibrary /*library*/, Stream /*stream*/) {
-    throw Unavailable("a context on the CPU has no GPU handles; make one with the device \"cuda\"");
-  }
-  virtual void release_handles() {}
 
   /// Records what `work` queues without running it; null if that can't be done.
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) { return nullptr; }

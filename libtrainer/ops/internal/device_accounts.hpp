@@ -32,6 +32,4 @@ struct DeviceAccounts {
   AllocatorStatistics staging;  ///< Of the pinned memory that batches go up through.
 };
 
-enum class VendorLibrary { cudnn, cublas, cusolver };
-
 }  // namespace trainer::internal

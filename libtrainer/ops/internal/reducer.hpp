@@ -39,17 +39,13 @@ class Communicator {
   virtual void gather(const void* own, std::size_t bytes, void* all) = 0;
 };
 
-/// The MPI module's one exported function, trainer_mpi_join. It takes the library's version and
-/// GroupOptions::communicator, and returns a new Communicator, or null if the module is of another version.
-using JoinFunction = Communicator*(const char* version, const void* communicator);
-
 /// Adds up one step's segments, which lie in the device's memory, while later ones are still being computed.
 /// Call it within Backend::with_device.
 class GradientReducer {
  public:
   virtual ~GradientReducer() = default;
 
-  /// "MPI" or "NCCL", with the reason if a choice was forced.
+  /// What carries the sums, with the reason if a choice was forced.
   virtual std::string description() const = 0;
   /// The work queued so far completes this segment. Each step announces all of them, in order; a graph may
   /// capture the call and replay it.
