@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
+#include <optional>
 
 #include <trainer/detail/concat.hpp>
+#include <trainer/detail/files.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/training.hpp>
 
@@ -47,11 +48,10 @@ class Batches {
   int longest_at_;
 };
 
-void write(const std::string& path, const std::string& contents, std::ios::openmode mode = std::ios::trunc) {
-  if (path.empty()) return;
-  std::ofstream file(path, std::ios::binary | mode);
-  if (!(file << contents << std::flush))
-    throw IoError(concat("can't write ", path, "; check its folder and the disk"));
+void write(std::optional<detail::AtomicFile>& file, const std::string& contents) {
+  if (!file) return;
+  file->append(contents);
+  file->commit();
 }
 
 std::vector<std::string> find_growth(const MemoryUsage& now, const MemoryUsage& warm) {
@@ -79,8 +79,9 @@ Outcome soak(const ContextOptions& machine, const SoakOptions& options) {
         concat("--epochs must be at least ", 2 * min_warm_up, " for a soak, not ", options.epochs));
   }
   std::vector<Workload> workloads = select_workloads(options.shape);
-  for (const std::string& path : {options.csv, options.svg})
-    write(path, "", std::ios::app);  // fail before the run
+  std::optional<detail::AtomicFile> csv, svg;  // opened now, so as to fail before the run
+  if (!options.csv.empty()) csv.emplace(options.csv);
+  if (!options.svg.empty()) svg.emplace(options.svg);
   const Context context(machine);
   if (workloads.size() > 1) {
     ShapeOptions usual = options.shape;
@@ -145,8 +146,8 @@ Outcome soak(const ContextOptions& machine, const SoakOptions& options) {
     outcome.json.set("memory_report", to_json(report));
   }
 
-  write(options.csv, samples_as_csv(samples));
-  write(options.svg, samples_as_svg(samples, warm_up, title));
+  write(csv, samples_as_csv(samples));
+  write(svg, samples_as_svg(samples, warm_up, title));
   return outcome;
 }
 

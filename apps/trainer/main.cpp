@@ -4,12 +4,14 @@
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "outputs.hpp"
 
 namespace {
 
 enum ExitStatus { other_failure = 1, bad_input = 2, no_resources = 3, diverged = 4 };
 
 int run(const cli::Options& options) {
+  cli::check_outputs(options);
   if (options.command == "eval") return cli::run_eval(options);
   if (options.command == "predict") return cli::run_predict(options);
   if (options.command == "generate") return cli::run_generate(options);
@@ -31,6 +33,7 @@ int fail(ExitStatus status, std::string_view message) {
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on file size then fails a write, as a full disk does
   try {
+    cli::reserve_standard_streams();
     const auto options = cli::parse_command_line(argc, argv);
     return options ? run(*options) : 0;
   } catch (const std::invalid_argument& error) {

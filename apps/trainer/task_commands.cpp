@@ -138,13 +138,6 @@ int run_eval(const Options& options) {
 }
 
 int run_predict(const Options& options) {
-  const std::filesystem::path stored = options.model;
-  for (const std::filesystem::path& input : {options.job.data, stored, stored / "model.safetensors"}) {
-    if (std::error_code absent; std::filesystem::equivalent(input, options.output, absent)) {
-      throw trainer::InvalidArgument(
-          concat("--output would overwrite ", input.string(), "; name another file"));
-    }
-  }
   const trainer::TrainedModel model = load_model(options);
   std::optional<trainer::detail::AtomicFile> file;
   if (!options.output.empty()) file.emplace(options.output);

@@ -21,7 +21,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-constexpr std::string_view format_version = "1";
 constexpr std::uint64_t largest_header = 100'000'000;  // the format's own limit
 constexpr std::int64_t piece_elements = 1 << 16;
 /// The checksum is the CRC-32 of all after the header's length, taken while its own digits are zeros.
@@ -103,9 +102,7 @@ std::string make_header(std::string_view kind, const std::vector<NamedTensor>& t
                         const Metadata& metadata) {
   Json text = Json::object();
   if (!kind.empty()) {
-    text.set("trainer.checksum", zero_checksum)
-        .set("trainer.kind", kind)
-        .set("trainer.version", format_version);
+    text.set("trainer.checksum", zero_checksum).set("trainer.kind", kind).set("trainer.version", "1");
   }
   for (const auto& [key, value] : metadata) text.set(key, value);
   Json header;
@@ -131,9 +128,14 @@ std::string make_header(std::string_view kind, const std::vector<NamedTensor>& t
 
 void write_tensors(const std::filesystem::path& path, std::string_view kind, const Context& context,
                    const std::vector<NamedTensor>& tensors, const Metadata& metadata) {
+  detail::AtomicFile file(path);
+  write_tensors(file, kind, context, tensors, metadata);
+}
+
+void write_tensors(detail::AtomicFile& file, std::string_view kind, const Context& context,
+                   const std::vector<NamedTensor>& tensors, const Metadata& metadata) {
   const std::string header = make_header(kind, tensors, metadata);
   const std::uint64_t length = header.size();
-  detail::AtomicFile file(path);
   Checksum checksum;
   const auto append = [&](std::string_view bytes) {
     checksum.add(bytes);
@@ -152,13 +154,20 @@ void write_tensors(const std::filesystem::path& path, std::string_view kind, con
   file.commit();
 }
 
-TensorFile::TensorFile(std::filesystem::path path) : path_(std::move(path)) {
+TensorFile::TensorFile(const std::filesystem::path& path) : name_(path.string()) {
   std::error_code failure;
-  const std::uint64_t size = std::filesystem::file_size(path_, failure);
+  const std::uint64_t size = std::filesystem::file_size(path, failure);
   if (failure) refuse("can't be read: " + failure.message());
-  file_.open(path_, std::ios::binary);
+  file_.open(path, std::ios::binary);
   if (!file_) refuse("can't be opened; check its permissions");
+  read_header(size);
+}
 
+TensorFile::TensorFile(std::span<const std::byte> bytes) : name_("the model in memory"), bytes_(bytes) {
+  read_header(bytes.size());
+}
+
+void TensorFile::read_header(std::uint64_t size) {
   char start[9] = {};
   std::uint64_t length = 0;
   if (size < sizeof start) refuse_damaged(concat("it has only ", size, " bytes"));
@@ -223,9 +232,9 @@ void TensorFile::verify(std::string header, std::uint64_t data_bytes) {
     checksum.add(piece);
   }
   if (checksum.digits() != stated) refuse_damaged("its checksum doesn't match");
-  if (version != format_version) {
-    refuse(concat("has format version ", version, ", and this release reads only ", format_version,
-                  "; use a newer release"));
+  if (version != "1" && version != "2") {
+    refuse(
+        concat("has format version ", version, ", and this release reads only 1 and 2; use a newer release"));
   }
 }
 
@@ -287,11 +296,16 @@ Tensor TensorFile::read(const std::string& name) {
 }
 
 void TensorFile::read_bytes(std::uint64_t offset, char* to, std::size_t count) {
+  if (!file_.is_open()) {
+    std::copy_n(reinterpret_cast<const char*>(bytes_.data()) + offset, count,
+                to);  // the header's checks bound these
+    return;
+  }
   file_.seekg(static_cast<std::streamoff>(offset));
   if (!file_.read(to, static_cast<std::streamsize>(count))) refuse(concat("can't be read at byte ", offset));
 }
 
-void TensorFile::refuse(const std::string& why) const { throw DataError(path_.string() + ' ' + why); }
+void TensorFile::refuse(const std::string& why) const { throw DataError(name_ + ' ' + why); }
 
 void TensorFile::refuse_damaged(const std::string& why) const {
   refuse("is truncated or damaged: " + why + ". Get a good copy, or train again");

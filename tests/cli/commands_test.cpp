@@ -149,6 +149,24 @@ TEST_CASE("a config file is read as TOML, and plain words as on the command line
   }
 }
 
+TEST_CASE("an output destroys nothing else, and messages stay out of files") {
+  const Program trainer;
+  trainer.write("a.conll", test::entity_text(20, 1));
+  trainer.must("--data a.conll --epochs 1 --out run" + small + cpu + "2>&-");
+  CHECK(trainer.read("run/metrics.jsonl").starts_with("{\"epoch\""));
+  CHECK(trainer("predict run --data a.conll" + cpu + ">&-").status == 1);
+  std::filesystem::create_symlink("run/checkpoint.safetensors", trainer.path() / "link");
+  for (const std::string kept : {"link", "run/model.safetensors", "run/metrics.jsonl", "run/report.html"}) {
+    const std::string before = trainer.read(kept);
+    CHECK(trainer("predict run --data a.conll --output " + kept + cpu).status == 2);
+    CHECK(trainer("export run/model.safetensors --format torch --output " + kept).status == 2);
+    CHECK(trainer.read(kept) == before);
+  }
+  trainer.write("log", "old\n");
+  trainer.must("predict run --data a.conll --output /dev/stdout" + cpu + ">>log");
+  CHECK(trainer.read("log") == "old\n" + trainer.must("predict run --data a.conll" + cpu).out);
+}
+
 TEST_CASE("every command's help has examples and none of the parser's syntax") {
   const Program trainer;
   CHECK(has(trainer.must("-h").out, "bench ctc"));

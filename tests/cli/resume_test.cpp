@@ -102,7 +102,7 @@ TEST_CASE("a write that fails keeps the last checkpoint") {
     CHECK(full.status == 1);
     CHECK(full.err.find("make room") != std::string::npos);
     CHECK(trainer.read("broken/checkpoint.safetensors") == checkpoint);
-    CHECK(!fs::exists(trainer.path() / "broken/checkpoint.safetensors.partial"));
+    CHECK(!fs::exists(trainer.path() / "broken/.checkpoint.safetensors.libtrainer-tmp"));
   }
   check_ends_as_unbroken(trainer, tagger + cpu);
 }

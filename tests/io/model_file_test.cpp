@@ -1,7 +1,6 @@
 #include <cmath>
 #include <random>
 
-#include <trainer/detail/files.hpp>
 #include <trainer/detail/json.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/model_file.hpp>
@@ -116,6 +115,7 @@ TEST_CASE("a state_dict loads by prefix from any floating-point type") {
 
   CHECK_ERROR(load_weights(model, path, "b."), DataError, "I64");
   CHECK(values(0)[0] == 1);
+  CHECK_ERROR(save(model, folder.path() / "absent" / "m"), IoError, "absent");
   CHECK_ERROR(load_weights(model, path), DataError, "its names include a.fc.bias");
   CHECK_ERROR(load(cpu(), path), DataError, "load_weights");
   Model wider(cpu());
@@ -142,7 +142,7 @@ TEST_CASE("any truncation and any changed byte is refused") {
   CHECK_ERROR(load(cpu(), folder.write("text", "just some text")), DataError, "not a safetensors file");
 
   std::string newer = good;
-  newer[newer.find(R"(version":"1)") + 10] = '2';
+  newer[newer.find(R"(version":"1)") + 10] = '3';
   CHECK_ERROR(load(cpu(), folder.write("newer", test::resigned(newer))), DataError, "newer release");
 }
 
@@ -162,25 +162,6 @@ TEST_CASE("a changed header with a right checksum loads or gets an error") {
   }
   CHECK(refused > rounds / 2);
   CHECK(refused < rounds);
-}
-
-TEST_CASE("a file is replaced as a whole or not at all, by one writer") {
-  const test::TemporaryFolder folder;
-  const auto path = folder.write("file", "old");
-  {
-    detail::AtomicFile file(path);
-    file.append("half");
-    CHECK_ERROR(detail::AtomicFile(path), IoError, "another run");
-  }
-  CHECK(test::read_file(path) == "old");
-  CHECK(!std::filesystem::exists(folder.path() / "file.partial"));
-
-  std::filesystem::create_symlink(path, folder.path() / "link");
-  detail::AtomicFile file(folder.path() / "link");
-  file.append("new");
-  file.commit();
-  CHECK(test::read_file(path) == "new");
-  CHECK_ERROR(save(every_layer(1), folder.path() / "absent" / "m"), IoError, "absent");
 }
 
 TEST_CASE("JSON keeps text, order and every bit of a number") {

@@ -1,19 +1,26 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
+#include <trainer/detail/files.hpp>
 #include <trainer/model_file.hpp>
 
 namespace trainer::internal {
 
 /// Writes tensors from either side of `context`, a piece at a time, and adds the format's version and a
-/// checksum to the metadata. `kind` is "model" or "checkpoint", or empty for a file that has neither.
+/// checksum to the metadata. `kind` is "model" or "checkpoint", or empty for a file that has neither. The
+/// version is 1 unless `metadata` has a "trainer.version".
 void write_tensors(const std::filesystem::path& path, std::string_view kind, const Context& context,
+                   const std::vector<NamedTensor>& tensors, const Metadata& metadata);
+/// Into a new file, which it commits.
+void write_tensors(detail::AtomicFile& file, std::string_view kind, const Context& context,
                    const std::vector<NamedTensor>& tensors, const Metadata& metadata);
 
 /// A safetensors file whose header, and checksum if it is one of ours, were found sound.
@@ -26,7 +33,9 @@ class TensorFile {
     std::uint64_t end = 0;
   };
 
-  explicit TensorFile(std::filesystem::path path);
+  explicit TensorFile(const std::filesystem::path& path);
+  /// A file's bytes, which must outlive this.
+  explicit TensorFile(std::span<const std::byte> bytes);
 
   const Metadata& metadata() const { return metadata_; }
   /// Empty if there is no such key.
@@ -47,11 +56,13 @@ class TensorFile {
 
  private:
   void read_bytes(std::uint64_t offset, char* to, std::size_t count);
+  void read_header(std::uint64_t size);
   void parse(const std::string& header);
   void verify(std::string header, std::uint64_t data_bytes);
 
-  std::filesystem::path path_;
+  std::string name_;
   std::ifstream file_;
+  std::span<const std::byte> bytes_;  // if no file is open
   std::uint64_t data_start_ = 0;
   Metadata metadata_;
   std::map<std::string, Entry> entries_;

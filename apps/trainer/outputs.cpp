@@ -1,0 +1,57 @@
+#include "outputs.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <system_error>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/error.hpp>
+
+namespace cli {
+namespace {
+
+namespace fs = std::filesystem;
+using trainer::detail::concat;
+
+/// By its start, so that a damaged one counts too. An export has no such entry.
+bool is_model_or_checkpoint(const fs::path& path) {
+  std::string start(128, ' ');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start.find(R"("trainer.kind":)") != std::string::npos;
+}
+
+}  // namespace
+
+void reserve_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0 &&
+        open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY) != stream) {
+      throw trainer::IoError("a standard stream is closed, and /dev/null can't take its place");
+    }
+  }
+}
+
+void check_outputs(const Options& options) {
+  std::error_code absent;
+  const fs::path model = options.model;
+  const fs::path run = model.empty() || fs::is_directory(model, absent) ? model : model.parent_path() / ".";
+  for (const fs::path output : {options.output, options.bench.csv, options.bench.svg}) {
+    if (!fs::is_regular_file(output, absent)) continue;
+    const auto refuse = [&](const char* what) {
+      throw trainer::InvalidArgument(
+          concat("that would overwrite ", output, ", which is ", what, "; name another file"));
+    };
+    for (const fs::path& input : {options.job.data, model, fs::path(options.config)}) {
+      if (fs::equivalent(input, output, absent)) refuse("an input of this command");
+    }
+    for (const char* name : {"metrics.jsonl", "report.html"}) {
+      if (!run.empty() && fs::equivalent(run / name, output, absent)) refuse("a part of the model's run");
+    }
+    if (is_model_or_checkpoint(output)) refuse("a model or a checkpoint");
+  }
+}
+
+}  // namespace cli
