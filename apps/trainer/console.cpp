@@ -113,7 +113,8 @@ trainer::ContextOptions context_options(const Options& options) {
                 std::string_view message) { tell(level == LogLevel::warning ? "warning" : "", message); },
       .log_level = options.verbose ? LogLevel::debug
                    : options.quiet ? LogLevel::warning
-                                   : LogLevel::info};
+                                   : LogLevel::info,
+      .graphs = machine.graphs};
 }
 
 std::string fixed(double value, int digits) {

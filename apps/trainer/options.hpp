@@ -17,6 +17,7 @@ struct MachineOptions {
   std::string precision = "auto";
   std::string memory_limit;
   int threads = 0;
+  bool graphs = true;
 };
 
 struct BenchOptions {

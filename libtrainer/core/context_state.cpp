@@ -7,7 +7,7 @@
 
 #include "internal/feeder.hpp"
 #include "internal/logger.hpp"
-#include "internal/process_memory.hpp"
+#include "internal/threads.hpp"
 
 namespace trainer::internal {
 
@@ -31,7 +31,11 @@ ContextState::ContextState(const ContextOptions& options)
   log(LogLevel::debug, concat("context on ", device_, " (", description_, ")"));
 }
 
-ContextState::~ContextState() { drop_arena(); }
+ContextState::~ContextState() {
+  const NoCancellation whole;
+  drop_arena();
+  backend_.reset();
+}
 
 void* ContextState::take(std::size_t bytes, Use use) {
   const auto attempt = [&] {
@@ -88,6 +92,7 @@ void ContextState::with_arena(const std::function<void(Arena&)>& pass) {
   StepArena arena = options_.caching
                         ? StepArena(arena_, arena_capacity_)
                         : StepArena([this](auto bytes, Use use) { return allocate(bytes, use); });
+  const NoCancellation whole;
   inside_pass_ = true;
   try {
     backend_->with_device([&] { pass(arena); });
@@ -110,12 +115,6 @@ std::size_t ContextState::peak_live() const { return std::max(peak_live_, live_b
 
 std::size_t ContextState::live_beside_arena() const {
   return backend_->allocator().statistics().in_use - arena_capacity_;
-}
-
-Cost ContextState::memory_in_use() const {
-  const std::optional<DeviceAccounts> accounts = backend_->accounts();
-  return {static_cast<std::int64_t>(resident_memory().anonymous()),
-          static_cast<std::int64_t>(accounts ? accounts->used : 0)};
 }
 
 void ContextState::refuse_inside_pass() const {

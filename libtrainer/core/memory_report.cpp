@@ -89,6 +89,7 @@ MemoryUsage memory_usage(const Context& context) {
                     .resident_data = data};
   if (const auto accounts = context.state().backend().accounts()) {
     usage.device_used = accounts->used;
+    usage.device_others = accounts->others;
     usage.driver_allocations += accounts->staging.driver_allocations;
   }
   return usage;
@@ -117,15 +118,10 @@ MemoryReport memory_report(const Context& context) {
   MemoryReport report{.host = {.name = "host, resident in this process"}};
   if (const auto accounts = state.backend().accounts()) {
     Side& device = report.device.emplace(Side{context.device() + ", used by all processes", accounts->used});
-    const auto add_cost = [&](const std::string& name, const internal::Cost& cost) {
+    for (const auto& [name, cost] : accounts->holders) {
       report.host.lines.push_back({name, cost.host, false});
       device.lines.push_back({name, cost.device, false});
-    };
-    for (const auto& [name, cost, handles] : accounts->holders) {
-      add_cost(handles == 0 ? name : concat(name, " with ", handles, handles == 1 ? " handle" : " handles"),
-               cost);
     }
-    add_cost(concat("graphs (", state.graphs().size(), ')'), state.graphs().cost());
     add_allocator(device, state);
     close_accounts(device);
     add(report.host, "pinned staging", accounts->staging.reserved);

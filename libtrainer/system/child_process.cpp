@@ -20,6 +20,8 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/error.hpp>
 
+#include "internal/threads.hpp"
+
 namespace trainer::internal {
 namespace {
 
@@ -76,6 +78,7 @@ bool reap(pid_t id, int& status, Clock::duration patience) {
 }  // namespace
 
 Channel::~Channel() {
+  const NoCancellation whole;
   if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
   if (socket_ >= 0) close(socket_);
   if (memory_ >= 0) close(memory_);
@@ -128,6 +131,7 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command) {
 }
 
 int ChildProcess::stop() noexcept {
+  const NoCancellation whole;
   if (socket_ >= 0) {
     close(std::exchange(socket_, -1));
     // A process stuck in a driver can't even be killed, and must not take its parent with it.

@@ -10,6 +10,8 @@
 #include <set>
 #include <string_view>
 
+#include <trainer/detail/files.hpp>
+
 namespace trainer::internal {
 namespace {
 
@@ -31,11 +33,10 @@ std::size_t next_number(std::string_view& text) {
 }  // namespace
 
 ResidentMemory resident_memory() {
-  const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-  if (file < 0) return {};
+  const detail::Descriptor file(open("/proc/self/statm", O_RDONLY | O_CLOEXEC));
+  if (file.get() < 0) return {};
   std::array<char, 160> buffer{};
-  const ssize_t count = read(file, buffer.data(), buffer.size());
-  close(file);
+  const ssize_t count = read(file.get(), buffer.data(), buffer.size());
   std::string_view text(buffer.data(), std::max<ssize_t>(count, 0));
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   next_word(text);  // the size of the address space

@@ -5,6 +5,7 @@
 
 #include <trainer/cuda_driver.hpp>
 
+#include "costs.hpp"
 #include "engine_choice.hpp"
 #include "handles.hpp"
 #include "kernels/gather.hpp"
@@ -201,6 +202,11 @@ std::optional<DeviceAccounts> CudaBackend::accounts() {
   DeviceAccounts accounts = device_accounts(device_.ordinal);
   accounts.staging = pinned_.statistics();
   return accounts;
+}
+
+void CudaBackend::load_kernels(const std::function<void()>& work) {
+  const DeviceGuard guard(device_.ordinal);
+  charge("kernels loaded at first launch", work);
 }
 
 std::shared_ptr<void> CudaBackend::lease(VendorLibrary library, Stream stream) {

@@ -37,6 +37,7 @@ class CudaBackend final : public GpuBackend {
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override;
 
   std::optional<DeviceAccounts> accounts() override;
+  void load_kernels(const std::function<void()>& work) override;
   std::shared_ptr<void> lease(VendorLibrary library, Stream stream) override;
   void release_handles() override;
 

@@ -236,11 +236,13 @@ void release_handles(int device) {
 DeviceAccounts device_accounts(int device) {
   const OnDevice current(device);
   const Driver::Capacity capacity = current.driver().capacity();
-  DeviceAccounts accounts{
-      .used = capacity.total - capacity.free, .total = capacity.total, .holders = charges()};
+  DeviceAccounts accounts{.used = capacity.total - capacity.free, .holders = charges()};
   for (DeviceAccounts::Holder& holder : accounts.holders) {
     for (std::size_t library = 0; library < library_names.size(); ++library) {
-      if (holder.name == library_names[library]) holder.handles = current.pool().registries[library].size();
+      const std::size_t handles =
+          holder.name == library_names[library] ? current.pool().registries[library].size() : 0;
+      if (handles > 0)
+        holder.name += detail::concat(" with ", handles, handles == 1 ? " handle" : " handles");
     }
   }
   return accounts;

@@ -77,8 +77,11 @@ class Backend {
 
   /// For the memory report; none on the CPU.
   virtual std::optional<DeviceAccounts> accounts() { return std::nullopt; }
+  /// Runs work that is new to the device, and for which it may load kernels, and keeps account of what those
+  /// take.
+  virtual void load_kernels(const std::function<void()>& work) { work(); }
 
-  /// Records what `work` queues without running it; null if that can't be done.
+  /// Records what `work` queues without running it; null if that can't be done now.
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) { return nullptr; }
 
   /// The precision for a model with these recurrent layers: the context's, or the rule's if that is

@@ -48,8 +48,6 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   const ArenaUsage& arena_peak() const { return arena_peak_; }
   /// The most bytes that tensors and temporaries have asked for at once.
   std::size_t peak_live() const;
-  /// What the process and the device have in use, for differences.
-  Cost memory_in_use() const;
 
  private:
   void refuse_inside_pass() const;

@@ -33,15 +33,9 @@ class GraphCache {
     return true;
   }
 
-  /// `cost` is the memory that the graph has taken.
-  Graph* insert(const void* plan, std::unique_ptr<Graph> graph, const Cost& cost) {
-    entries_.push_back({plan, std::move(graph), clock_, cost});
+  Graph* insert(const void* plan, std::unique_ptr<Graph> graph) {
+    entries_.push_back({plan, std::move(graph), clock_});
     return entries_.back().graph.get();
-  }
-  Cost cost() const {
-    Cost sum;
-    for (const Entry& entry : entries_) sum = sum + entry.cost;
-    return sum;
   }
   void erase(const void* plan) {
     std::erase_if(entries_, [plan](const Entry& entry) { return entry.plan == plan; });
@@ -57,7 +51,6 @@ class GraphCache {
     const void* plan;
     std::unique_ptr<Graph> graph;
     std::uint64_t used_at;
-    Cost cost;
   };
 
   std::vector<Entry> entries_;

@@ -1,6 +1,8 @@
 #pragma once
 
 // What every function of the C interface does with its arguments and its failures.
+#include <cxxabi.h>
+
 #include <algorithm>
 #include <cstring>
 #include <string_view>
@@ -23,10 +25,12 @@ namespace trainer::c {
 /// Inside a catch block: keeps the exception's message for trainer_last_error() and returns its status.
 trainer_status record_failure() noexcept;
 
-trainer_status guarded(const auto& work) noexcept {
+trainer_status guarded(const auto& work) {
   try {
     work();
     return TRAINER_OK;
+  } catch (const abi::__forced_unwind&) {
+    throw;  // pthread_cancel or pthread_exit, which must reach the top of the thread
   } catch (...) {
     return record_failure();
   }

@@ -29,7 +29,8 @@ Runner::Runner(ModelState& model, Mode mode, Program::Body body, Capture capture
       mode_(mode),
       body_(std::move(body)),
       capture_(capture),
-      uses_graphs_(model.context.location() == Location::device && model.context.options().caching) {}
+      uses_graphs_(model.context.location() == Location::device && model.context.options().caching &&
+                   model.context.options().graphs) {}
 
 Runner::~Runner() { forget_plans(); }
 
@@ -78,11 +79,14 @@ std::vector<Tensor> Runner::call_body(Arena& arena, const BatchLayout& layout,
 Runner::Plan Runner::make_plan(const BatchLayout& layout) {
   Plan plan;
   StepArena arena;
-  model_.context.state().backend().with_device([&] {
+  Backend& backend = model_.context.state().backend();
+  const auto trace = [&] {
     const auto block = arena.take_bytes(layout.bytes(), Use::activations);
     for (const Tensor& result : call_body(arena, layout, block, &plan.demands))
       plan.shapes.push_back(result.shape());
-  });
+  };
+  backend.load_kernels(
+      [&] { backend.with_device(trace); });  // libraries load theirs when asked what they would run
   plan.usage = arena.usage();
   return plan;
 }
@@ -116,15 +120,17 @@ Runner::Planned Runner::plan_for(const Batch& batch, const RunOptions& options, 
 
 Graph* Runner::capture(Plan& plan, const BatchLayout& layout) {
   ContextState& context = model_.context.state();
-  if (!uses_graphs_ || !plan.demands.capturable || !context.graphs().make_room()) return nullptr;
-  const Cost before = context.memory_in_use();
+  if (!uses_graphs_ || !plan.demands.capturable || plan.runs < plan.capture_after ||
+      !context.graphs().make_room())
+    return nullptr;
   std::unique_ptr<Graph> graph;
   context.with_arena([&](Arena& arena) {
     const auto block = arena.take_bytes(layout.bytes(), Use::activations);
     graph = context.backend().capture([&] { plan.results = call_body(arena, layout, block, nullptr); });
   });
-  plan.demands.capturable = graph != nullptr;
-  return graph ? context.graphs().insert(&plan, std::move(graph), context.memory_in_use() - before) : nullptr;
+  // Another thread can spoil a capture, so it is tried again, though ever more rarely.
+  if (!graph) plan.capture_after = 4 * plan.runs;
+  return graph ? context.graphs().insert(&plan, std::move(graph)) : nullptr;
 }
 
 std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
@@ -136,16 +142,23 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
   ContextState& context = model_.context.state();
   context.reserve_arena(plan.usage);
   Graph* graph = context.graphs().find(&plan);
-  if (graph == nullptr && plan.has_run) graph = capture(plan, layout);
+  if (graph == nullptr) graph = capture(plan, layout);
   std::vector<Tensor> results;
   context.with_arena([&](Arena& arena) {
     const auto block = arena.take_bytes(layout.bytes(), Use::activations);
     layout.fill(context, block.get(),
                 {{mix(model_.options.seed, options.step), options.first, options.rate}});
-    if (graph != nullptr) graph->launch();
-    results = graph != nullptr ? plan.results : call_body(arena, layout, block, nullptr);
+    const auto run_directly = [&] { results = call_body(arena, layout, block, nullptr); };
+    if (graph != nullptr) {
+      results = plan.results;
+      graph->launch();
+    } else if (plan.runs == 0) {
+      context.backend().load_kernels(run_directly);
+    } else {
+      run_directly();
+    }
   });
-  if (!std::exchange(plan.has_run, true) && capture_ == Capture::at_once) capture(plan, layout);
+  if (++plan.runs == 1 && capture_ == Capture::at_once) capture(plan, layout);
   return results;
 }
 

@@ -55,9 +55,10 @@ class Runner {
     Demands demands;
     /// A field had as many steps as the input only by chance (a state of as many layers, say).
     bool refuses_padding = false;
-    bool has_run = false;
-    std::vector<Shape> shapes;    ///< Of the results.
-    std::vector<Tensor> results;  ///< What a replay of the graph gives; they point into the arena.
+    std::uint64_t runs = 0;
+    std::uint64_t capture_after = 1;  ///< So many runs.
+    std::vector<Shape> shapes;        ///< Of the results.
+    std::vector<Tensor> results;      ///< What a replay of the graph gives; they point into the arena.
     std::uint64_t used_at = 0;
   };
 

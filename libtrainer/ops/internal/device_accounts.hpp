@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,13 +22,12 @@ struct Cost {
 /// What lies on a GPU beside a context's allocator.
 struct DeviceAccounts {
   struct Holder {
-    std::string name;  ///< "CUDA context", "cuDNN" and so on.
+    std::string name;  ///< A line of the report.
     Cost cost;
-    std::size_t handles = 0;
   };
 
-  std::size_t used = 0;  ///< By all processes, as the driver sees it.
-  std::size_t total = 0;
+  std::size_t used = 0;  ///< By this process if `others` is known, and otherwise by all.
+  std::optional<std::size_t> others;
   std::vector<Holder> holders;
   AllocatorStatistics staging;  ///< Of the pinned memory that batches go up through.
 };

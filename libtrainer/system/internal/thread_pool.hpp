@@ -3,11 +3,13 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include "internal/processors.hpp"
+#include "internal/threads.hpp"
 
 namespace trainer::internal {
 
@@ -41,13 +43,13 @@ class Waiters {
   std::condition_variable wake_;
 };
 
-/// A context's threads, which start when work first needs them.
+/// A context's threads, which start when work first needs them, in a forked child too.
 ///
 /// The caller works too, and takes whatever no other thread has begun. So it never waits for a thread to
 /// wake up, and a busy machine costs it little.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads) : threads_(threads) {}
+  explicit ThreadPool(int threads);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -75,19 +77,14 @@ class ThreadPool {
  private:
   using Call = void (*)(const void* work, int worker);
 
+  class Helpers;
+
   void run(int workers, const void* work, Call call);
-  void start_helpers(int count);
-  void help();
+  void abandon_if_forked();
 
   int threads_;
-  std::vector<std::thread> helpers_;
-  const void* work_ = nullptr;
-  Call call_ = nullptr;
-  std::atomic<int> vacancies_ = 0;  ///< Places in the current work that no helper has taken; -1 to end.
-  std::atomic<int> finished_ = 0;
-  std::atomic<int> callers_processor_ = -1;
-  Waiters idle_helpers_;
-  Waiters caller_;
+  std::unique_ptr<Helpers> helpers_;
+  HomeProcess home_;
 };
 
 }  // namespace trainer::internal

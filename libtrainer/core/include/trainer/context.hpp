@@ -49,6 +49,10 @@ struct ContextOptions {
   /// Whether a data set that fits is kept on a GPU. It counts toward `memory_limit`, and gives way to all
   /// else.
   bool resident_data = true;
+  /// False launches every step's kernels one by one, and keeps the cache. That is for a host whose other
+  /// threads call cudaDeviceSynchronize, which CUDA refuses during the few milliseconds in which a graph is
+  /// captured.
+  bool graphs = true;
 };
 
 /// A device with its stream, allocator, logger and CPU threads. Copies refer to the same context, and

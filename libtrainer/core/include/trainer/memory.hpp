@@ -16,10 +16,13 @@ struct MemoryUsage {
   std::size_t host_resident = 0;  ///< Of the whole process, as the operating system sees it.
   std::size_t reserved = 0;       ///< By the context's allocator: in use and cached together.
   std::size_t peak_reserved = 0;
-  std::size_t peak_live = 0;               ///< The most that tensors and workspaces have asked for at once.
-  std::size_t driver_allocations = 0;      ///< How often the context has taken memory from the driver.
-  std::optional<std::size_t> device_used;  ///< Of the whole GPU, as its driver sees it; none on the CPU.
-  std::size_t resident_data = 0;           ///< The part of `reserved` that holds data sets on a GPU.
+  std::size_t peak_live = 0;           ///< The most that tensors and workspaces have asked for at once.
+  std::size_t driver_allocations = 0;  ///< How often the context has taken memory from the driver.
+  /// Of the GPU, as its driver sees it; none on the CPU. It is this process's share if `device_others` is
+  /// known, and otherwise that of all processes.
+  std::optional<std::size_t> device_used;
+  std::optional<std::size_t> device_others;  ///< What other processes use, where the driver tells them apart.
+  std::size_t resident_data = 0;  ///< The part of `reserved` that holds data sets on a GPU.
 };
 
 /// Cheap enough for every epoch, and doesn't wait for queued work.
