@@ -14,6 +14,8 @@ void add_machine(Table& table, Options& options) {
   group.add("--precision", machine.precision, "NAME", "On a GPU: auto, fp32, tf32, bf16 or fp16");
   group.add("--memory-limit", machine.memory_limit, "SIZE", "Such as 2GiB; larger batches run in parts");
   group.add("--threads", machine.threads, "N", "CPU threads; all by default");
+  group.flag("--recompute", machine.recompute,
+             "Train in less memory and more time, by running recurrent layers again");
   group.negation("--no-graphs", machine.graphs, "On a GPU: launch kernels one by one, and capture no graph");
 }
 

@@ -114,7 +114,8 @@ trainer::ContextOptions context_options(const Options& options) {
       .log_level = options.verbose ? LogLevel::debug
                    : options.quiet ? LogLevel::warning
                                    : LogLevel::info,
-      .graphs = machine.graphs};
+      .graphs = machine.graphs,
+      .recompute = machine.recompute};
 }
 
 std::string fixed(double value, int digits) {

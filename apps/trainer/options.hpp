@@ -18,6 +18,7 @@ struct MachineOptions {
   std::string memory_limit;
   int threads = 0;
   bool graphs = true;
+  bool recompute = false;
 };
 
 struct BenchOptions {

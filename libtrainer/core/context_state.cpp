@@ -34,6 +34,7 @@ ContextState::ContextState(const ContextOptions& options)
 ContextState::~ContextState() {
   const NoCancellation whole;
   drop_arena();
+  feeder_.reset();
   backend_.reset();
 }
 

@@ -24,8 +24,8 @@ template <class Struct>
 constexpr bool ends_at(std::size_t last_offset, std::size_t last_size) {
   return sizeof(Struct) == last_offset + last_size;
 }
-static_assert(ends_at<trainer_context_options>(offsetof(trainer_context_options, no_graphs),
-                                               sizeof(int64_t)));
+static_assert(ends_at<trainer_context_options>(offsetof(trainer_context_options, recompute),
+                                               sizeof(int32_t)));
 static_assert(ends_at<trainer_sequences>(offsetof(trainer_sequences, on_device), sizeof(int32_t)));
 static_assert(ends_at<trainer_recurrent_options>(offsetof(trainer_recurrent_options, dropout),
                                                  sizeof(float)));

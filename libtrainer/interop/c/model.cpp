@@ -21,7 +21,8 @@ ContextOptions context_options(const trainer_context_options& given) {
                          .precision = parse_precision(text_or(given.precision, "auto")),
                          .memory_limit = given.memory_limit,
                          .threads = given.threads,
-                         .graphs = given.no_graphs == 0};
+                         .graphs = given.no_graphs == 0,
+                         .recompute = given.recompute != 0};
   if (given.use_stream != 0) options.stream = given.stream;
   if (given.log != nullptr) {
     options.log = [log = given.log, user = given.user](LogLevel level, std::string_view message) {

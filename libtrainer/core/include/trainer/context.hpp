@@ -53,6 +53,8 @@ struct ContextOptions {
   /// threads call cudaDeviceSynchronize, which CUDA refuses during the few milliseconds in which a graph is
   /// captured.
   bool graphs = true;
+  /// Every recurrent layer trains as with RecurrentOptions::recompute: less memory, for more time.
+  bool recompute = false;
 };
 
 /// A device with its stream, allocator, logger and CPU threads. Copies refer to the same context, and

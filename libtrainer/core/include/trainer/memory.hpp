@@ -22,7 +22,7 @@ struct MemoryUsage {
   /// known, and otherwise that of all processes.
   std::optional<std::size_t> device_used;
   std::optional<std::size_t> device_others;  ///< What other processes use, where the driver tells them apart.
-  std::size_t resident_data = 0;  ///< The part of `reserved` that holds data sets on a GPU.
+  std::size_t resident_data = 0;             ///< The part of `reserved` that holds data sets on a GPU.
 };
 
 /// Cheap enough for every epoch, and doesn't wait for queued work.

@@ -61,8 +61,9 @@ typedef struct trainer_context_options {
   void* stream;          /* a cudaStream_t */
   void (*log)(void* user, int32_t level, const char* message);
   void* user;
-  int64_t no_graphs; /* if not 0, no CUDA graph is captured: for a host whose other threads call
-                        cudaDeviceSynchronize */
+  /* If not 0, no CUDA graph is captured: for a host whose other threads call cudaDeviceSynchronize. */
+  int32_t no_graphs;
+  int32_t recompute; /* if not 0, recurrent layers train in less memory and more time */
 } trainer_context_options;
 
 TRAINER_API trainer_status trainer_context_create(const trainer_context_options* options,
