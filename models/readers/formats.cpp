@@ -2,6 +2,7 @@
 #include <trainer/inspect.hpp>
 
 #include "readers.hpp"
+#include "table/json_lines.hpp"
 #include "table/layout.hpp"
 #include "table/names.hpp"
 #include "text/strings.hpp"
@@ -42,10 +43,12 @@ std::string text_format(const std::filesystem::path& path, const DataOptions& op
       lower((lower(path.extension().string()) == ".gz" ? path.stem() : path).extension().string());
   TextFile file(path, options);
   if (file.bytes() / file.lines() > data_limits::line_bytes) return "text";
+  if (is_json_lines(file)) return "table";
   if (is_one_of(extension, {".json", ".jsonl", ".xml", ".html"})) {
-    fail_at(
-        file.name(), 0,
-        "JSON, XML and HTML are not read as data. Save a table as CSV, or pass --task lm to learn the text.");
+    fail_at(file.name(), 0,
+            "XML, HTML and JSON other than an object a line are not read as data. Save a table as CSV or "
+            "JSON Lines, "
+            "or pass --task lm to learn the text.");
   }
   if (extension == ".ts" || starts_with_ts_header(file)) return "ts";
   if (!is_one_of(options.task, {"", "tag"})) return "table";
@@ -67,10 +70,35 @@ std::string text_format(const std::filesystem::path& path, const DataOptions& op
   return said_to_be_table || looks_like_table(file, options) ? "table" : "text";
 }
 
+/// Any file can be learnt as text, so one that has too few letters, or more separators than spaces between
+/// words, is more likely data that was not understood.
+void require_prose(const std::filesystem::path& path, const DataOptions& options) {
+  TextFile file(path, options);
+  std::string text;
+  file.read_block(text);
+  std::size_t letters = 0, others = 0, separators = 0, gaps = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const bool is_foreign = (text[i] & 0x80) != 0;  // such a script may have no spaces
+    if (is_letter(text[i]) || is_foreign) {
+      ++letters;
+      gaps += is_foreign || (i > 1 && text[i - 1] == ' ' && text[i - 2] > ' ');
+    } else if (text[i] > ' ') {
+      ++others;
+      separators += std::string_view(",;|\"<").find(text[i]) != std::string_view::npos;
+    }
+  }
+  if (letters >= others && separators <= gaps) return;
+  find_layout(file, find_dialect(file, options), options);  // throws for a table that is past a limit
+  fail_at(file.name(), 0,
+          "this is neither prose nor a table that was understood. Pass --delimiter if it is a table, or "
+          "--task lm "
+          "to learn it as text.");
+}
+
 }  // namespace
 
 std::string infer_format(const std::filesystem::path& file, const DataOptions& options) {
-  if (is_one_of(options.format, {"csv", "tsv", "ucr"})) return "table";
+  if (is_one_of(options.format, {"csv", "tsv", "jsonl", "ucr"})) return "table";
   if (is_one_of(options.format, {"conllu", "columns", "sentences", "text", "table", "ts", "npy", "npz"}))
     return lower(options.format);
   if (!options.format.empty()) {
@@ -93,9 +121,12 @@ std::string infer_task(const std::filesystem::path& file, const DataOptions& opt
         concat("--task takes tag, classify, forecast, regress, lm or ctc, not ", quote(options.task), "."));
   }
   const std::string format = infer_format(file, options);
+  if (format == "text" && options.format.empty()) require_prose(file, options);
   if (format == "text") return "lm";
   if (is_one_of(format, {"conllu", "columns", "sentences"})) return "tag";
-  if (format != "table") return read_sequences(file, options, Labels::optional).options.task;
+  if (format == "npy" || format == "npz")
+    return read_array_sequences(file, options, Labels::optional).options.task;
+  if (format != "table") return open_sequences(file, options, Labels::optional).options.task;
   TextFile input(file, options);
   return infer_table_task(input, options);
 }

@@ -5,7 +5,6 @@
 #include <cerrno>
 #include <system_error>
 
-#include <trainer/data_options.hpp>
 #include <trainer/error.hpp>
 
 #include "text/strings.hpp"
@@ -13,12 +12,6 @@
 namespace trainer::internal {
 
 namespace {
-constexpr std::string_view too_large = "the file holds more than the limit of 2 GiB. Use a part of it.";
-}
-
-void fail_at(std::string_view file, std::size_t line, std::string_view message) {
-  throw DataError(line == 0 ? concat(file, ": ", message) : concat(file, ", line ", line, ": ", message));
-}
 
 std::size_t checked_file_size(const std::filesystem::path& path) {
   std::error_code error;
@@ -32,12 +25,17 @@ std::size_t checked_file_size(const std::filesystem::path& path) {
   const std::size_t size = std::filesystem::file_size(path, error);
   if (error) fail_at(path.string(), 0, concat("can't open the file (", error.message(), ")."));
   if (size == 0) fail_at(path.string(), 0, "the file is empty.");
-  if (size > data_limits::file_bytes) fail_at(path.string(), 0, too_large);
   return size;
 }
 
-InputFile::InputFile(const std::filesystem::path& path) : name_(path.string()), file_(nullptr, gzclose) {
-  checked_file_size(path);
+}  // namespace
+
+void fail_at(std::string_view file, std::size_t line, std::string_view message) {
+  throw DataError(line == 0 ? concat(file, ": ", message) : concat(file, ", line ", line, ": ", message));
+}
+
+InputFile::InputFile(const std::filesystem::path& path)
+    : name_(path.string()), size_(checked_file_size(path)), file_(nullptr, gzclose) {
   file_.reset(gzopen(name_.c_str(), "rbe"));
   if (!file_)
     fail_at(name_, 0, concat("can't open the file (", std::generic_category().message(errno), ")."));
@@ -51,14 +49,13 @@ std::size_t InputFile::read(char* bytes, std::size_t count) {
     fail_at(name_, 0, concat("can't read the file (", std::generic_category().message(errno), ")."));
   }
   if (status != Z_OK) fail_at(name_, 0, "the gzip data is cut off or corrupt. Copy the file again.");
-  position_ += got;
-  if (position_ > data_limits::file_bytes) fail_at(name_, 0, too_large);
   return got;
 }
 
 void InputFile::rewind() {
   if (gzrewind(file_.get()) != 0) fail_at(name_, 0, "can't go back to the start of the file.");
-  position_ = 0;
 }
+
+bool InputFile::is_gzipped() const { return gzdirect(file_.get()) == 0; }
 
 }  // namespace trainer::internal

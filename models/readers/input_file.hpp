@@ -16,20 +16,21 @@ namespace trainer::internal {
 /// The bytes of a file, unpacked if it is gzipped. Readers go over it more than once instead of keeping it.
 class InputFile {
  public:
+  /// Throws DataError if the file is missing, empty or not a regular file.
   explicit InputFile(const std::filesystem::path& path);
 
   /// Reads fewer than `count` bytes only at the end.
   std::size_t read(char* bytes, std::size_t count);
   void rewind();
   const std::string& name() const { return name_; }
+  /// On the disk.
+  std::size_t size() const { return size_; }
+  bool is_gzipped() const;
 
  private:
   std::string name_;
+  std::size_t size_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
-  std::size_t position_ = 0;
 };
-
-/// The size of a file; throws DataError if it is missing, empty, too large or not a regular file.
-std::size_t checked_file_size(const std::filesystem::path& path);
 
 }  // namespace trainer::internal

@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -7,6 +8,7 @@
 #include <trainer/sequence_data.hpp>
 #include <trainer/text_data.hpp>
 
+#include "readers.hpp"
 #include "text/numbers.hpp"
 #include "text/strings.hpp"
 
@@ -42,18 +44,30 @@ void add_labels(Inspection& found, const Vocabulary& labels, const std::vector<s
 
 void add_columns(Inspection& found, const Table& table, const std::string& role) {
   constexpr float none = std::numeric_limits<float>::quiet_NaN();
-  for (std::size_t column = 0; column < table.width(); ++column) {
-    ColumnSummary summary{
-        table.columns[column].name, role, none, none, none, 0, table.columns[column].categories.words()};
-    for (std::size_t row = 0, rows = table.rows(); row < rows; ++row) {
-      const float value = table.at(row, column);
-      summary.missing += std::isnan(value);
-      if (!summary.categories.empty()) continue;
-      if (std::isnan(summary.first)) summary.first = value;
-      summary.min = std::fmin(summary.min, value);
-      summary.max = std::fmax(summary.max, value);
+  const std::size_t start = found.columns.size();
+  for (const Column& column : table.columns)
+    found.columns.push_back({column.name, role, none, none, none, 0, column.categories.words()});
+  ColumnSummary* summaries = found.columns.data() + start;
+  for_each_row(table, [&](std::size_t /*row*/, const float* values) {
+    for (std::size_t i = 0; i < table.width(); ++i) {
+      ColumnSummary& summary = summaries[i];
+      summary.missing += std::isnan(values[i]);
+      if (!summary.categories.empty() || std::isnan(values[i])) continue;
+      if (std::isnan(summary.first)) summary.min = summary.max = summary.first = values[i];
+      summary.min = std::min(summary.min, values[i]);
+      summary.max = std::max(summary.max, values[i]);
     }
-    found.columns.push_back(std::move(summary));
+  });
+  for (std::size_t i = 0; i < table.width(); ++i) {
+    const double offset = table.columns[i].offset;
+    if (offset == 0) continue;
+    // The float's shortest digits, so that 1e9 + 0.1 doesn't show the float's error.
+    const auto restore = [&](float& value) {
+      const double exact = offset + parse_double(format_number(value)).value_or(value);
+      value = static_cast<float>(exact);
+      return exact;
+    };
+    summaries[i].exact = {restore(summaries[i].min), restore(summaries[i].max), restore(summaries[i].first)};
   }
 }
 
@@ -70,8 +84,8 @@ Inspection inspect_sequences(const SequenceData& data) {
   add_columns(found, data.targets, "target");
   if (const std::vector<double>& times = data.timeline.times; !times.empty()) {
     const auto [first, last] = std::minmax_element(times.begin(), times.end());
-    found.first_time = data.timeline.to_string(*first);
-    found.last_time = data.timeline.to_string(*last);
+    found.first_time = data.timeline.label(first - times.begin());
+    found.last_time = data.timeline.label(last - times.begin());
   }
   return found;
 }
@@ -81,8 +95,8 @@ std::string json(std::string_view text) {
   std::string result = "\"";
   for (const char32_t c : detail::decode_utf8(text)) {
     if (c == '"' || c == '\\') result += '\\';
-    if (c < ' ') {
-      result += concat("\\u00", c < 16 ? '0' : '1', "0123456789abcdef"[c % 16]);
+    if (is_control(c)) {
+      result += concat("\\u00", "0123456789"[c / 16], "0123456789abcdef"[c % 16]);
     } else {
       detail::append_utf8(result, c);
     }
@@ -99,10 +113,11 @@ std::string json(const std::vector<T>& items) {
   return "[" + result + "]";
 }
 
-/// Without control characters, which a terminal would act on.
-std::string printable(std::string text) {
-  std::replace_if(text.begin(), text.end(), [](char c) { return static_cast<unsigned char>(c) < ' '; }, ' ');
-  return text;
+/// A column's least, greatest and first value, as `show` writes a float.
+std::array<std::string, 3> extremes(const ColumnSummary& column, std::string (*show)(float)) {
+  if (!column.exact) return {show(column.min), show(column.max), show(column.first)};
+  return {format_number(column.exact->min), format_number(column.exact->max),
+          format_number(column.exact->first)};
 }
 
 }  // namespace
@@ -128,7 +143,7 @@ Inspection inspect(const std::filesystem::path& file, const DataOptions& options
     const bool names_columns = !options.target.empty() || !options.time.empty() || !options.id.empty() ||
                                !options.ignore.empty() || !options.text.empty();
     return inspect_sequences(
-        read_sequences(file, options, names_columns ? Labels::required : Labels::optional));
+        open_sequences(file, options, names_columns ? Labels::required : Labels::optional));
   }
   found.options.format = format;
   return found;
@@ -137,11 +152,11 @@ Inspection inspect(const std::filesystem::path& file, const DataOptions& options
 std::string to_json(const Inspection& inspection) {
   std::string columns;
   for (const ColumnSummary& column : inspection.columns) {
-    columns +=
-        concat(columns.empty() ? "" : ",", "\n    ", json(column.name), ": {\"role\": ", json(column.role),
-               ", \"min\": ", json(column.min), ", \"max\": ", json(column.max),
-               ", \"first\": ", json(column.first), ", \"missing\": ", column.missing,
-               column.categories.empty() ? "" : ", \"categories\": " + json(column.categories), "}");
+    const auto [min, max, first] = extremes(column, json);
+    columns += concat(columns.empty() ? "" : ",", "\n    ", json(column.name),
+                      ": {\"role\": ", json(column.role), ", \"min\": ", min, ", \"max\": ", max,
+                      ", \"first\": ", first, ", \"missing\": ", column.missing,
+                      column.categories.empty() ? "" : ", \"categories\": " + json(column.categories), "}");
   }
   const DataOptions& options = inspection.options;
   std::string text = "{";
@@ -157,6 +172,8 @@ std::string to_json(const Inspection& inspection) {
   add("labels", json(inspection.labels));
   add("label_counts", json(inspection.label_counts));
   add("target", json(options.target));
+  if (options.per_step) add("per_step", *options.per_step ? "true" : "false");
+  if (!options.future.empty()) add("future", json(options.future));
   if (!options.text.empty()) add("text", json(options.text));
   if (!options.id.empty()) add("id", json(options.id));
   if (!inspection.first_time.empty()) {
@@ -178,14 +195,16 @@ std::string to_string(const Inspection& inspection) {
     text += printable(title + value) + '\n';
   };
   add("task", options.task);
-  add("format", concat(options.format, options.encoding.empty() ? "" : ", " + options.encoding,
+  add("format", concat(options.format, options.format == "ucr" ? " (a sequence a row)" : "",
+                       options.encoding.empty() ? "" : ", " + options.encoding,
                        options.delimiter.empty() ? "" : ", delimiter " + quote(options.delimiter),
                        options.header ? (*options.header ? ", with a header" : ", no header") : ""));
   add("sequences", concat(inspection.sequences));
   add("steps", inspection.sequences == 1 ? concat(inspection.steps)
                                          : concat(inspection.steps, " (", inspection.shortest, " to ",
                                                   inspection.longest, " a sequence)"));
-  add("target", quote_list(options.target));
+  add("target", quote_list(options.target) + (options.per_step.value_or(false) ? ", for each step" : ""));
+  add("future", quote_list(options.future));
   add("text", options.text.empty() ? "" : quote(options.text));
   add("id", options.id.empty() ? "" : quote(options.id));
   if (!inspection.first_time.empty())
@@ -202,11 +221,11 @@ std::string to_string(const Inspection& inspection) {
   add("skipped rows", concat(inspection.skipped_rows));
   if (!inspection.columns.empty()) text += "columns\n";
   for (const ColumnSummary& column : inspection.columns) {
-    add("  " + column.name,
-        concat(column.role, ", ",
-               column.categories.empty() ? concat(column.min, " to ", column.max, ", first ", column.first)
-                                         : "categories " + quote_list(column.categories),
-               ", ", column.missing, " missing"));
+    const auto [min, max, first] = extremes(column, [](float value) { return concat(value); });
+    add("  " + column.name, concat(column.role, ", ",
+                                   column.categories.empty() ? concat(min, " to ", max, ", first ", first)
+                                                             : "categories " + quote_list(column.categories),
+                                   ", ", column.missing, " missing"));
   }
   return text;
 }

@@ -11,6 +11,7 @@
 #include <trainer/word_vectors.hpp>
 
 #include "files.hpp"
+#include "text/text_file.hpp"
 
 using namespace trainer;
 using namespace test;
@@ -80,7 +81,11 @@ bool is_consistent(const SequenceData& data) {
                                     : data.text.size() == steps) &&
          data.targets.values.size() ==
              (data.targets_per_step ? steps : data.sequences()) * data.targets.width() &&
-         (data.label_ids.empty() || data.label_ids.size() == data.sequences()) &&
+         (data.label_ids.empty() ||
+          data.label_ids.size() == (data.labels_per_step ? steps : data.sequences())) &&
+         (data.timeline.utc_offsets.empty() || data.timeline.utc_offsets.size() == steps) &&
+         std::all_of(data.id_columns.begin(), data.id_columns.end(),
+                     [&](const IdColumn& ids) { return ids.values.size() == data.sequences(); }) &&
          (data.timeline.times.empty() || data.timeline.times.size() == steps) &&
          std::all_of(data.label_ids.begin(), data.label_ids.end(), is_label) &&
          std::none_of(data.inputs.values.begin(), data.inputs.values.end(),
@@ -257,6 +262,17 @@ TEST_CASE("Word vectors") {
   CHECK(read_word_vectors(folder.write("v", "7 0.5 1\n8 1 2\n")).warnings.empty());
 }
 
+TEST_CASE("A file past the limit is refused at once, or gives its first lines") {
+  const TemporaryFolder folder;
+  const auto file = folder.write("v", "één 1\ntwéé 2\n");
+  internal::TextFile start(file, {}, 11);  // within a letter
+  std::string_view line;
+  CHECK((start.read_line(line) && line == "één 1"));
+  CHECK((!start.read_line(line) && start.is_cut() && start.warnings().empty()));
+  std::filesystem::resize_file(file, data_limits::file_bytes + 1);
+  CHECK_ERROR(read_sequences(file), DataError, "limit of 2 GiB");
+}
+
 TEST_CASE("NumPy arrays") {
   const std::vector<Array> all = read_arrays(arrays / "types.npz");
   REQUIRE(all.size() == 7);
@@ -294,6 +310,12 @@ TEST_CASE("A damaged file gives consistent data or an error of ours") {
                        "id,t,x,label\nb,1,0.5,walk\na,0,1.5,sit\nb,0,2.5,walk\na,1,3.5,sit\n",
                        "year,month,x,y\n2020,1,1,2.5\n2020,2,3,1\n2020,3,2,7\n",
                        "label,text\nham,\"one two, three\nfour\"\nspam,five six seven\n",
+                       "{\"id\": 1, \"text\": \"one two three\", \"label\": \"a\", \"m\": {\"k\": "
+                       "[1]}}\n{\"text\": \"four five six\", \"label\": 2.5}\n",
+                       "id,d1,d2,d3,d4,d5,d6,d7,d8\na,1,2,3,4,5,6,7,8\nb,1000000001,1000000002,3,4,5,6,,\n",
+                       "name,2024-02,2024-01\na,1,2\nb,3,\n",
+                       "t,a,b,y\n2024-03-30 00:00+01:00,1,1,1000000001\n2024-04-01 "
+                       "00:00+02:00,1,1,1000000002\n2024-04-02 00:00+02:00,1,2,\n",
                        "1 .5 1 2 3 4 5 6 7\n2 .5 1 2 3 4 5 NaN NaN\n"};
   const DataOptions choices[] = {{},
                                  {},
@@ -303,7 +325,12 @@ TEST_CASE("A damaged file gives consistent data or an error of ours") {
                                  {.format = "ucr"},
                                  {.time = {"1", "2"}},
                                  {.task = "classify", .text = "2"},
-                                 {.id = "1", .header = false}};
+                                 {.id = "1", .header = false},
+                                 {.id = "2,3"},
+                                 {.task = "forecast", .format = "ucr"},
+                                 {.future = {"2"}},
+                                 {.task = "classify", .per_step = true},
+                                 {.task = "regress", .format = "ucr", .target = {"1"}, .per_step = false}};
   const char* asked = std::getenv("TRAINER_FUZZ_ROUNDS");
   const long rounds = asked != nullptr ? std::strtol(asked, nullptr, 10) : 1500;
   const TemporaryFolder folder;

@@ -1,37 +1,57 @@
+#include "arrays/npy.hpp"
+
+#include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
+#include <type_traits>
 
 #include <trainer/arrays.hpp>
 #include <trainer/data_options.hpp>
 #include <trainer/detail/utf8.hpp>
 
-#include "arrays/zip.hpp"
 #include "input_file.hpp"
+#include "internal/mapped_file.hpp"
+#include "text/numbers.hpp"
 #include "text/strings.hpp"
 
 namespace trainer::internal {
 
 namespace {
 
-struct Header {
-  char kind;  ///< NumPy's letter: f, i, u, b, U or S.
-  std::size_t item_bytes;
-  bool big_endian;
-  bool column_major;
-  std::vector<std::size_t> shape;
-  std::size_t count = 1;
+constexpr std::string_view cut_off = "the array is cut off. Save or copy it again.";
+constexpr std::string_view more_data =
+    "there is more data after the array. Save several arrays with numpy.savez.";
+constexpr std::string_view too_large =
+    "the arrays unpack to more than the limit of 2 GiB. Save each with numpy.save: a plain .npy file may "
+    "have any "
+    "size.";
+
+struct Half {
+  std::uint16_t bits;
+
+  explicit operator double() const {
+    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    if (exponent == 31) return std::numeric_limits<double>::quiet_NaN();
+    const double magnitude =
+        exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
+    return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+  }
 };
 
-std::uint64_t little_endian(std::string_view bytes) {
-  std::uint64_t value = 0;
-  for (std::size_t i = bytes.size(); i-- > 0;) value = value << 8 | static_cast<unsigned char>(bytes[i]);
-  return value;
+template <class T>
+T load(const char* item, bool big_endian = false) {
+  static_assert(std::endian::native == std::endian::little);
+  std::array<char, sizeof(T)> bytes;
+  std::memcpy(bytes.data(), item, sizeof(T));
+  if (big_endian) std::reverse(bytes.begin(), bytes.end());
+  return std::bit_cast<T>(bytes);
 }
 
-std::string read_exactly(const ReadBytes& read, std::size_t count, const std::string& name) {
+std::string read_exactly(const ReadBytes& read, std::size_t count, const std::string& source) {
   std::string bytes(count, '\0');
-  if (read(bytes.data(), count) != count) fail_at(name, 0, "the array is cut off. Save or copy it again.");
+  if (read(bytes.data(), count) != count) fail_at(source, 0, cut_off);
   return bytes;
 }
 
@@ -41,168 +61,211 @@ std::string_view value_of(std::string_view header, std::string_view key) {
   return colon == std::string_view::npos ? "" : trim(header.substr(colon + 1));
 }
 
-Header read_header(const ReadBytes& read, std::size_t max_bytes, const std::string& name) {
+std::string valid_utf8(std::string_view bytes) {
+  std::string text;
+  for (const char32_t character : detail::decode_utf8(bytes)) detail::append_utf8(text, character);
+  return text;
+}
+
+}  // namespace
+
+NumpyArray::NumpyArray(const std::filesystem::path& file) : file_(std::make_shared<MappedFile>(file)) {
+  std::string_view rest = file_->bytes();
+  const auto read = [&](char* bytes, std::size_t count) {
+    count = rest.copy(bytes, count);
+    rest.remove_prefix(count);
+    return count;
+  };
+  read_header(read, rest.size(), file.string());
+  if (rest.size() != size_ * item_bytes_)
+    fail_at(file.string(), 0, rest.size() < size_ * item_bytes_ ? cut_off : more_data);
+  bytes_ = rest.data();
+}
+
+NumpyArray::NumpyArray(const ReadBytes& read, std::size_t max_bytes, const std::string& source)
+    : memory_(std::make_shared<std::vector<float>>()) {
+  read_header(read, max_bytes, source);
+  const std::size_t total = size_ * item_bytes_;
+  if (total > data_limits::file_bytes) fail_at(source, 0, too_large);
+  // Block by block, so that a header that claims too much takes no memory.
+  memory_->reserve((total + 3) / 4);
+  for (std::size_t done = 0; done < total;) {
+    const std::size_t count = std::min<std::size_t>(total - done, 1 << 20);
+    memory_->resize((done + count + 3) / 4);
+    if (read(reinterpret_cast<char*>(memory_->data()) + done, count) != count) fail_at(source, 0, cut_off);
+    done += count;
+  }
+  if (char extra = 0; read(&extra, 1) != 0) fail_at(source, 0, more_data);
+  bytes_ = reinterpret_cast<const char*>(memory_->data());
+}
+
+void NumpyArray::read_header(const ReadBytes& read, std::size_t max_bytes, const std::string& source) {
   const auto require = [&](bool holds) {
     if (!holds)
-      fail_at(name, 0, "this is not a NumPy array, or its header is corrupt. Save it with numpy.save.");
+      fail_at(source, 0, "this is not a NumPy array, or its header is corrupt. Save it with numpy.save.");
   };
-  const std::string magic = read_exactly(read, 8, name);
+  const std::string magic = read_exactly(read, 8, source);
   require(magic.starts_with("\x93NUMPY") && magic[6] >= 1 && magic[6] <= 3);
-  const std::size_t length = little_endian(read_exactly(read, magic[6] == 1 ? 2 : 4, name));
+  const std::size_t length = magic[6] == 1 ? load<std::uint16_t>(read_exactly(read, 2, source).data())
+                                           : load<std::uint32_t>(read_exactly(read, 4, source).data());
   require(length <= 65535);
-  const std::string text = read_exactly(read, length, name);
+  const std::string header = read_exactly(read, length, source);
 
-  std::string_view type = value_of(text, "descr");
+  std::string_view type = value_of(header, "descr");
   require(type.size() >= 4);
   type = type[0] == '[' ? "|V" : type.substr(1, type.find(type[0], 1) - 1);
   require(type.size() >= 2);
-  Header header{type[1], static_cast<std::size_t>(parse_digits(type.substr(2)).value_or(0)), type[0] == '>',
-                value_of(text, "fortran_order").starts_with("True")};
-  const bool is_text = header.kind == 'U' || header.kind == 'S';
-  const bool is_number = std::string_view("fiub").find(header.kind) != std::string_view::npos &&
-                         header.item_bytes <= 8 && std::has_single_bit(header.item_bytes) &&
-                         (header.kind != 'f' || header.item_bytes > 1);
-  if (header.kind == 'O') {
+  kind_ = type[1];
+  item_bytes_ = static_cast<std::size_t>(parse_digits(type.substr(2)).value_or(0));
+  big_endian_ = type[0] == '>';
+  column_major_ = value_of(header, "fortran_order").starts_with("True");
+  const bool is_number = std::string_view("fiub").find(kind_) != std::string_view::npos && item_bytes_ <= 8 &&
+                         std::has_single_bit(item_bytes_) && (kind_ != 'f' || item_bytes_ > 1);
+  if (kind_ == 'O') {
     fail_at(
-        name, 0,
+        source, 0,
         "the array holds pickled Python objects, which are never loaded. Pad the sequences into one array "
         "of numbers and add an array \"lengths\"; save text with dtype=str.");
   }
-  if (!is_number &&
-      !(is_text && header.item_bytes >= 1 && header.item_bytes <= data_limits::line_bytes / 4)) {
+  if (!is_number && !(is_text() && item_bytes_ >= 1 && item_bytes_ <= data_limits::line_bytes / 4)) {
     fail_at(
-        name, 0,
+        source, 0,
         concat("arrays of the type ", quote(type), " are not supported. Convert with astype(\"float32\")."));
   }
-  if (header.kind == 'U') header.item_bytes *= 4;
+  if (kind_ == 'U') item_bytes_ *= 4;
 
-  const std::string_view shape = value_of(text, "shape");
+  const std::string_view shape = value_of(header, "shape");
   require(shape.starts_with('(') && shape.find(')') != std::string_view::npos);
   std::vector<std::string_view> sizes;
   split(shape.substr(1, shape.find(')') - 1), ',', sizes);
   if (sizes.back().empty()) sizes.pop_back();
   require(sizes.size() <= 32);
+  size_ = 1;
   for (const std::string_view digits : sizes) {
     const std::int64_t size = parse_digits(digits.substr(0, digits.find('L'))).value_or(-1);
     require(size >= 0);
-    header.shape.push_back(size);
-    header.count *= size;
-    if (static_cast<std::size_t>(size) > max_bytes || header.count > max_bytes / header.item_bytes) {
-      fail_at(name, 0, "the array's shape asks for more than the file holds. Save or copy it again.");
-    }
+    if (static_cast<std::size_t>(size) > max_bytes / (size_ == 0 ? 1 : item_bytes_ * size_))
+      fail_at(source, 0, "the array's shape asks for more than the file holds. Save or copy it again.");
+    shape_.push_back(size);
+    size_ *= size;
   }
-  return header;
 }
 
-float from_half(std::uint64_t bits) {
-  const int exponent = static_cast<int>(bits >> 10 & 31);
-  const auto fraction = static_cast<float>(bits & 1023);
-  if (exponent == 31) return std::numeric_limits<float>::quiet_NaN();
-  const float magnitude =
-      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+const char* NumpyArray::item(std::size_t index) const {
+  if (!column_major_) return bytes_ + index * item_bytes_;
+  std::size_t position = 0;
+  for (std::size_t axis = shape_.size(); axis-- > 0; index /= shape_[axis])
+    position = position * shape_[axis] + index % shape_[axis];
+  return bytes_ + position * item_bytes_;
 }
 
-float to_number(std::string_view item, char kind) {
-  const std::uint64_t bits = little_endian(item);
-  const std::size_t unused = 64 - 8 * item.size();
-  if (kind == 'i') return static_cast<float>(static_cast<std::int64_t>(bits << unused) >> unused);
-  if (kind != 'f') return static_cast<float>(bits);
-  if (item.size() == 2) return from_half(bits);
-  return item.size() == 4 ? std::bit_cast<float>(static_cast<std::uint32_t>(bits))
-                          : static_cast<float>(std::bit_cast<double>(bits));
-}
-
-std::string to_text(std::string_view item, char kind) {
-  std::string text;
-  if (kind == 'S') {
-    for (const char32_t character : detail::decode_utf8(item)) detail::append_utf8(text, character);
+void NumpyArray::with_type(const auto& visit) const {
+  const auto by_size = [&](auto... choices) {
+    (..., (sizeof choices == item_bytes_ ? visit(choices) : void()));
+  };
+  if (kind_ == 'f') {
+    by_size(Half{}, float{}, double{});
+  } else if (kind_ == 'i') {
+    by_size(std::int8_t{}, std::int16_t{}, std::int32_t{}, std::int64_t{});
   } else {
-    for (; !item.empty(); item.remove_prefix(4))
-      detail::append_utf8(text, static_cast<char32_t>(little_endian(item.substr(0, 4))));
+    by_size(std::uint8_t{}, std::uint16_t{}, std::uint32_t{}, std::uint64_t{});
+  }
+}
+
+void NumpyArray::read(std::size_t first, std::size_t count, double* numbers) const {
+  with_type([&]<class T>(T) {
+    if (column_major_ || big_endian_) {
+      for (std::size_t i = 0; i < count; ++i)
+        numbers[i] = static_cast<double>(load<T>(item(first + i), big_endian_));
+    } else {
+      const char* items = item(first);
+      for (std::size_t i = 0; i < count; ++i)
+        numbers[i] = static_cast<double>(load<T>(items + i * sizeof(T)));
+    }
+  });
+}
+
+std::string NumpyArray::text(std::size_t index) const {
+  const char* at = item(index);
+  std::string text;
+  if (kind_ == 'S') {
+    text = valid_utf8({at, item_bytes_});
+  } else if (kind_ == 'U') {
+    for (std::size_t i = 0; i < item_bytes_; i += 4)
+      detail::append_utf8(text, load<char32_t>(at + i, big_endian_));
+  } else {
+    with_type([&]<class T>(T) {
+      if constexpr (std::is_integral_v<T>) {
+        text = std::to_string(load<T>(at, big_endian_));
+      } else {
+        // A float's 0.1 is 0.1, in whichever type it is stored.
+        const auto value = static_cast<double>(load<T>(at, big_endian_));
+        const bool is_float = std::abs(value) < 1e7 && static_cast<float>(value) == value;
+        text = is_float ? format_number(static_cast<float>(value)) : format_number(value);
+      }
+    });
   }
   return text.substr(0, text.find_last_not_of('\0') + 1);
 }
 
-template <class T>
-void to_row_major(std::vector<T>& items, const std::vector<std::size_t>& shape) {
-  std::vector<T> result(items.size());
-  for (std::size_t from = 0; from < items.size(); ++from) {
-    std::size_t to = 0, rest = from;
-    for (const std::size_t size : shape) {
-      to = to * size + rest % size;
-      rest /= size;
-    }
-    result[to] = std::move(items[from]);
-  }
-  items = std::move(result);
+std::vector<float>* NumpyArray::reusable_memory() const {
+  return item_bytes_ >= sizeof(float) && !column_major_ ? memory_.get() : nullptr;
 }
 
-Array read_array(const ReadBytes& read, std::size_t max_bytes, const std::string& name) {
-  const Header header = read_header(read, max_bytes, name);
-  const bool is_text = header.kind == 'U' || header.kind == 'S';
-  Array array{.shape = header.shape, .integers = !is_text && header.kind != 'f'};
-  if (!is_text) array.values.reserve(header.count);
-  const std::size_t word = header.kind == 'U' ? 4 : header.kind == 'S' ? 1 : header.item_bytes;
-  for (std::size_t left = header.count; left > 0;) {
-    const std::size_t items = std::min(left, 1 + 65536 / header.item_bytes);
-    std::string block = read_exactly(read, items * header.item_bytes, name);
-    for (auto at = block.begin(); header.big_endian && at != block.end(); at += word)
-      std::reverse(at, at + word);
-    for (std::size_t i = 0; i < items; ++i, --left) {
-      const std::string_view item = std::string_view(block).substr(i * header.item_bytes, header.item_bytes);
-      if (is_text) {
-        array.strings.push_back(to_text(item, header.kind));
-      } else {
-        array.values.push_back(to_number(item, header.kind));
-      }
-    }
+NumpyFile::NumpyFile(const std::filesystem::path& path) : path_(path) {
+  std::string start(2, '\0');
+  InputFile(path).read(start.data(), start.size());
+  if (start != "PK") {
+    names_ = {""};
+    return;
   }
-  if (char extra = 0; read(&extra, 1) != 0) {
-    fail_at(name, 0, "there is more data after the array. Save several arrays with numpy.savez.");
+  const ZipArchive& archive = archive_.emplace(path);
+  for (std::size_t index = 0; index < archive.members(); ++index) {
+    const std::string member = archive.member(index).name;
+    if (!member.ends_with(".npy")) continue;
+    names_.push_back(valid_utf8(member.substr(0, member.size() - 4)));
+    members_.push_back(index);
   }
-  if (header.column_major) {
-    to_row_major(array.values, array.shape);
-    to_row_major(array.strings, array.shape);
+  if (names_.empty()) {
+    fail_at(path.string(), 0,
+            "this is a workbook or a zip archive without NumPy arrays. Save the sheet as CSV, or unpack it.");
   }
-  return array;
 }
 
-}  // namespace
+NumpyArray NumpyFile::array(std::size_t index) {
+  if (archive_) {
+    const std::size_t size = archive_->member(members_[index]).size;
+    if (size > data_limits::file_bytes - unpacked_) fail_at(path_.string(), 0, too_large);
+    unpacked_ += size;
+    return {archive_->open(members_[index]), size, concat(path_, ", array ", quote(names_[index]))};
+  }
+  InputFile input(path_);
+  if (!input.is_gzipped()) return NumpyArray(path_);
+  constexpr std::size_t best_compression = 1032;
+  return {[&](char* bytes, std::size_t count) { return input.read(bytes, count); },
+          input.size() * best_compression, input.name()};
+}
 
 }  // namespace trainer::internal
 
 namespace trainer {
 
 std::vector<Array> read_arrays(const std::filesystem::path& file) {
-  using namespace internal;
-  InputFile input(file);
-  std::string start(2, '\0');
-  input.read(start.data(), start.size());
+  internal::NumpyFile input(file);
   std::vector<Array> arrays;
-  if (start != "PK") {
-    input.rewind();
-    const std::size_t max_bytes =
-        std::min(checked_file_size(file) * 1032, data_limits::file_bytes);  // if gzipped
-    arrays.push_back(read_array([&](char* bytes, std::size_t count) { return input.read(bytes, count); },
-                                max_bytes, input.name()));
-    return arrays;
-  }
-  const ZipArchive archive(file);
-  std::size_t total = 0;
-  for (std::size_t index = 0; index < archive.members(); ++index) {
-    const auto [member, size] = archive.member(index);
-    if (!member.ends_with(".npy")) continue;
-    total += size;
-    if (total > data_limits::file_bytes)
-      fail_at(input.name(), 0, "the archive unpacks to more than the limit of 2 GiB.");
-    const std::string name = to_text(std::string_view(member).substr(0, member.size() - 4), 'S');
-    arrays.push_back(read_array(archive.open(index), size, concat(input.name(), ", array ", quote(name))));
-    arrays.back().name = name;
-  }
-  if (arrays.empty()) {
-    fail_at(input.name(), 0,
-            "this is a workbook or a zip archive without NumPy arrays. Save the sheet as CSV, or unpack it.");
+  for (std::size_t index = 0; index < input.names().size(); ++index) {
+    const internal::NumpyArray stored = input.array(index);
+    Array array{.name = input.names()[index], .shape = stored.shape(), .integers = stored.is_integer()};
+    if (!stored.is_text()) array.values.reserve(stored.size());
+    for (std::size_t i = 0; i < stored.size(); ++i) {
+      if (double number = 0; !stored.is_text()) {
+        stored.read(i, 1, &number);
+        array.values.push_back(static_cast<float>(number));
+      } else {
+        array.strings.push_back(stored.text(i));
+      }
+    }
+    arrays.push_back(std::move(array));
   }
   return arrays;
 }

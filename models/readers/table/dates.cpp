@@ -29,18 +29,18 @@ bool take(std::string_view& text, char c) {
 bool is_word_byte(char c) { return is_letter(c) || (c & 0x80) != 0; }
 
 /// "+01:00", "-0500", "+02" or nothing, in seconds.
-std::optional<double> parse_offset(std::string_view text) {
+std::optional<int> parse_offset(std::string_view text) {
   if (text.empty()) return 0;
   const int sign = take(text, '-') ? -1 : take(text, '+');
   std::string digits(text);
   std::erase(digits, ':');
   const auto value = parse_digits(digits);
   if (sign == 0 || !value || digits.size() > 4) return std::nullopt;
-  return sign * 60 * (digits.size() <= 2 ? *value * 60 : *value / 100 * 60 + *value % 100);
+  return sign * 60 * static_cast<int>(digits.size() <= 2 ? *value * 60 : *value / 100 * 60 + *value % 100);
 }
 
-/// "13:05", "1:05:30.25 PM", "13:05:00Z", as seconds since midnight in UTC.
-std::optional<double> parse_clock(std::string_view text) {
+/// "13:05", "1:05:30.25 PM", "13:05:00Z".
+std::optional<Date> parse_clock(std::string_view text) {
   auto hours = parse_digits(take_while(text, is_digit));
   take(text, ':');
   const auto minutes = parse_digits(take_while(text, is_digit));
@@ -53,14 +53,16 @@ std::optional<double> parse_clock(std::string_view text) {
   if (!hours || !minutes || !seconds || *hours > 24 || *minutes > 59 || *seconds >= 61) return std::nullopt;
   text = trim(text);
   const std::string_view word = take_while(text, is_letter);
+  const bool is_utc = is_one_of(word, {"z", "utc", "gmt"});
   if (is_one_of(word, {"am", "pm"})) {
     hours = *hours % 12 + (to_lower(word[0]) == 'p' ? 12 : 0);
-  } else if (!is_one_of(word, {"", "z", "utc", "gmt"})) {
+  } else if (!word.empty() && !is_utc) {
     return std::nullopt;
   }
   const auto offset = parse_offset(trim(text));
   if (!offset) return std::nullopt;
-  return *hours * 3600 + *minutes * 60 + *seconds - *offset;
+  return Date{*hours * 3600 + *minutes * 60 + *seconds - *offset, false,
+              is_utc || !trim(text).empty() ? offset : std::nullopt};
 }
 
 /// A date cut into its numbers and words.
@@ -176,8 +178,7 @@ std::optional<int> parse_month(std::string_view text) {
 std::optional<Date> parse_time_of_day(std::string_view text) {
   std::string spelled(text);
   if (text.find(':') == std::string_view::npos) std::replace(spelled.begin(), spelled.end(), '.', ':');
-  const auto seconds = parse_clock(spelled);
-  return seconds ? std::optional(Date{*seconds, false}) : std::nullopt;
+  return parse_clock(spelled);
 }
 
 std::optional<Date> parse_date(std::string_view text, DateOrder order) {
@@ -186,20 +187,24 @@ std::optional<Date> parse_date(std::string_view text, DateOrder order) {
   if (text.size() == 8 && text[2] == '.' && text.ends_with(".00") &&
       (text.substr(3, 2) == "00" || text.substr(3, 2) > "12"))
     return parse_time_of_day(text);
-  std::optional<double> clock = 0;
+  std::optional<Date> clock = Date{0, false};
   if (std::size_t start = text.find(':'); start != std::string_view::npos) {
     while (start > 0 && is_digit(text[start - 1])) --start;
     clock = parse_clock(text.substr(start));
     text = text.substr(0, start);
   }
   if (!clock) return std::nullopt;
-  if (text.empty()) return Date{*clock, false};
+  if (text.empty()) return clock;
   const auto day = parse_day(text, order);
-  return day ? std::optional(Date{*day + *clock}) : std::nullopt;
+  return day ? std::optional(Date{*day + clock->seconds, true, clock->utc_offset}) : std::nullopt;
 }
 
 bool is_date(std::string_view text) {
   return parse_date(text, DateOrder::day_first) || parse_date(text, DateOrder::month_first);
+}
+
+bool is_year(std::string_view text) {
+  return text.size() == 4 && parse_digits(text) && text >= "1800" && text <= "2200";
 }
 
 std::optional<double> to_seconds(Day day) {

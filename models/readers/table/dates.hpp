@@ -14,8 +14,9 @@ enum class DateOrder { day_first, month_first, year_first };
 DateOrder parse_date_order(std::string_view option);
 
 struct Date {
-  double seconds;       ///< Since 1970, or since midnight for a time of day alone.
-  bool has_day = true;  ///< False for a time of day alone.
+  double seconds;                 ///< Since 1970, or since midnight for a time of day alone.
+  bool has_day = true;            ///< False for a time of day alone.
+  std::optional<int> utc_offset;  ///< In seconds, if it has a zone. Then `seconds` are in UTC.
 };
 
 /// "2024-01-31T12:00:00+01:00", "31/01/2024 1:30 PM", "Wed, 31 Jan 2024", "Jan-24", "2024-Q1", "12:30".
@@ -24,6 +25,8 @@ std::optional<Date> parse_date(std::string_view text, DateOrder order);
 std::optional<Date> parse_time_of_day(std::string_view text);
 /// Whether it is a date in any order.
 bool is_date(std::string_view text);
+/// Four digits from 1800 to 2200.
+bool is_year(std::string_view text);
 /// 1 to 12 for a month's name or its first letters, in English, German, French or Spanish.
 std::optional<int> parse_month(std::string_view text);
 

@@ -6,6 +6,7 @@
 #include <trainer/vocabulary.hpp>
 
 #include "table/dates.hpp"
+#include "table/json_lines.hpp"
 #include "table/names.hpp"
 #include "text/numbers.hpp"
 #include "text/strings.hpp"
@@ -17,7 +18,8 @@ namespace {
 struct Row {
   std::vector<std::string> cells;
   std::size_t line;
-  bool after_gap;  ///< An empty row stands before it.
+  bool after_gap;               ///< An empty row stands before it.
+  std::size_t rows_before = 0;  ///< That aren't empty.
 
   std::string_view operator[](std::size_t i) const {
     return i < cells.size() ? cells[i] : std::string_view();
@@ -25,18 +27,30 @@ struct Row {
   std::size_t filled() const { return cells.size() - std::count(cells.begin(), cells.end(), ""); }
 };
 
-/// The first rows that aren't empty.
+/// The first rows that aren't empty. Of a long comment at the top, only the end is here, which may hold the
+/// header.
 using Sample = std::vector<Row>;
 
-Sample take_sample(TextFile& file, Dialect dialect) {
+bool is_comment(const Row& row) {
+  return row[0].starts_with("# ") || row[0].starts_with("##") ||
+         (row[0].starts_with('#') && row.filled() == 1);
+}
+
+Sample take_sample(TextFile& file, const Dialect& dialect) {
   Sample sample;
-  bool after_gap = false;
-  std::size_t bytes = 0;
+  bool after_gap = false, in_comment = true;
+  std::size_t bytes = 0, rows = 0;
   for (Records records(file, dialect); sample.size() < 300 && records.next();) {
-    Row row{{records.cells().begin(), records.cells().end()}, records.line(), after_gap};
+    Row row{{records.cells().begin(), records.cells().end()}, records.line(), after_gap, rows};
     after_gap = row.filled() == 0;
     if (after_gap || row[0].starts_with("```") || row[0].starts_with("sep=")) continue;
-    for (const std::string& cell : row.cells) bytes += sizeof(std::string) + cell.size();
+    ++rows;
+    in_comment = in_comment && is_comment(row);
+    if (in_comment && sample.size() == 16) {
+      sample.erase(sample.begin() + 1);
+    } else {
+      for (const std::string& cell : row.cells) bytes += sizeof(std::string) + cell.size();
+    }
     sample.push_back(std::move(row));
     if (bytes > 1 << 20 && sample.size() >= 4) break;
   }
@@ -50,7 +64,7 @@ struct Width {
 
 Width usual_width(const Sample& sample) {
   std::map<std::size_t, std::size_t> rows_by_width;
-  for (const Row& row : sample) rows_by_width[row.cells.size()] += !row[0].starts_with("# ");
+  for (const Row& row : sample) rows_by_width[row.cells.size()] += !is_comment(row);
   Width width;
   std::size_t most = 0;
   for (const auto& [cells, rows] : rows_by_width) {
@@ -99,12 +113,13 @@ Fit fit_of(const Row& row, const std::vector<CellKind>& kinds) {
   return fit;
 }
 
-/// "0,1,2,3", as pandas names columns, with at most two other names.
+/// "0,1,2,3", as pandas names columns, or "Country,1990,1991,1992,1993", with at most two other names.
 bool counts_its_columns(const Row& row) {
   for (std::size_t start = 0; start < 3 && start < row.cells.size(); ++start) {
     const std::int64_t first = parse_digits(row[start]).value_or(-1);
     std::size_t run = 0;
-    while ((first == 0 || first == 1) && row[start + run] == std::to_string(first + run)) ++run;
+    const bool may_start = first == 0 || first == 1 || (start > 0 && is_year(row[start]));
+    while (may_start && row[start + run] == std::to_string(first + run)) ++run;
     const bool among_numbers = (start > 0 && is_number(row[0])) || is_number(row[start + run]);
     if (!among_numbers && run + 2 >= row.cells.size() &&
         (run >= 4 || (run > 0 && start == 1 && first == 0 && row[0].empty())))
@@ -119,11 +134,18 @@ bool is_units_row(const Row& row) {
 }
 
 bool holds_a_named_column(const Row& row, const DataOptions& options) {
-  for (const auto& names : {options.target, options.features, options.time, {options.id, options.text}}) {
+  Vocabulary keys;
+  for (const std::string& cell : row.cells) keys.add(name_key(cell));
+  for (const auto& names : {options.target,
+                            options.features,
+                            options.time,
+                            options.future,
+                            {options.id, options.text},
+                            comma_separated(options.id),
+                            comma_separated(options.text)}) {
     for (const std::string& name : names) {
-      if (name.empty() || parse_digits(name)) continue;
-      const auto is_it = [&](const std::string& cell) { return name_key(cell) == name_key(name); };
-      if (std::any_of(row.cells.begin(), row.cells.end(), is_it)) return true;
+      const bool is_name = name.find_first_not_of("0123456789,") != std::string::npos;
+      if (is_name && keys.find(name_key(name)) != Vocabulary::absent) return true;
     }
   }
   return false;
@@ -215,11 +237,66 @@ bool is_one_column_with_commas(const Sample& lines, const DataOptions& options) 
   return (has_one_name || options.decimal == ",") && std::all_of(lines.begin() + 1, lines.end(), is_one_cell);
 }
 
+/// The mark that follows the last number of nearly every line and stands nowhere else, as in "1,2.5,3;".
+char find_terminator(const Sample& lines) {
+  for (const char mark : {';', '|', ','}) {
+    const auto is_ended = [&](const Row& row) {
+      const std::string_view line = row[0], rest = line.substr(0, line.size() - 1);
+      return line.find(mark) == rest.size() && !rest.empty() && is_digit(rest.back()) &&
+             kind_of(rest) == CellKind::text;
+    };
+    const auto ended = static_cast<std::size_t>(std::count_if(lines.begin(), lines.end(), is_ended));
+    if (ended > 1 && ended + 1 >= lines.size() - lines.size() / 10) return mark;
+  }
+  return 0;
+}
+
+/// Whether spaces separate columns as well as the tabs do: the header fits only then, or no text is left.
+bool mixes_blanks(const Sample& by_tabs, const Sample& by_blanks) {
+  const Width tabs = usual_width(by_tabs), blanks = usual_width(by_blanks);
+  if (blanks.cells <= tabs.cells || blanks.share < 0.9 || !is_mostly_values(by_blanks, blanks.cells))
+    return false;
+  const auto has_text = [](const std::vector<CellKind>& kinds) {
+    return std::count(kinds.begin(), kinds.end(), CellKind::text) > 0;
+  };
+  const std::vector<CellKind> kinds = usual_kinds(by_blanks, blanks.cells);
+  std::size_t top = 0;
+  while (by_blanks[top].cells.size() != blanks.cells) ++top;
+  if (top + 1 >= std::min(by_blanks.size(), by_tabs.size()) || fit_of(by_blanks[top + 1], kinds).agree == 0)
+    return false;
+  if (fit_of(by_blanks[top], kinds).agree == 0) {
+    if (by_tabs[top].cells.size() < tabs.cells) return true;
+  } else if (top > 0) {
+    return false;  // what stands above may be a header that fits the tabs
+  }
+  return !has_text(kinds) && has_text(usual_kinds(by_tabs, tabs.cells));
+}
+
+/// The delimiter that cuts the most rows into equally many cells, or 0.
+char find_delimiter(TextFile& file, const Sample& lines, char terminator) {
+  char best = 0;
+  double best_share = 0.5;
+  // Commas come late, as they also stand in numbers and in text.
+  for (const char delimiter : {'\t', ';', '|', ',', ' '}) {
+    const Sample sample = take_sample(file, {delimiter, delimiter != '\t', terminator});
+    const Width width = usual_width(sample);
+    if (width.cells < 2 || width.share <= best_share) continue;
+    if (delimiter == ' ' &&
+        (best != 0 || is_mostly_values(lines, 1) || !is_mostly_values(sample, width.cells)))
+      continue;
+    if (delimiter == '\t' && mixes_blanks(sample, take_sample(file, {' ', false, terminator}))) return ' ';
+    best = delimiter;
+    best_share = width.share;
+    if (best_share >= 0.8) break;
+  }
+  return best;
+}
+
 }  // namespace
 
 CellKind kind_of(std::string_view cell) {
   if (MissingValues().matches(cell)) return CellKind::missing;
-  if (parse_plain(cell)) return CellKind::number;
+  if (parse_double(cell)) return CellKind::number;
   if (is_date(cell)) return CellKind::date;
   return is_number(cell) ? CellKind::number : CellKind::text;
 }
@@ -227,27 +304,18 @@ CellKind kind_of(std::string_view cell) {
 bool Layout::has_values() const { return std::any_of(kinds.begin(), kinds.end(), is_value); }
 
 Dialect find_dialect(TextFile& file, const DataOptions& options) {
+  if (options.delimiter.empty() && is_json_lines(file))
+    return {.json_keys = std::make_shared<Vocabulary>(find_json_keys(file, options))};
   Dialect best{.delimiter = 0};
+  const Sample lines = take_sample(file, best);
+  best.terminator = find_terminator(lines);
   file.rewind();
   if (std::string_view line; !options.delimiter.empty()) {
     best.delimiter = parse_delimiter(options.delimiter);
   } else if (file.read_line(line) && line.size() == 5 && line.starts_with("sep=")) {
     best.delimiter = line[4];
-  } else if (const Sample lines = take_sample(file, best);
-             !lines.empty() && !is_one_column_with_commas(lines, options)) {
-    double best_share = 0.5;
-    // Commas come late, as they also stand in numbers and in text.
-    for (const char delimiter : {'\t', ';', '|', ',', ' '}) {
-      const Sample sample = take_sample(file, {delimiter, delimiter != '\t'});
-      const Width width = usual_width(sample);
-      if (width.cells < 2 || width.share <= best_share) continue;
-      if (delimiter == ' ' &&
-          (best.delimiter != 0 || is_mostly_values(lines, 1) || !is_mostly_values(sample, width.cells)))
-        continue;
-      best.delimiter = delimiter;
-      best_share = width.share;
-      if (best_share >= 0.8) break;
-    }
+  } else if (!lines.empty() && !is_one_column_with_commas(lines, options)) {
+    best.delimiter = find_delimiter(file, lines, best.terminator);
   }
   // With tabs, quotation marks are often just text. They enclose cells only if they do so throughout.
   if (best.delimiter == '\t' || best.delimiter == 0) {
@@ -258,13 +326,19 @@ Dialect find_dialect(TextFile& file, const DataOptions& options) {
   return best;
 }
 
-Layout find_layout(TextFile& file, Dialect dialect, const DataOptions& options) {
+Layout find_layout(TextFile& file, const Dialect& dialect, const DataOptions& options) {
   const Sample sample = take_sample(file, dialect);
   if (sample.empty()) fail_at(file.name(), 0, "there are only empty lines in the file.");
   const std::size_t width = usual_width(sample).cells;
   if (width > data_limits::columns)
     fail_at(file.name(), sample[0].line, "there are more than the limit of 65536 columns.");
   Layout layout{.dialect = dialect, .kinds = usual_kinds(sample, width)};
+  if (dialect.json_keys) {
+    layout.header = dialect.json_keys->words();
+    layout.kinds.resize(layout.header.size(), CellKind::missing);
+    layout.names = distinct_names(layout.header, layout.header.size());
+    return layout;
+  }
 
   std::optional<std::size_t> header;
   std::size_t first = layout.has_values() ? first_of_values(sample, layout.kinds) : sample.size();
@@ -303,7 +377,7 @@ Layout find_layout(TextFile& file, Dialect dialect, const DataOptions& options) 
                       CellKind::missing);
   layout.names = distinct_names(layout.header, layout.kinds.size());
   layout.first_line = sample[first].line;
-  layout.rows_above = first - header.has_value();
+  layout.rows_above = sample[first].rows_before - header.has_value();
   layout.first_line_above = sample[header == 0 ? 1 : 0].line;
   return layout;
 }

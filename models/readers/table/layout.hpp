@@ -27,6 +27,6 @@ struct Layout {
 
 /// The delimiter that cuts the first rows into equally many cells, if there is one.
 Dialect find_dialect(TextFile& file, const DataOptions& options);
-Layout find_layout(TextFile& file, Dialect dialect, const DataOptions& options);
+Layout find_layout(TextFile& file, const Dialect& dialect, const DataOptions& options);
 
 }  // namespace trainer::internal

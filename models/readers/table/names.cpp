@@ -10,6 +10,12 @@ std::string name_key(std::string_view name) {
   return key.empty() ? std::string(name) : key;
 }
 
+std::vector<std::string> comma_separated(std::string_view names) {
+  std::vector<std::string_view> parts;
+  if (!names.empty()) split(names, ',', parts);
+  return {parts.begin(), parts.end()};
+}
+
 bool is_label_name(std::string_view name) {
   return is_one_of(name_key(name), {"label", "labels", "class", "classlabel", "category", "sentiment",
                                     "intent", "activity", "topic", "target", "y"});
@@ -64,7 +70,7 @@ TimePart time_part_of(std::string_view name) {
   const std::string key = name_key(name);
   if (is_one_of(key, {"year", "yr", "yyyy", "jahr"})) return TimePart::year;
   if (is_one_of(key, {"quarter", "qtr"})) return TimePart::quarter;
-  if (is_one_of(key, {"month", "mo", "mon", "monat"})) return TimePart::month;
+  if (is_one_of(key, {"month", "mo", "mon", "mnth", "monat"})) return TimePart::month;
   if (is_one_of(key, {"day", "dy", "dd", "tag"})) return TimePart::day;
   if (is_one_of(key, {"hour", "hr", "hh", "stunde"})) return TimePart::hour;
   if (is_one_of(key, {"minute"})) return TimePart::minute;

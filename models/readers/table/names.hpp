@@ -2,12 +2,16 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 // What the names of columns suggest.
 namespace trainer::internal {
 
 /// A name in lower case, without blanks and punctuation, for comparing.
 std::string name_key(std::string_view name);
+
+/// The names in an option such as --id store,item.
+std::vector<std::string> comma_separated(std::string_view names);
 
 bool is_label_name(std::string_view name);
 bool is_target_name(std::string_view name);

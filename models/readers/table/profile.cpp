@@ -26,6 +26,7 @@ class ColumnProfiler {
     const bool is_plain = parse_plain(cell).has_value();
     if ((is_plain || !add_date(column, cell, line)) && !add_number(column, cell, line)) {
       column.others.add(line, cell);
+      if (parse_double(cell)) column.too_large.add(line, cell);
       column.words += 1 + std::count(cell.begin(), cell.end(), ' ');
       // Scripts without spaces take about six bytes a word.
       column.words += std::count_if(cell.begin(), cell.end(), [](char c) { return (c & 0xF0) == 0xE0; }) / 2;
@@ -101,7 +102,7 @@ ColumnKind decide_kind(const ColumnProfile& column) {
     return count * 2 > column.filled && column.filled - count <= std::max<std::size_t>(2, column.filled / 20);
   };
   if (column.filled == 0) return ColumnKind::empty;
-  if (prevail(column.numbers)) return ColumnKind::number;
+  if (prevail(column.numbers + column.too_large.count)) return ColumnKind::number;
   if (column.dates * 2 > column.filled) return ColumnKind::date;
   if (column.clocks * 2 > column.filled) return ColumnKind::clock;
   const auto distinct = column.all_listed ? static_cast<std::size_t>(column.distinct.size()) : column.filled;

@@ -23,7 +23,8 @@ struct ColumnProfile {
   std::size_t words = 0;
   Vocabulary distinct;  ///< Stops growing past data_limits::categories, or at a fraction.
   bool all_listed = true;
-  Tally others;  ///< Cells that are neither numbers nor dates.
+  Tally others;     ///< Cells that are neither numbers nor dates.
+  Tally too_large;  ///< Those of them that are numbers beyond the range of a float.
 
   std::size_t numbers = 0;
   std::size_t rises = 0, falls = 0, unit_rises = 0;  ///< From one number to the next.
@@ -41,6 +42,8 @@ struct ColumnProfile {
   std::vector<std::array<double, 2>> readings;  ///< The first distinct dates, day first and month first.
   std::optional<DateOrder> order;               ///< None if the file leaves it open.
 
+  /// Whether its cells average a word and a half or more.
+  bool has_phrases() const { return others.count * 2 > filled && words * 2 >= filled * 3; }
   /// Whether it holds few enough distinct words or whole numbers, each often enough, to be labels.
   bool could_be_labels() const {
     const bool discrete = kind == ColumnKind::category || (kind == ColumnKind::number && whole);

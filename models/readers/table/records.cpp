@@ -1,10 +1,11 @@
 #include "table/records.hpp"
 
+#include "table/json_lines.hpp"
 #include "text/strings.hpp"
 
 namespace trainer::internal {
 
-Records::Records(TextFile& file, Dialect dialect) : file_(file), dialect_(dialect) { file_.rewind(); }
+Records::Records(TextFile& file, const Dialect& dialect) : file_(file), dialect_(dialect) { file_.rewind(); }
 
 std::size_t Records::find_delimiter(std::string_view text) const {
   const char delimiter = dialect_.delimiter;
@@ -84,7 +85,13 @@ bool Records::next() {
   if (!file_.read_line(line)) return false;
   line_ = file_.line_number();
   ran_over_ = false;
-  if (dialect_.quotes && line.find('"') != std::string_view::npos) {
+  if (const std::string_view text = trim(line);
+      dialect_.terminator != 0 && text.ends_with(dialect_.terminator))
+    line = line.substr(0, line.rfind(dialect_.terminator));
+  if (dialect_.json_keys) {
+    read_json_values(file_, line, *dialect_.json_keys, json_values_);
+    cells_.assign(json_values_.begin(), json_values_.end());
+  } else if (dialect_.quotes && line.find('"') != std::string_view::npos) {
     split_with_quotes(line);
   } else {
     split(line, dialect_.delimiter, cells_);

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include <trainer/vocabulary.hpp>
 
 #include "text/text_file.hpp"
 
@@ -11,7 +14,10 @@ namespace trainer::internal {
 struct Dialect {
   /// A space stands for any run of blanks; 0 makes each line one cell.
   char delimiter = ',';
-  bool quotes = true;  ///< Whether a quotation mark at the start of a cell encloses it.
+  bool quotes = true;   ///< Whether a quotation mark at the start of a cell encloses it.
+  char terminator = 0;  ///< Ends each row, if not 0.
+  /// Makes each line a JSON object, whose values under these keys are the cells.
+  std::shared_ptr<const Vocabulary> json_keys;
 };
 
 using Cells = std::vector<std::string_view>;
@@ -20,7 +26,7 @@ using Cells = std::vector<std::string_view>;
 class Records {
  public:
   /// Starts at the top of the file.
-  Records(TextFile& file, Dialect dialect);
+  Records(TextFile& file, const Dialect& dialect);
 
   /// False at the end. The cells are valid until the next call.
   bool next();
@@ -43,6 +49,7 @@ class Records {
   Dialect dialect_;
   std::string unquoted_;
   std::vector<std::size_t> ends_;
+  std::vector<std::string> json_values_;
   Cells cells_;
   std::size_t line_ = 0;
   bool saw_loose_quote_ = false;

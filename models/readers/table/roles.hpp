@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,17 +7,20 @@
 
 namespace trainer::internal {
 
+/// Columns by their index.
+using Indices = std::vector<std::size_t>;
+
 /// The task that a table serves, and what each of its columns does in it.
 struct Roles {
   std::string task;
-  bool sequence_per_row = false;  ///< The inputs of a row are the steps of one sequence, as in UCR tables.
-  std::vector<std::size_t> inputs, targets, time;
+  /// The inputs of a row are the steps of one sequence, as in UCR tables; or of one series to forecast.
+  bool sequence_per_row = false;
+  Indices inputs, targets, time, texts;
+  Indices future;                 ///< Among the inputs.
+  Indices ids;                    ///< Say which rows form a sequence.
+  Indices row_names;              ///< Only name the sequences, where each is one row.
   std::vector<bool> categorical;  ///< By column.
-  std::optional<std::size_t> id, text;
 };
-
-/// The column of that name, in any case and spacing; or else of that number from 1.
-std::optional<std::size_t> find_column(const Layout& layout, std::string_view name);
 
 /// Follows the options, infers the rest, and warns of each column that it leaves out unasked.
 Roles assign_roles(TextFile& file, const Layout& layout, const Profile& profile, const DataOptions& options,

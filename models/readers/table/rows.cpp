@@ -65,7 +65,7 @@ bool Rows::next() {
     const std::size_t filled = cells.size() - std::count(cells.begin(), cells.end(), std::string_view());
     if (filled == 0) {
       ++empty_run_;
-    } else if (is_remark(cells, filled)) {
+    } else if (!layout_.dialect.json_keys && is_remark(cells, filled)) {
       remarks_.add(line(),
                    *std::find_if(cells.begin(), cells.end(), [](auto cell) { return !cell.empty(); }));
     } else {

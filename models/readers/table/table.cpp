@@ -1,203 +1,37 @@
-#include <cmath>
 #include <numeric>
 
 #include "readers.hpp"
-#include "table/roles.hpp"
+#include "table/cells.hpp"
+#include "table/column_index.hpp"
+#include "table/grouping.hpp"
 #include "table/time_columns.hpp"
 #include "table/timeline.hpp"
-#include "text/numbers.hpp"
 #include "text/strings.hpp"
 
 namespace trainer::internal {
 
 namespace {
 
-constexpr float no_value = std::numeric_limits<float>::quiet_NaN();
-
-/// Reads some of a row's cells into a Table.
-class CellReader {
- public:
-  CellReader(TextFile& file, const Layout& layout, const Profile& profile, const Roles& roles,
-             const std::vector<std::size_t>& columns, const DataOptions& options)
-      : file_(file), profile_(profile), missing_(options.missing) {
-    for (const std::size_t column : columns) {
-      const bool categorical = roles.categorical[column];
-      sources_.push_back(
-          {column, categorical, categorical ? '.' : settle_decimal(file, layout, profile, column)});
-      table_.columns.push_back({layout.names[column]});
-    }
-    table_.values.reserve(profile.rows * columns.size());
-  }
-
-  void read(const Cells& cells, std::size_t line) {
-    for (std::size_t i = 0; i < sources_.size(); ++i) {
-      const std::string_view cell = cells[sources_[i].column];
-      table_.values.push_back(sources_[i].categorical ? category(cell, i, line)
-                                                      : number(cell, sources_[i], line));
-    }
-  }
-
-  Table finish() {
-    for (std::size_t i = 0, warned = 0; i < sources_.size() && warned < 20; ++i) {
-      const std::string name = quote(table_.columns[i].name);
-      const Tally& strays = sources_[i].strays;
-      const std::string& unit = profile_.columns[sources_[i].column].unit;
-      if (strays.count > 0) {
-        file_.warn(strays.line, concat(quote(strays.example), " in column ", name,
-                                       " is not a number like the others, and counts as missing (",
-                                       counted(strays.count, "such cell"), ")."));
-      }
-      if (!unit.empty() && !sources_[i].categorical)
-        file_.warn(0, concat("column ", name, " is read without its unit ", quote(unit), "."));
-      warned += strays.count > 0 || !unit.empty();
-    }
-    return std::move(table_);
-  }
-
- private:
-  struct Source {
-    std::size_t column;
-    bool categorical;
-    char decimal;
-    Tally strays;
-  };
-
-  float number(std::string_view cell, Source& source, std::size_t line) {
-    if (missing_.matches(cell)) return no_value;
-    auto parsed = parse_number(cell, source.decimal);
-    // A cell that reads only with the other mark, such as 1,5 among 2.5 and 3.5, is not ambiguous.
-    if (!parsed) parsed = parse_number(cell, source.decimal == '.' ? ',' : '.');
-    if (!parsed || (!parsed->unit.empty() && parsed->unit != profile_.columns[source.column].unit)) {
-      source.strays.add(line, cell);
-      return no_value;
-    }
-    return missing_.matches(parsed->value) ? no_value : static_cast<float>(parsed->value);
-  }
-
-  float category(std::string_view cell, std::size_t i, std::size_t line) {
-    if (missing_.matches_label(cell)) return no_value;
-    const int id = table_.columns[i].categories.add(canonical_label(cell));
-    if (id >= data_limits::categories) {
-      fail_at(file_.name(), line,
-              concat("column ", quote(table_.columns[i].name), " has more than the limit of ",
-                     data_limits::categories, " categories. Leave it out with --ignore."));
-    }
-    return static_cast<float>(id);
-  }
-
-  TextFile& file_;
-  const Profile& profile_;
-  MissingValues missing_;
-  std::vector<Source> sources_;
-  Table table_;
-};
-
-/// Moves row order[i] to row i, in place.
-template <class T>
-void reorder_rows(std::vector<T>& values, const std::vector<std::uint32_t>& order) {
-  const std::size_t width = values.size() / order.size();
-  std::vector<bool> placed(order.size());
-  const auto row = [&](std::size_t i) { return values.begin() + i * width; };
-  for (std::size_t start = 0; start < order.size() && width > 0; ++start) {
-    for (std::size_t i = start; !placed[i]; i = order[i]) {
-      placed[i] = true;
-      if (order[i] != start) std::swap_ranges(row(i), row(i + 1), row(order[i]));
-    }
-  }
+std::vector<std::string> names_of(const Layout& layout, const Indices& columns) {
+  std::vector<std::string> names;
+  names.reserve(columns.size());
+  for (const std::size_t column : columns) names.push_back(layout.names[column]);
+  return names;
 }
 
-/// Brings each sequence's rows together, in the order of time. `owners` has each row's sequence, if there are
-/// ids.
-void group_rows(SequenceData& data, std::size_t rows, const std::vector<std::uint32_t>& owners,
-                TextFile& file) {
-  data.starts.assign(std::max(data.ids.size(), 1) + 1, 0);
-  for (std::size_t row = 0; row < rows; ++row) ++data.starts[owners.empty() ? 1 : owners[row] + 1];
-  std::partial_sum(data.starts.begin(), data.starts.end(), data.starts.begin());
-
-  const std::vector<double>& times = data.timeline.times;
-  const auto earlier = [&](std::uint32_t a, std::uint32_t b) {
-    return !times.empty() && times[a] < times[b];
-  };
-  bool in_order = std::is_sorted(owners.begin(), owners.end());
-  for (std::uint32_t row = 1; row < rows && in_order; ++row) {
-    in_order = !earlier(row, row - 1) || (!owners.empty() && owners[row] != owners[row - 1]);
+/// As one option. Several names lose their own commas, which they are found without.
+std::string joined_names(const Layout& layout, const Indices& columns) {
+  std::string option;
+  for (std::string name : names_of(layout, columns)) {
+    if (columns.size() > 1) std::erase(name, ',');
+    option += concat(option.empty() ? "" : ",", name);
   }
-  if (in_order) return;
-
-  std::vector<std::uint32_t> order(rows);
-  std::vector<std::uint32_t> next = data.starts;
-  for (std::uint32_t row = 0; row < rows; ++row) order[next[owners.empty() ? 0 : owners[row]]++] = row;
-  bool reversed = false, shuffled = false;
-  for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
-    const auto first = order.begin() + data.starts[sequence],
-               last = order.begin() + data.starts[sequence + 1];
-    if (std::is_sorted(first, last, earlier)) continue;
-    if (std::is_sorted(std::reverse_iterator(last), std::reverse_iterator(first), earlier)) {
-      std::reverse(first, last);
-      reversed = true;
-    } else {
-      std::sort(first, last, [&](auto a, auto b) { return std::pair(times[a], a) < std::pair(times[b], b); });
-      shuffled = true;
-    }
-  }
-  if (reversed || shuffled) {
-    file.warn(0, concat(shuffled ? "the rows are out of order" : "the newest row comes first",
-                        ", so rows are sorted by ", quote_list(data.options.time),
-                        ". --time none keeps their order."));
-  }
-  reorder_rows(data.inputs.values, order);
-  reorder_rows(data.targets.values, order);
-  reorder_rows(data.label_ids, order);
-  reorder_rows(data.timeline.times, order);
-  data.file_rows = std::move(order);
-}
-
-/// From a label a row to one a sequence. It is enough that one of a sequence's rows has it.
-void collapse_labels(SequenceData& data, const TextFile& file) {
-  if (data.label_ids.empty()) return;
-  std::vector<std::int32_t> labels(data.sequences(), SequenceData::no_label);
-  for (std::size_t sequence = 0; sequence < labels.size(); ++sequence) {
-    for (std::size_t row = data.starts[sequence]; row < data.starts[sequence + 1]; ++row) {
-      const std::int32_t label = data.label_ids[row];
-      if (label == SequenceData::no_label) continue;
-      if (labels[sequence] != SequenceData::no_label && labels[sequence] != label) {
-        fail_at(file.name(), 0,
-                concat("sequence ", data.ids.empty() ? "1" : quote(data.ids[static_cast<int>(sequence)]),
-                       " has the classes ", quote(data.labels[labels[sequence]]), " and ",
-                       quote(data.labels[label]), ", but may have only one. Check --id and --target."));
-      }
-      labels[sequence] = label;
-    }
-  }
-  data.label_ids = std::move(labels);
-}
-
-/// Targets that never change within a sequence are the sequence's.
-void collapse_targets(SequenceData& data) {
-  const std::size_t width = data.targets.width();
-  if (width == 0 || data.sequences() < 2) return;
-  std::vector<float> values(data.sequences() * width, no_value);
-  for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
-    for (std::size_t i = data.starts[sequence] * width; i < data.starts[sequence + 1] * width; ++i) {
-      float& kept = values[sequence * width + i % width];
-      const float value = data.targets.values[i];
-      if (std::isnan(kept)) kept = value;
-      if (!std::isnan(value) && value != kept) return;
-    }
-  }
-  data.targets.values = std::move(values);
-  data.targets_per_step = false;
+  return option;
 }
 
 DataOptions settled_options(DataOptions options, const TextFile& file, const Layout& layout,
                             const Roles& roles) {
-  const auto names = [&](const std::vector<std::size_t>& columns) {
-    std::vector<std::string> found;
-    found.reserve(columns.size());
-    for (const std::size_t column : columns) found.push_back(layout.names[column]);
-    return found;
-  };
-  const char delimiter = layout.dialect.delimiter;
+  const char delimiter = layout.dialect.json_keys ? '\0' : layout.dialect.delimiter;
   options.task = roles.task;
   options.format = roles.sequence_per_row ? "ucr" : "table";
   options.encoding = file.encoding();
@@ -205,93 +39,199 @@ DataOptions settled_options(DataOptions options, const TextFile& file, const Lay
                       : delimiter == ' ' ? "space"
                                          : std::string(delimiter != 0, delimiter);
   options.header = !layout.header.empty();
-  options.target = names(roles.targets);
-  options.features = roles.sequence_per_row ? std::vector<std::string>() : names(roles.inputs);
-  options.time = names(roles.time);
-  options.id = roles.id ? layout.names[*roles.id] : "";
-  options.text = roles.text ? layout.names[*roles.text] : "";
+  options.target = names_of(layout, roles.targets);
+  options.features = names_of(layout, roles.sequence_per_row ? Indices() : roles.inputs);
+  options.future = names_of(layout, roles.future);
+  options.time = names_of(layout, roles.time);
+  options.id = joined_names(layout, roles.ids);
+  options.text = joined_names(layout, roles.texts);
   options.categories.clear();
-  for (const std::size_t column : roles.inputs) {
-    if (roles.categorical[column]) options.categories.push_back(layout.names[column]);
+  for (const Indices* columns : {&roles.inputs, &roles.targets}) {
+    for (const std::size_t column : *columns) {
+      if (roles.categorical[column]) options.categories.push_back(layout.names[column]);
+    }
   }
   return options;
 }
 
-SequenceData load(TextFile& file, const Layout& layout, const Profile& profile, const Roles& roles,
-                  const DataOptions& options) {
-  SequenceData data{.options = settled_options(options, file, layout, roles)};
-  const bool labelled = roles.task == "classify" && !roles.targets.empty();
-  CellReader inputs(file, layout, profile, roles, roles.inputs, options);
-  CellReader targets(file, layout, profile, roles, labelled ? std::vector<std::size_t>() : roles.targets,
-                     options);
-  const TimeReader clock(file, layout, profile, roles.time);
-  const MissingValues missing(options.missing);
-  std::vector<std::uint32_t> owners;
-  owners.reserve(roles.id ? profile.rows : 0);
-  data.timeline.dates = clock.gives_dates();
-  data.timeline.times.reserve(roles.time.empty() ? 0 : profile.rows);
-  data.label_ids.reserve(labelled ? profile.rows : 0);
-  data.text.reserve(roles.text ? file.bytes() : 0);
-
-  Rows rows(file, layout);
-  Tally unplaced;
-  std::size_t count = 0;
-  while (rows.next()) {
-    const Cells& cells = rows.cells();
-    const auto time = roles.time.empty() ? 0 : clock.read(cells);
-    if (!time || (roles.id && cells[*roles.id].empty())) {
-      unplaced.add(rows.line(), time ? "" : cells[roles.time[0]]);
-      continue;
-    }
-    ++count;
-    if (!roles.time.empty()) data.timeline.times.push_back(*time);
-    if (roles.id) owners.push_back(data.ids.add(cells[*roles.id]));
-    inputs.read(cells, rows.line());
-    targets.read(cells, rows.line());
-    if (labelled) {
-      const std::string_view label = cells[roles.targets[0]];
-      data.label_ids.push_back(missing.matches_label(label) ? SequenceData::no_label
-                                                            : data.labels.add(canonical_label(label)));
-    }
-    if (roles.text)
-      data.starts.push_back(static_cast<std::uint32_t>((data.text += cells[*roles.text]).size()));
+/// Reads a table's rows as their roles say, and puts them together as sequences.
+class TableLoader {
+ public:
+  TableLoader(TextFile& file, const Layout& layout, const Profile& profile, Roles roles,
+              const DataOptions& options)
+      : file_(file),
+        layout_(layout),
+        roles_(std::move(roles)),
+        data_{.options = settled_options(options, file, layout, roles_)},
+        has_series_in_rows_(roles_.sequence_per_row && roles_.task == "forecast"),
+        labelled_(roles_.task == "classify" && !roles_.targets.empty()),
+        step_times_(has_series_in_rows_ ? order_steps() : Timeline()),
+        inputs_(file, layout, profile, roles_, roles_.inputs, options,
+                has_series_in_rows_       ? "value"
+                : roles_.sequence_per_row ? "1"
+                                          : ""),
+        targets_(file, layout, profile, roles_, labelled_ ? Indices() : roles_.targets, options),
+        clock_(file, layout, profile, roles_.time),
+        missing_(options.missing) {
+    owners_.reserve(roles_.ids.empty() ? 0 : profile.rows);
+    data_.timeline.dates = clock_.gives_dates();
+    data_.timeline.times.reserve(roles_.time.empty() ? 0 : profile.rows);
+    data_.label_ids.reserve(labelled_ ? profile.rows : 0);
+    data_.text.reserve(roles_.texts.empty() ? 0 : file.bytes());
+    for (const std::string& name : names_of(layout, roles_.ids.empty() ? roles_.row_names : roles_.ids))
+      data_.id_columns.push_back({name});
   }
-  data.skipped_rows = rows.report() + unplaced.count;
-  if (unplaced.count > 0) {
-    const std::string finding = concat(counted(unplaced.count, "row"), " without a readable time",
-                                       roles.id ? " or id" : "", ", such as ", quote(unplaced.example));
-    if (count == 0 || unplaced.count > std::max<std::size_t>(5, count / 50)) {
-      fail_at(file.name(), unplaced.line,
+
+  SequenceData run() {
+    read_rows();
+    if (inputs_.should_centre() || targets_.should_centre()) read_values_again();
+    data_.inputs = inputs_.finish(has_series_in_rows_, data_.warnings);
+    data_.targets = targets_.finish(roles_.task == "forecast", data_.warnings);
+    warn_of_similar_ids(data_.ids, file_);
+    if (roles_.sequence_per_row) {
+      lay_out_rows();
+    } else if (roles_.texts.empty()) {
+      group_rows(data_, rows_, owners_, file_);
+      if (!roles_.ids.empty()) merge_misspelt_labels(data_, file_.name());
+      if (roles_.task == "classify") settle_labels(data_, file_);
+      if (roles_.task == "regress") settle_targets(data_, file_);
+    }
+    measure_timeline(data_, file_);
+    return std::move(data_);
+  }
+
+ private:
+  /// If the names of a series' steps are their times, returns those, and puts the steps in their order.
+  Timeline order_steps() {
+    const auto read_times = [&] {
+      return times_in_names(file_, names_of(layout_, roles_.inputs), data_.options);
+    };
+    const std::vector<double> times = layout_.header.empty() ? std::vector<double>() : read_times().times;
+    if (times.empty()) return {};
+    std::vector<double> by_column(layout_.width());
+    for (std::size_t i = 0; i < times.size(); ++i) by_column[roles_.inputs[i]] = times[i];
+    std::sort(roles_.inputs.begin(), roles_.inputs.end(),
+              [&](auto a, auto b) { return std::pair(by_column[a], a) < std::pair(by_column[b], b); });
+    return read_times();
+  }
+
+  /// The row's time, if it has all that places it in a sequence.
+  std::optional<Date> place(const Cells& cells) const {
+    if (std::any_of(roles_.ids.begin(), roles_.ids.end(), [&](std::size_t i) { return cells[i].empty(); }))
+      return std::nullopt;
+    return roles_.time.empty() ? Date{} : clock_.read(cells);
+  }
+
+  void read_values(const Cells& cells, std::size_t line, std::size_t row) {
+    const std::size_t sequence = owners_.empty() ? 0 : owners_[row];
+    inputs_.read(cells, line, sequence);
+    targets_.read(cells, line, sequence);
+  }
+
+  void add_row(const Cells& cells, std::size_t line, const Date& time) {
+    if (!roles_.time.empty()) add_time(data_.timeline, time);
+    if (!roles_.ids.empty()) owners_.push_back(sequence_of(cells, roles_.ids, data_));
+    if (has_series_in_rows_ && !owners_.empty() && owners_.back() != rows_) {
+      fail_at(
+          file_.name(), line,
+          concat("each row is read as a series, but ", quote(data_.ids[static_cast<int>(owners_.back())]),
+                 " has another. Name all columns that tell series apart with --id, or pass --format table if "
+                 "each row is a step."));
+    }
+    for (std::size_t i = 0; i < roles_.row_names.size(); ++i)
+      data_.id_columns[i].values.emplace_back(cells[roles_.row_names[i]]);
+    read_values(cells, line, rows_++);
+    if (labelled_) {
+      const std::string_view label = cells[roles_.targets[0]];
+      data_.label_ids.push_back(missing_.matches_label(label) ? SequenceData::no_label
+                                                              : data_.labels.add(canonical_label(label)));
+    }
+    for (const std::size_t column : roles_.texts) {
+      if (data_.text.size() > data_.starts.back() && !cells[column].empty()) data_.text += '\n';
+      data_.text += cells[column];
+    }
+    if (!roles_.texts.empty()) data_.starts.push_back(static_cast<std::uint32_t>(data_.text.size()));
+  }
+
+  void read_rows() {
+    Rows rows(file_, layout_);
+    Tally unplaced;
+    while (rows.next()) {
+      const Cells& cells = rows.cells();
+      if (const auto time = place(cells)) {
+        add_row(cells, rows.line(), *time);
+      } else {
+        unplaced.add(rows.line(), roles_.time.empty() || clock_.read(cells) ? "" : cells[roles_.time[0]]);
+      }
+    }
+    data_.skipped_rows = rows.report() + unplaced.count;
+    if (unplaced.count == 0) return;
+    const std::string finding =
+        concat(counted(unplaced.count, "row"), " without a readable time", roles_.ids.empty() ? "" : " or id",
+               ", such as ", quote(unplaced.example));
+    if (rows_ == 0 || unplaced.count > std::max<std::size_t>(5, rows_ / 50)) {
+      fail_at(file_.name(), unplaced.line,
               concat("there are ", finding, ". Mend them, or pass --date-format, --time or --id."));
     }
-    file.warn(unplaced.line, concat("skipped ", finding, "."));
+    file_.warn(unplaced.line, concat("skipped ", finding, "."));
   }
-  data.inputs = inputs.finish();
-  data.targets = targets.finish();
 
-  if (roles.sequence_per_row) {
-    for (std::size_t row = 1; row <= count; ++row)
-      data.starts.push_back(static_cast<std::uint32_t>(row * roles.inputs.size()));
-    data.inputs.columns = numbered_columns(1);
-    data.timeline = {};
-    data.ids = {};
-    data.targets_per_step = false;
-    trim_padding(data, file.name());
-  } else if (!roles.text) {
-    group_rows(data, count, owners, file);
-    if (roles.id) merge_misspelt_labels(data, file.name());
-    collapse_labels(data, file);
-    if (roles.task == "regress") collapse_targets(data);
-    measure_timeline(data, file);
+  void read_values_again() {
+    inputs_.centre();
+    targets_.centre();
+    std::size_t row = 0;
+    for (Rows rows(file_, layout_); row < rows_ && rows.next();) {
+      if (place(rows.cells())) read_values(rows.cells(), rows.line(), row++);
+    }
+    if (row < rows_) fail_at(file_.name(), 0, "the file changed while it was read. Try again.");
   }
-  return data;
-}
+
+  void lay_out_rows() {
+    for (std::size_t row = 1; row <= rows_; ++row)
+      data_.starts.push_back(static_cast<std::uint32_t>(row * roles_.inputs.size()));
+    data_.timeline = {.dates = step_times_.dates};
+    data_.targets_per_step = has_series_in_rows_;
+    if (has_series_in_rows_) std::swap(data_.inputs, data_.targets);
+    trim_padding(data_, file_.name());
+    for (std::size_t i = 0; has_series_in_rows_ && i < rows_; ++i) {
+      const std::size_t length = data_.length(i);
+      if (length == 0) {
+        fail_at(file_.name(), 0,
+                concat("series ", data_.ids.empty() ? concat(i + 1) : quote(data_.ids[static_cast<int>(i)]),
+                       " has no values. Remove its row."));
+      }
+      const auto append = [&](auto& to, const auto& from) {
+        to.insert(to.end(), from.begin(), from.begin() + std::min(length, from.size()));
+      };
+      append(data_.timeline.times, step_times_.times);
+      append(data_.timeline.utc_offsets, step_times_.utc_offsets);
+    }
+  }
+
+  TextFile& file_;
+  const Layout& layout_;
+  Roles roles_;
+  SequenceData data_;
+  bool has_series_in_rows_;
+  bool labelled_;
+  Timeline step_times_;  ///< Of a series a row, if the header has them.
+  CellReader inputs_, targets_;
+  TimeReader clock_;
+  MissingValues missing_;
+  std::size_t rows_ = 0;
+  std::vector<std::uint32_t> owners_;  ///< Each row's sequence, if there are ids.
+};
 
 /// Texts to classify may come one a line, where commas and quotation marks are only text.
 bool is_bare_text(const Layout& layout, const DataOptions& options) {
+  const ColumnIndex index(layout);
+  const std::vector<std::string> names = index.names_in(options.text);
+  const bool by_number = parse_digits(names[0]).has_value();
   if (!options.delimiter.empty() || layout.dialect.delimiter == '\t') return false;
-  if (!layout.header.empty() && !parse_digits(options.text)) return !find_column(layout, options.text);
-  return !parse_digits(options.text) || !layout.has_values();
+  if (!layout.header.empty() && !by_number)
+    return std::none_of(names.begin(), names.end(),
+                        [&](const auto& name) { return index.find(name).has_value(); });
+  return layout.dialect.json_keys || !by_number || !layout.has_values();
 }
 
 SequenceData read_bare_text(TextFile& file, DataOptions options) {
@@ -311,13 +251,27 @@ SequenceData read_bare_text(TextFile& file, DataOptions options) {
 
 SequenceData read_table(TextFile& file, const DataOptions& options, Labels labels) {
   const Layout layout = find_layout(file, find_dialect(file, options), options);
+  DataOptions wanted = options;
   if (labels == Labels::optional && !options.text.empty() && is_bare_text(layout, options)) {
-    if (layout.width() > 1)
-      file.warn(0, "each whole line is read as a text. If the file has columns, pass --delimiter.");
-    return read_bare_text(file, options);
+    const auto text = std::find_if(layout.header.begin(), layout.header.end(), is_text_name);
+    if (text != layout.header.end() && (layout.width() > 1 || layout.dialect.json_keys)) {
+      file.warn(0, concat("the texts are read from column ", quote(*text), ". --text names another."));
+      wanted.text = *text;
+      wanted.target = {"none"};
+    } else if (!layout.dialect.json_keys) {
+      if (layout.width() > 1)
+        file.warn(0, "each whole line is read as a text. If the file has columns, pass --delimiter.");
+      return read_bare_text(file, options);
+    }
   }
-  const Profile profile = profile_table(file, layout, options);
-  return load(file, layout, profile, assign_roles(file, layout, profile, options, labels), options);
+  const Profile profile = profile_table(file, layout, wanted);
+  const Roles roles = assign_roles(file, layout, profile, wanted, labels);
+  SequenceData data = TableLoader(file, layout, profile, roles, wanted).run();
+  // A file to predict from, whose options name its columns, may have any labels.
+  const bool uses_labels = labels == Labels::required || options.target.empty();
+  if (!data.labels.empty() && uses_labels && !roles.categorical[roles.targets[0]])
+    refuse_label_lists(data.labels, layout.names[roles.targets[0]], file.name());
+  return data;
 }
 
 std::string infer_table_task(TextFile& file, const DataOptions& options) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "table/timeline.hpp"
 #include "text/numbers.hpp"
 #include "text/strings.hpp"
 
@@ -121,15 +122,17 @@ TimeReader::TimeReader(TextFile& file, const Layout& layout, const Profile& prof
   }
 }
 
-std::optional<double> TimeReader::read(const Cells& cells) const {
+std::optional<Date> TimeReader::read(const Cells& cells) const {
   Day day{1970, 1, 1};
   double seconds = 0;
+  std::optional<int> utc_offset;
   for (const Source& source : sources_) {
     std::string_view cell = cells[source.column];
     if (source.form == Form::written || source.form == Form::clock) {
       const auto date = source.form == Form::clock ? parse_time_of_day(cell) : parse_date(cell, source.order);
       if (!date) return std::nullopt;
       seconds += date->seconds;
+      if (date->utc_offset && dates_) utc_offset = date->utc_offset;
       continue;
     }
     if (source.part == TimePart::quarter && cell.size() == 2 && to_lower(cell[0]) == 'q')
@@ -166,7 +169,37 @@ std::optional<double> TimeReader::read(const Cells& cells) const {
   }
   const auto start = to_seconds(day);
   if (!start || (dates_ && std::abs(seconds) > 3e11)) return std::nullopt;
-  return *start + seconds;
+  return Date{*start + seconds, true, utc_offset};
+}
+
+Timeline times_in_names(const TextFile& file, const std::vector<std::string>& names,
+                        const DataOptions& options) {
+  const auto read_as = [&](DateOrder order) {
+    Timeline timeline{.dates = true};
+    for (const std::string& name : names) {
+      const auto date = parse_date(name, order);
+      if (!date || !date->has_day) return Timeline();
+      add_time(timeline, *date);
+    }
+    return timeline;
+  };
+  const bool is_told = !options.date_format.empty();
+  Timeline one = read_as(is_told ? parse_date_order(options.date_format) : DateOrder::day_first);
+  Timeline other = is_told ? Timeline() : read_as(DateOrder::month_first);
+  if (!one.dates) std::swap(one, other);
+  if (other.dates && one.times != other.times) {
+    if (is_evenly_spaced(one.times) == is_evenly_spaced(other.times)) {
+      fail_at(file.name(), 0,
+              concat(quote(names.back()),
+                     " in the header may have the day or the month first. Pass --date-format dmy or "
+                     "--date-format mdy."));
+    }
+    return is_evenly_spaced(one.times) ? one : other;
+  }
+  if (!one.dates && std::all_of(names.begin(), names.end(), is_year)) {
+    for (const std::string& name : names) one.times.push_back(parse_plain(name).value_or(0));
+  }
+  return one;
 }
 
 }  // namespace trainer::internal

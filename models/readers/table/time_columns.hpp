@@ -3,6 +3,8 @@
 #include <optional>
 #include <vector>
 
+#include <trainer/sequence_data.hpp>
+
 #include "table/names.hpp"
 #include "table/profile.hpp"
 
@@ -22,7 +24,7 @@ class TimeReader {
 
   /// Whether times are seconds since 1970, rather than plain numbers.
   bool gives_dates() const { return dates_; }
-  std::optional<double> read(const Cells& cells) const;
+  std::optional<Date> read(const Cells& cells) const;
 
  private:
   enum class Form { written, clock, number, part, serial, unix_time, digits };
@@ -39,5 +41,9 @@ class TimeReader {
   std::vector<Source> sources_;
   bool dates_ = false;
 };
+
+/// The times of a series a row, if all these names of its columns are dates or years; otherwise none.
+Timeline times_in_names(const TextFile& file, const std::vector<std::string>& names,
+                        const DataOptions& options);
 
 }  // namespace trainer::internal

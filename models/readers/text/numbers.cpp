@@ -87,13 +87,17 @@ std::string shortest_text(Real value) {
 
 }  // namespace
 
-std::optional<double> parse_plain(std::string_view text) {
+std::optional<double> parse_double(std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  if (!(std::abs(value) <= std::numeric_limits<float>::max())) return std::nullopt;
-  return value;
+  return std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
+
+std::optional<double> parse_plain(std::string_view text) {
+  const auto value = parse_double(text);
+  return value && std::abs(*value) <= std::numeric_limits<float>::max() ? value : std::nullopt;
 }
 
 std::optional<Number> parse_number(std::string_view text, char decimal) {
@@ -136,7 +140,8 @@ MissingValues::MissingValues(const std::vector<std::string>& added) {
     words_.emplace_back(trim(spelling));
     auto number = parse_number(words_.back(), '.');
     if (!number) number = parse_number(words_.back(), ',');
-    if (number && number->unit.empty()) numbers_.push_back(static_cast<float>(number->value));
+    if (const auto plain = parse_double(words_.back())) number = Number{*plain};
+    if (number && number->unit.empty()) numbers_.push_back(number->value);
   }
 }
 
@@ -156,8 +161,12 @@ bool MissingValues::matches(std::string_view cell) const {
                           "\u2014", "inf",  "-inf", "+inf", "infinity", "-infinity"});
 }
 
-bool MissingValues::matches(double value) const {
-  return std::find(numbers_.begin(), numbers_.end(), static_cast<float>(value)) != numbers_.end();
+bool MissingValues::matches(double value, bool was_float) const {
+  return std::any_of(numbers_.begin(), numbers_.end(), [&](double code) {
+    // A code may have passed through a float, as -999.900024 has; but 1000000001 is not 1000000000.
+    const bool may_be_rounded = was_float || std::abs(code) < 1e6 || std::abs(code) > 1e19;
+    return std::abs(value - code) <= (may_be_rounded ? std::abs(code) * 0x1p-24 : 0);
+  });
 }
 
 }  // namespace trainer::internal

@@ -7,7 +7,9 @@
 
 namespace trainer::internal {
 
-/// A number as programs write it: "-2.76E-4". Not NaN, nor too large for a float.
+/// A finite number as programs write it: "-2.76E-4". It is decimal, whatever zeros lead it.
+std::optional<double> parse_double(std::string_view text);
+/// The same, unless it is too large for a float.
 std::optional<double> parse_plain(std::string_view text);
 
 struct Number {
@@ -33,11 +35,13 @@ class MissingValues {
   bool matches(std::string_view cell) const;
   /// As matches(), but "none", "-" and the like may well be labels.
   bool matches_label(std::string_view cell) const;
-  bool matches(double value) const;
+  /// `was_float` says that the value has been rounded to a float, unlike the added numbers.
+  bool matches(double value, bool was_float = false) const;
+  bool has_numbers() const { return !numbers_.empty(); }
 
  private:
   std::vector<std::string> words_;
-  std::vector<float> numbers_;
+  std::vector<double> numbers_;
 };
 
 }  // namespace trainer::internal

@@ -1,6 +1,7 @@
 #include "text/strings.hpp"
 
 #include <trainer/data_options.hpp>
+#include <trainer/detail/utf8.hpp>
 #include <trainer/error.hpp>
 
 namespace trainer::internal {
@@ -62,12 +63,16 @@ char parse_delimiter(std::string_view option) {
   throw InvalidArgument(concat("--delimiter takes one character, tab or space, not ", quote(option), "."));
 }
 
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const char32_t c : detail::decode_utf8(text)) detail::append_utf8(result, is_control(c) ? U' ' : c);
+  return result;
+}
+
 std::string quote(std::string_view text) {
   std::size_t end = std::min<std::size_t>(text.size(), 40);
   while (end > 0 && end < text.size() && (text[end] & 0xC0) == 0x80) --end;
-  std::string result = "\"";
-  for (const char c : text.substr(0, end)) result += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
-  return result + (end < text.size() ? "...\"" : "\"");
+  return concat('"', printable(text.substr(0, end)), end < text.size() ? "...\"" : "\"");
 }
 
 std::string quote_list(const std::vector<std::string>& names) {

@@ -20,6 +20,7 @@ using detail::concat;
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr char to_lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
 constexpr bool is_letter(char c) { return to_lower(c) >= 'a' && to_lower(c) <= 'z'; }
+constexpr bool is_control(char32_t c) { return c < 0x20 || (c >= 0x7F && c < 0xA0); }
 constexpr bool is_blank(char c) { return c == ' ' || c == '\t'; }
 
 /// Without blanks, no-break spaces and zero-width marks at either end.
@@ -36,6 +37,8 @@ void split(std::string_view line, char delimiter, std::vector<std::string_view>&
 /// The character that a --delimiter option names.
 char parse_delimiter(std::string_view option);
 
+/// With a space for each control character, which a terminal would act on.
+std::string printable(std::string_view text);
 /// A user's text for a message: quoted, shortened, and without control characters.
 std::string quote(std::string_view text);
 /// The first few of the names, quoted, with commas.

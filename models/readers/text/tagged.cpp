@@ -6,6 +6,7 @@
 #include <trainer/error.hpp>
 #include <trainer/text_data.hpp>
 
+#include "table/json_lines.hpp"
 #include "table/layout.hpp"
 #include "text/strings.hpp"
 
@@ -311,6 +312,9 @@ namespace trainer {
 TaggedText read_tagged(const std::filesystem::path& file, const DataOptions& options, Labels labels) {
   using namespace internal;
   TextFile input(file, options);
+  if (options.format.empty() && is_json_lines(input))
+    fail_at(input.name(), 0,
+            "tagged words are not read from JSON Lines. Give each word a line, with its tag last.");
   const WordLayout layout = sniff_words(input, options);
   // Without an empty line, a few lines of equally many words are far more likely sentences than columns.
   const bool looks_like_sentences = layout.delimiter != '\t' && !layout.conllu &&

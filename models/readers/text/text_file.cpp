@@ -10,6 +10,7 @@ namespace trainer::internal {
 namespace {
 
 constexpr std::size_t block_bytes = 1 << 16;
+constexpr std::string_view too_large = "the file holds more than the limit of 2 GiB. Use a part of it.";
 
 void refuse_known_binaries(const std::string& name, std::string_view start) {
   if (start.starts_with("PK\3\4") || start.starts_with("\xD0\xCF\x11\xE0")) {
@@ -23,7 +24,10 @@ void refuse_known_binaries(const std::string& name, std::string_view start) {
 
 }  // namespace
 
-TextFile::TextFile(const std::filesystem::path& path, const DataOptions& options) : file_(path) {
+TextFile::TextFile(const std::filesystem::path& path, const DataOptions& options,
+                   std::optional<std::size_t> first_bytes)
+    : file_(path), first_bytes_(first_bytes) {
+  if (!first_bytes && file_.size() > data_limits::file_bytes) fail_at(name(), 0, too_large);
   std::string start(4096, '\0');
   start.resize(file_.read(start.data(), start.size()));
   refuse_known_binaries(name(), start);
@@ -96,8 +100,14 @@ bool TextFile::read_block(std::string& text) {
   const std::size_t got = file_.read(at_.undecoded.data() + kept, block_bytes);
   at_.undecoded.resize(kept + got);
   at_.ended = got < block_bytes;
+  at_.bytes_read += got;
+  if (at_.bytes_read > first_bytes_.value_or(data_limits::file_bytes)) {
+    if (!first_bytes_) fail_at(name(), 0, too_large);
+    at_.undecoded.resize(at_.undecoded.size() - (at_.bytes_read - *first_bytes_));
+    at_.ended = is_cut_ = true;
+  }
 
-  for (const char32_t character : decoder_.decode(at_.undecoded, at_.ended)) {
+  for (const char32_t character : decoder_.decode(at_.undecoded, at_.ended && !is_cut_)) {
     if (character >= ' ' && character < 0x80 && at_.returns == 0) {
       text += static_cast<char>(character);
     } else {
@@ -115,7 +125,7 @@ bool TextFile::read_line(std::string_view& line) {
     at_.start = 0;
     const std::size_t searched = at_.text.size();
     if (!read_block(at_.text)) {
-      if (at_.text.empty()) return false;
+      if (at_.text.empty() || is_cut_) return false;
       at_.text += '\n';
     }
     end = at_.text.find('\n', searched);

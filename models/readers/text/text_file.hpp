@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,8 +15,10 @@ namespace trainer::internal {
 /// A text file as valid UTF-8 whose lines end in "\n", streamed in blocks.
 class TextFile {
  public:
-  /// Goes over the file once, to settle its encoding and count its lines.
-  TextFile(const std::filesystem::path& path, const DataOptions& options);
+  /// Goes over the file once, to settle its encoding and count its lines. A file past the size limit is
+  /// refused; or with `first_bytes`, it ends at the last whole line within so many.
+  TextFile(const std::filesystem::path& path, const DataOptions& options,
+           std::optional<std::size_t> first_bytes = std::nullopt);
 
   /// Appends the next block to `text`; false at the end.
   bool read_block(std::string& text);
@@ -32,6 +35,8 @@ class TextFile {
   std::size_t lines() const { return lines_; }
   std::size_t bytes() const { return bytes_; }
   bool has_quotes() const { return has_quotes_; }
+  /// Whether there is more in the file than `first_bytes`.
+  bool is_cut() const { return is_cut_; }
 
   /// Throws DataError about the line read last.
   [[noreturn]] void fail(std::string_view message) const { fail_at(name(), at_.line, message); }
@@ -43,6 +48,7 @@ class TextFile {
   struct Position {
     std::string undecoded;  ///< The start of a character that the next block completes.
     std::string text;       ///< Decoded; lines before `start` have been handed out.
+    std::size_t bytes_read = 0;
     std::size_t start = 0;
     std::size_t line = 0;
     std::size_t line_ends = 0;
@@ -57,6 +63,8 @@ class TextFile {
   void survey();
 
   InputFile file_;
+  std::optional<std::size_t> first_bytes_;
+  bool is_cut_ = false;
   Decoder decoder_{"utf-8"};
   Position at_;
   std::string composed_;

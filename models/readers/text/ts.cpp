@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "narrowing.hpp"
 #include "readers.hpp"
 #include "text/numbers.hpp"
 #include "text/strings.hpp"
@@ -44,10 +45,12 @@ Header read_header(TextFile& file) {
   fail_at(file.name(), 0, "there is no @data line, so the file is cut off or not a .ts file.");
 }
 
-float parse_value(std::string_view cell, const MissingValues& missing, const TextFile& file) {
-  const auto number = parse_number(cell, '.');
-  if (number && number->unit.empty() && !missing.matches(number->value))
-    return static_cast<float>(number->value);
+float parse_value(std::string_view cell, const MissingValues& missing, const TextFile& file,
+                  Narrowing& narrowing, std::size_t column) {
+  auto number = parse_number(cell, '.');
+  if (const auto huge = number ? std::nullopt : parse_double(cell)) number = Number{*huge};
+  if (number && number->unit.empty() && !missing.matches(number->value) && !missing.matches(cell))
+    return narrowing.narrow(number->value, column);
   if (!missing.matches(cell) && !(number && number->unit.empty())) {
     file.fail(concat(quote(cell), " is not a number. Write ? for a missing value, or pass --missing."));
   }
@@ -55,7 +58,7 @@ float parse_value(std::string_view cell, const MissingValues& missing, const Tex
 }
 
 void add_sequence(SequenceData& data, const std::vector<std::string_view>& dimensions,
-                  const MissingValues& missing, const TextFile& file) {
+                  const MissingValues& missing, const TextFile& file, Narrowing& narrowing) {
   const auto length_of = [](std::string_view values) {
     return 1 + static_cast<std::size_t>(std::count(values.begin(), values.end(), ','));
   };
@@ -71,16 +74,17 @@ void add_sequence(SequenceData& data, const std::vector<std::string_view>& dimen
     std::string_view rest = dimensions[dimension];
     for (std::size_t step = 0; step < length; ++step) {
       const std::string_view cell = rest.substr(0, rest.find(','));
-      data.inputs.values[start + step * width + dimension] = parse_value(trim(cell), missing, file);
+      data.inputs.values[start + step * width + dimension] =
+          parse_value(trim(cell), missing, file, narrowing, dimension);
       rest.remove_prefix(std::min(cell.size() + 1, rest.size()));
     }
   }
   data.starts.push_back(static_cast<std::uint32_t>(data.starts.back() + length));
 }
 
-}  // namespace
-
-SequenceData read_ts(TextFile& file, const DataOptions& options, Labels labels) {
+SequenceData read_all(TextFile& file, const DataOptions& options, Labels labels, Narrowing& inputs,
+                      Narrowing& targets) {
+  file.rewind();
   Header header = read_header(file);
   SequenceData data{.options = options, .targets_per_step = false};
   if (options.task.empty()) data.options.task = header.targets ? "regress" : "classify";
@@ -100,13 +104,14 @@ SequenceData read_ts(TextFile& file, const DataOptions& options, Labels labels) 
     if (line.empty() || line[0] == '#' || line.starts_with("```")) continue;
     split(line, ':', parts);
     if (header.dimensions == 0) header.dimensions = std::max<std::size_t>(parts.size() - labelled, 1);
-    if (parts.size() != header.dimensions + labelled || parts.size() > data_limits::columns) {
+    if (parts.size() > data_limits::columns) file.fail("there are more than the limit of 65536 dimensions.");
+    if (parts.size() != header.dimensions + labelled) {
       file.fail(concat("there are ", counted(parts.size(), "part"), " between colons, where ",
                        counted(header.dimensions, "dimension"), labelled ? " and a label" : "",
                        " are expected. The line may be cut off."));
     }
     if (labelled && regress) {
-      data.targets.values.push_back(parse_value(parts.back(), missing, file));
+      data.targets.values.push_back(parse_value(parts.back(), missing, file, targets, 0));
     } else if (labelled && missing.matches_label(parts.back())) {
       data.label_ids.push_back(SequenceData::no_label);
     } else if (labelled) {
@@ -118,10 +123,27 @@ SequenceData read_ts(TextFile& file, const DataOptions& options, Labels labels) 
       data.label_ids.push_back(data.labels.add(label));
     }
     parts.resize(header.dimensions);
-    add_sequence(data, parts, missing, file);
+    if (inputs.width() != parts.size()) inputs = Narrowing(parts.size());
+    add_sequence(data, parts, missing, file, inputs);
   }
   if (data.sequences() == 0) fail_at(file.name(), 0, "there are no sequences after @data.");
   data.inputs.columns = numbered_columns(header.dimensions);
+  return data;
+}
+
+}  // namespace
+
+SequenceData read_ts(TextFile& file, const DataOptions& options, Labels labels) {
+  Narrowing inputs, targets(1);
+  SequenceData data = read_all(file, options, labels, inputs, targets);
+  if (inputs.should_centre() || targets.should_centre()) {
+    inputs.centre();
+    targets.centre();
+    data = {};
+    data = read_all(file, options, labels, inputs, targets);
+  }
+  inputs.finish(data.inputs, false, file.name(), data.warnings);
+  if (data.targets.width() > 0) targets.finish(data.targets, false, file.name(), data.warnings);
   trim_padding(data, file.name());
   return data;
 }

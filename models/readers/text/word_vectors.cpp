@@ -10,7 +10,9 @@ using namespace internal;
 
 WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptions& options,
                               const Vocabulary* wanted) {
-  TextFile input(file, {.encoding = options.encoding});
+  // Words stand by frequency, so a quarter of the limit has those that matter: 200,000 of 300 numbers each.
+  const bool is_huge = InputFile(file).size() > data_limits::file_bytes;
+  TextFile input(file, {.encoding = options.encoding}, data_limits::file_bytes / (is_huge ? 4 : 1));
   WordVectors vectors;
   std::vector<std::string_view> fields;
   std::size_t size = 0, size_line = 0, listed = 0, numeric = 0, repeated = 0;
@@ -64,7 +66,10 @@ WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptio
   // Codes such as 401.9 can be words, so this is no error.
   if (numeric * 2 > listed)
     input.warn(0, "most lines start with a number, which is taken for the word. Are the words missing?");
-  if (announced && static_cast<std::size_t>(*announced) != listed) {
+  if (input.is_cut()) {
+    input.warn(0, concat("the file holds more than 2 GiB, so only its first ", counted(listed, "word"),
+                         " are read."));
+  } else if (announced && static_cast<std::size_t>(*announced) != listed) {
     input.warn(1, concat("the file announces ", counted(*announced, "word"), " but holds ", listed, "."));
   }
   if (repeated > 0)

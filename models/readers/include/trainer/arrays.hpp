@@ -13,7 +13,7 @@ namespace trainer {
 struct Array {
   std::string name;  ///< Empty for a .npy file.
   std::vector<std::size_t> shape;
-  std::vector<float> values;         ///< If it holds numbers or booleans.
+  std::vector<float> values;         ///< If it holds numbers or booleans: the nearest floats.
   std::vector<std::string> strings;  ///< If it holds text: UTF-8.
   bool integers = false;             ///< Its type is an integer or boolean one.
 };

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,7 @@
 namespace trainer {
 
 /// options.format if that is set; otherwise what the file's contents show, and its name where they don't.
-/// UCR tables count as "table" here.
+/// UCR tables and JSON Lines count as "table" here.
 TRAINER_API std::string infer_format(const std::filesystem::path& file, const DataOptions& options = {});
 /// options.task if that is set; otherwise the task that the file is made for. Throws DataError if unclear.
 TRAINER_API std::string infer_task(const std::filesystem::path& file, const DataOptions& options = {});
@@ -23,6 +24,12 @@ struct ColumnSummary {
   float min, max, first;
   std::size_t missing = 0;
   std::vector<std::string> categories;
+
+  struct Exact {
+    double min, max, first;
+  };
+  /// The same three with all their digits, for a column that floats would blur.
+  std::optional<Exact> exact{};
 };
 
 /// What was understood of a file.

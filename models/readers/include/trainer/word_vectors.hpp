@@ -17,7 +17,8 @@ struct WordVectors {
 };
 
 /// Reads the text forms of GloVe, word2vec and fastText: a word a line, then its numbers. With `wanted`,
-/// keeps only those words. Of the options, only the encoding counts.
+/// keeps only those words. Of the options, only the encoding counts. A file past the limit of 2 GiB
+/// gives its first words, with a warning.
 TRAINER_API WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptions& options = {},
                                           const Vocabulary* wanted = nullptr);
 

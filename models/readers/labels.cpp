@@ -1,0 +1,87 @@
+#include <trainer/detail/utf8.hpp>
+
+#include "readers.hpp"
+#include "text/numbers.hpp"
+#include "text/strings.hpp"
+
+namespace trainer::internal {
+
+namespace {
+
+/// The parts of "a,b", "a|b" or "['a', 'b']".
+std::vector<std::string> list_items(std::string label) {
+  std::erase_if(label, [](char c) { return std::string_view("[]{}'\"").find(c) != std::string_view::npos; });
+  std::replace_if(label.begin(), label.end(), [](char c) { return c == ';' || c == '|'; }, ',');
+  std::vector<std::string_view> items;
+  split(label, ',', items);
+  return {items.begin(), items.end()};
+}
+
+}  // namespace
+
+std::string canonical_label(std::string_view cell) {
+  // Codes such as 007, and whole numbers too long for a double, keep their digits.
+  if (parse_digits(cell)) return std::string(cell);
+  const std::string_view whole = cell.substr(0, cell.find('.'));
+  if (whole.size() > 15 && std::all_of(whole.begin() + whole.starts_with('-'), whole.end(), is_digit) &&
+      cell.find_first_not_of('0', whole.size() + 1) == std::string_view::npos)
+    return std::string(whole);
+  auto number = parse_number(cell, '.');
+  if (!number) number = parse_number(cell, ',');
+  return number && number->unit.empty() && !is_letter(cell.back()) ? format_number(number->value)
+                                                                   : std::string(cell);
+}
+
+void merge_misspelt_labels(SequenceData& data, const std::string& file) {
+  std::vector<std::size_t> counts(data.labels.size());
+  for (const std::int32_t id : data.label_ids) {
+    if (id != SequenceData::no_label) ++counts[id];
+  }
+  Vocabulary keys;
+  std::vector<int> key_of, commonest;
+  for (int id = 0; id < data.labels.size(); ++id) {
+    const std::string label = detail::fold(data.labels[id]);
+    const int key = keys.add(label.substr(0, label.size() - label.ends_with('.')));
+    key_of.push_back(key);
+    commonest.resize(keys.size(), id);
+    if (counts[id] > counts[commonest[key]]) commonest[key] = id;
+  }
+  if (keys.size() == data.labels.size()) return;
+  Vocabulary merged;
+  std::vector<std::int32_t> renumbered;
+  for (int id = 0; id < data.labels.size(); ++id) {
+    const int common = commonest[key_of[id]];
+    const bool is_rare = counts[id] * 5 <= counts[common];
+    renumbered.push_back(merged.add(data.labels[is_rare ? common : id]));
+    if (common == id || data.warnings.size() > 50) continue;
+    data.warnings.push_back(concat(file, ": the class ", quote(data.labels[id]),
+                                   is_rare ? " is taken for " : " is kept apart from ",
+                                   quote(data.labels[common]), "."));
+  }
+  for (std::int32_t& id : data.label_ids) id = id == SequenceData::no_label ? id : renumbered[id];
+  data.labels = std::move(merged);
+}
+
+void refuse_label_lists(const Vocabulary& labels, const std::string& column, const std::string& file) {
+  Vocabulary items;
+  std::vector<int> uses;
+  for (int id = 0; id < labels.size(); ++id) {
+    for (const std::string& item : list_items(std::string(labels[id]))) {
+      const int index = items.add(item);
+      uses.resize(items.size());
+      ++uses[index];
+    }
+  }
+  const auto recurs = [&](const std::string& item) { return !item.empty() && uses[items.find(item)] > 1; };
+  for (int id = 0; id < labels.size(); ++id) {
+    const std::vector<std::string> parts = list_items(std::string(labels[id]));
+    if (parts.size() < 2 || !std::all_of(parts.begin(), parts.end(), recurs)) continue;
+    fail_at(
+        file, 0,
+        concat("column ", quote(column), " holds lists of labels, such as ", quote(labels[id]),
+               ", and several labels at once are not supported. Train a model for each label, or name the "
+               "column with --categories to make each list a class."));
+  }
+}
+
+}  // namespace trainer::internal
