@@ -18,7 +18,8 @@ namespace internal {
 ModelState::ModelState(Context on, const ModelOptions& chosen)
     : context(std::move(on)),
       options(chosen),
-      prediction(*this, Mode::infer, [this](Pass& pass) { return std::vector{forward(pass).values}; }) {}
+      prediction(*this, Mode::infer, [this](Pass& pass) { return std::vector{forward(pass).values}; }),
+      recomputes(context.options().recompute) {}
 
 Sequences ModelState::forward(Pass& pass) {
   const Sequences* input = pass.batch().find("input");

@@ -1,5 +1,6 @@
 #include "recurrent/engine.hpp"
 
+#include <algorithm>
 #include <vector>
 
 #include "recurrent/layer_pass.hpp"
@@ -99,6 +100,8 @@ class CpuEngine final : public RecurrentEngine {
   CpuEngine(Machine& machine, const RecurrentShape& shape) : machine_(machine), shape_(shape) {}
 
   std::string_view name() const override { return "cpu"; }
+  /// An int counts the packed rows, and the states of all directions together.
+  int max_batch(int steps) const override { return max_grid_rows / std::max(steps, shape_.directions); }
 
   std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
     auto tape = std::make_unique<StackPass>(machine_, arena, shape_, pass);

@@ -1,3 +1,7 @@
+// A layer's backward pass. The recurrence turns the record's gates into the gradients of their sums, and the
+// rest is GEMMs over all packed rows:
+//
+//   dW_ih += gates' x        dW_hh += gates' previous_h        dx = gates W_ih
 #include "recurrent/layer_pass.hpp"
 
 namespace trainer::internal::cpu {

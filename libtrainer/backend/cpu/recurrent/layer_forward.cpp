@@ -1,3 +1,9 @@
+// A layer's forward pass. Each direction keeps a record with a packed row for each real step of each
+// sequence:
+//
+//   gates        [ slot 0 | slot 1 | slot 2 | slot 3 ]     = x W_ih' + h W_hh' + biases, then the activations
+//   previous_h   [ h before the step | x, if narrow ]      the left side of the step's GEMMs
+//   previous_c   [ c before the step ]
 #include "recurrent/layer_pass.hpp"
 
 namespace trainer::internal::cpu {
