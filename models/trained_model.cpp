@@ -31,6 +31,10 @@ TrainedModel::TrainedModel(const Context& context, const std::filesystem::path& 
   info_ = internal::describe_run(stored.name, *task_, model_);
 }
 
+detail::Preprocessing detail::preprocessing_of(const TrainedModel& model) {
+  return model.task_->preprocessing();
+}
+
 void TrainedModel::set_beam(int beam) {
   if (!internal::task_type(info_.task).decodes)
     throw InvalidArgument("--beam is for --task ctc, not " + info_.task);

@@ -23,22 +23,21 @@ void write_torch(const Model& model, Metadata metadata, const fs::path& output) 
   internal::write_tensors(output, {}, model.context(), model.parameters(), metadata);
 }
 
-void write_onnx(const Model& model, const Metadata& metadata, const fs::path& output) {
+void write_onnx(const Model& model, const Metadata& metadata, const detail::Preprocessing& preprocessing,
+                const fs::path& output) {
   static_cast<void>(model.parameters());  // builds the model
   onnx::Graph graph;
-  if (metadata.contains("task") && metadata.contains("task.state")) {
-    onnx::add_task(graph, model, metadata.at("task"), detail::Json::parse(metadata.at("task.state")));
-  } else {
-    graph.output(onnx::add_layers(graph, model));
-  }
+  onnx::add_task(graph, model, preprocessing);
   const std::string bytes = graph.serialise(metadata);
   detail::AtomicFile file(output);
   file.append(bytes);
   file.commit();
 }
 
-void write(const Model& model, const Metadata& metadata, ExportFormat format, const fs::path& output) {
-  format == ExportFormat::onnx ? write_onnx(model, metadata, output) : write_torch(model, metadata, output);
+void write(const Model& model, const Metadata& metadata, ExportFormat format, const fs::path& output,
+           const detail::Preprocessing& preprocessing = {}) {
+  format == ExportFormat::onnx ? write_onnx(model, metadata, preprocessing, output)
+                               : write_torch(model, metadata, output);
 }
 
 }  // namespace
@@ -56,9 +55,9 @@ void export_model(const fs::path& model, ExportFormat format, const fs::path& ou
   }
   const Metadata metadata = load_metadata(file);
   const Context context({.device = "cpu", .threads = 1});
-  // Restoring a task checks its scalers against its layers.
-  write(metadata.contains("task.state") ? TrainedModel(context, file.string()).model() : load(context, file),
-        metadata, format, output);
+  if (!metadata.contains("task.state")) return write(load(context, file), metadata, format, output);
+  const TrainedModel trained(context, file);
+  write(trained.model(), metadata, format, output, detail::preprocessing_of(trained));
 }
 
 }  // namespace trainer

@@ -14,27 +14,6 @@ using detail::concat;
 
 constexpr int max_classes = 10'000;
 
-/// Sequences with a class each. Training hides rare words, and adds noise to numbers.
-class Classified final : public InMemoryDataset {
- public:
-  std::vector<int> truths;    ///< -1 for a class that the model lacks.
-  std::vector<float> hiding;  ///< By word id, the probability that it becomes the unknown word.
-  double jitter = 0;          ///< The deviation of the noise.
-
-  Batch gather(std::span<const std::size_t> examples, Random* noise) override {
-    Batch batch = InMemoryDataset::gather(examples, noise);
-    const Tensor& input = batch["input"].values;
-    if (noise != nullptr && !hiding.empty()) {
-      for (std::int32_t& id : input.values<std::int32_t>())
-        id = id > 0 && noise->uniform() < hiding[id] ? 0 : id;
-    } else if (noise != nullptr && jitter > 0) {
-      const double reach = jitter * std::sqrt(12.0);
-      for (float& value : input.values()) value += static_cast<float>(reach * (noise->uniform() - 0.5));
-    }
-    return batch;
-  }
-};
-
 /// One class for a whole sequence of numbers, or for a text.
 class ClassifyTask final : public SequenceTask {
  public:
@@ -46,7 +25,6 @@ class ClassifyTask final : public SequenceTask {
     encode_training_file(
         data, rows_of(data, data.options.text.empty() ? parts[0] : std::vector<std::size_t>()), job.data);
     learn_classes(data, parts[0], job.data);
-    std::vector<float> hiding;
     if (reads_text()) {
       int width = 64;
       const auto counts = learn_words(data, parts[0], words_,
@@ -58,7 +36,7 @@ class ClassifyTask final : public SequenceTask {
                     .epochs = epochs_for(1000, parts[0].size(), 32, 4, 60),
                     .rate = 3e-3,
                     .schedule = "cosine"});
-      hiding = word_dropout(counts, settings());
+      hiding_ = word_dropout(counts, settings());
     } else {
       if (!settings().vectors.empty())
         throw InvalidArgument(detail::concat("--vectors is for text, and ", job.data, " holds numbers"));
@@ -70,13 +48,9 @@ class ClassifyTask final : public SequenceTask {
                     .rate = 3e-3,
                     .schedule = "cosine"});
     }
-    const auto train = examples(data, parts[0], job.data);
-    train->hiding = std::move(hiding);
-    // Many columns make up for each other's noise, and a single one can't.
-    train->jitter = std::min(0.4, 0.12 * std::sqrt(encoder.numbers()));
-    return with_files(
-        {part(train), part(examples(data, parts[1], job.data)), part(examples(data, parts[2], job.data))},
-        job);
+    const FeatureTables tables(preprocessing(), data);
+    const auto cut = [&](int index) { return part(data, tables, parts[index], job.data); };
+    return with_files({cut(0), cut(1), cut(2)}, job);
   }
 
   Json state() const override {
@@ -98,14 +72,20 @@ class ClassifyTask final : public SequenceTask {
       throw DataError("its classes and their counts don't agree");
   }
 
+  /// In a smooth signal, the changes are too small for a model to find soon by itself.
+  Preprocessing preprocessing() const override {
+    if (reads_text()) return {};
+    Preprocessing all = encoder.preprocessing({Features::numbers, Features::categories, Features::changes});
+    all.usual_change = change_;
+    return all;
+  }
+
   void build(Model& model) override {
     if (reads_text()) {
       embedding = &words_.add_embedding(model.layers(), settings());
       add_dropout(model);
     }
-    const int width =
-        add_recurrent(model, reads_text() ? settings().embedding : encoder.features() + encoder.numbers())
-            .output();
+    const int width = add_recurrent(model, reads_text() ? settings().embedding : input_width()).output();
     model.add<MeanPool>();
     add_head(model, width, labels_.size());
   }
@@ -126,11 +106,10 @@ class ClassifyTask final : public SequenceTask {
       throw DataError(file + " has none of the model's classes; name their column with --target");
     std::vector<std::size_t> labelled = all_sequences(data);
     std::erase_if(labelled, [&](std::size_t i) { return data.label_ids[i] == SequenceData::no_label; });
-    return part(examples(data, labelled, file));
+    return part(data, {preprocessing(), data}, labelled, file);
   }
 
-  Metrics score(Trainer& trainer, Classified& all, Figures* figures) const {
-    const std::vector<int>& truths = all.truths;
+  Metrics score(Trainer& trainer, Dataset& all, const std::vector<int>& truths, Figures* figures) const {
     Confusion confusion(labels_.words());
     const Totals totals = evaluate(trainer, all, [&](const Output& output) {
       confusion.add(truths[output.example], likeliest(output[0]));
@@ -156,8 +135,7 @@ class ClassifyTask final : public SequenceTask {
       unlabelled.target = {"none"};
       data = read_encoded(file, unlabelled, Labels::optional);
     }
-    data.label_ids.clear();
-    const auto all = examples(data, all_sequences(data), file);
+    const auto all = examples(data, {preprocessing(), data}, all_sequences(data), {}, file);
     out.start({reads_text()       ? "text"
                : data.ids.empty() ? "sequence"
                                   : data.options.id,
@@ -172,11 +150,19 @@ class ClassifyTask final : public SequenceTask {
   }
 
  private:
-  bool reads_text() const { return encoder.features() == 0; }
+  bool reads_text() const { return encoder.width() == 0; }
 
-  Part part(const std::shared_ptr<Classified>& all) const {
-    if (all->size() == 0) return {};
-    return {all, [this, all](Trainer& trainer, Figures* figures) { return score(trainer, *all, figures); }};
+  Part part(const SequenceData& data, const FeatureTables& tables, const std::vector<std::size_t>& sequences,
+            const std::string& file) const {
+    if (sequences.empty()) return {};
+    std::vector<int> truths;  // -1 for a class that the model lacks
+    for (const std::size_t i : sequences)
+      truths.push_back(find_word(labels_, data.labels[data.label_ids[i]]));
+    if (const auto unknown = std::ranges::count(truths, Vocabulary::absent); unknown > 0)
+      warn({concat(file, ": ", unknown, " sequences have a class that training lacks, and count as wrong")});
+    const auto all = examples(data, tables, sequences, truths, file);
+    return {all,
+            [=, this](Trainer& trainer, Figures* figures) { return score(trainer, *all, truths, figures); }};
   }
 
   int known_classes(const SequenceData& data) const {
@@ -208,55 +194,38 @@ class ClassifyTask final : public SequenceTask {
   /// The root mean square of a standardised number's change from one step to the next.
   double usual_change(const SequenceData& data, const std::vector<std::size_t>& training) const {
     double sum = 0, count = 0;
-    const std::int64_t width = encoder.features();
-    for (const std::size_t sequence : training) {
-      const Tensor steps = encoder.tensor(data.inputs, rows_of(data, sequence));
-      const std::span<const float> values = steps.values();
-      for (std::int64_t i = width; i < std::ssize(values); ++i) {
-        if (i % width >= encoder.numbers()) continue;
-        sum += std::pow(values[i] - values[i - width], 2);
-        ++count;
-      }
+    const FeatureTables tables(preprocessing(), data);  // with plain changes, as change_ is still 1
+    for (const RowRange& rows : rows_of(data, training)) {
+      if (rows.size() < 2 || !tables.source(Features::changes)) continue;
+      const Tensor changes = tables.rows(Features::changes, {rows.first + 1, rows.end});
+      for (const float change : changes.values()) sum += std::pow(change, 2);
+      count += changes.size();
     }
     return sum > 0 ? std::sqrt(sum / count) : 1;
   }
 
-  /// Each step's features, then how its numbers changed since the step before. In a smooth signal those
-  /// changes are too small for a model to find soon by itself.
-  Tensor with_changes(const SequenceData& data, std::size_t sequence) const {
-    const RowRange rows = rows_of(data, sequence);
-    const int features = encoder.features(), width = features + encoder.numbers();
-    Tensor steps({static_cast<std::int64_t>(rows.size()), width});
-    for (std::size_t t = 0; t < rows.size(); ++t) {
-      float* step = steps.data() + t * width;
-      encoder.write(data.inputs, rows.first + t, step);
-      for (int i = 0; t > 0 && i < encoder.numbers(); ++i)
-        step[features + i] = static_cast<float>((step[i] - step[i - width]) / change_);
-    }
-    return steps;
-  }
-
-  std::shared_ptr<Classified> examples(const SequenceData& data, const std::vector<std::size_t>& sequences,
-                                       const std::string& file) const {
+  std::shared_ptr<Examples> examples(const SequenceData& data, const FeatureTables& tables,
+                                     const std::vector<std::size_t>& sequences, std::span<const int> truths,
+                                     const std::string& file) const {
     if (reads_text() == data.options.text.empty())
       throw DataError(file + " has no column of text, which the model needs; name it with --text");
-    auto all = std::make_shared<Classified>();
-    std::size_t shortened = 0;
-    for (const std::size_t i : sequences) {
-      const Tensor input =
-          reads_text() ? word_rows(data.text_of(i), words_, shortened) : with_changes(data, i);
-      if (data.label_ids.empty()) {
-        all->add(input);
-      } else {
-        all->add(input, all->truths.emplace_back(find_word(labels_, data.labels[data.label_ids[i]])));
-      }
+    const auto label = [&](std::size_t i) {
+      return truths.empty() ? Tensor() : Tensor::view(&truths[i], {1});
+    };
+    if (!reads_text()) {
+      const auto all = std::make_shared<WholeSequences>(tables);
+      for (std::size_t i = 0; i < sequences.size(); ++i) all->add(rows_of(data, sequences[i]), label(i));
+      // Many columns make up for each other's noise, and a single one can't.
+      all->jitter = std::min(0.4, 0.12 * std::sqrt(preprocessing().width(Features::numbers)));
+      return all;
     }
+    const auto all = std::make_shared<Texts>();
+    all->hiding = hiding_;
+    std::size_t shortened = 0;
+    for (std::size_t i = 0; i < sequences.size(); ++i)
+      all->add(word_rows(data.text_of(sequences[i]), words_, shortened), label(i));
     if (shortened > 0)
       warn({concat(file, ": ", shortened, " texts are read only up to their first ", max_tokens, " words")});
-    if (const auto unknown = std::count(all->truths.begin(), all->truths.end(), Vocabulary::absent);
-        unknown > 0) {
-      warn({concat(file, ": ", unknown, " sequences have a class that training lacks, and count as wrong")});
-    }
     return all;
   }
 
@@ -264,6 +233,7 @@ class ClassifyTask final : public SequenceTask {
   std::vector<double> counts_;
   double change_ = 1;
   Words words_;
+  std::vector<float> hiding_;
 };
 
 }  // namespace

@@ -82,4 +82,12 @@ Tensor word_rows(std::string_view text, const Words& words, std::size_t& shorten
   return rows;
 }
 
+Batch Texts::gather(std::span<const std::size_t> examples, Random* noise) {
+  Batch batch = InMemoryDataset::gather(examples, noise);
+  if (noise == nullptr || hiding.empty()) return batch;
+  for (std::int32_t& row : batch["input"].values.values<std::int32_t>())
+    row = row > 0 && noise->uniform() < hiding[row] ? 0 : row;
+  return batch;
+}
+
 }  // namespace trainer::internal

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include <trainer/dataset.hpp>
 #include <trainer/sequence_data.hpp>
 
 #include "common/words.hpp"
@@ -23,5 +24,12 @@ std::vector<double> learn_words(const SequenceData& data, std::span<const std::s
 inline constexpr std::size_t max_tokens = 1000;
 /// The rows of a text's first words, or row 0 for an empty text. Counts a longer text as `shortened`.
 Tensor word_rows(std::string_view text, const Words& words, std::size_t& shortened);
+
+/// Such rows, with a label each. Training hides rare words.
+struct Texts final : InMemoryDataset {
+  std::vector<float> hiding;  ///< As word_dropout() gives it.
+
+  Batch gather(std::span<const std::size_t> examples, Random* noise) override;
+};
 
 }  // namespace trainer::internal

@@ -52,8 +52,8 @@ DataOptions roles_in(DataOptions options) {
 
 }  // namespace
 
-Scaler::Scaler(const Table& table, std::span<const RowRange> training)
-    : means(table.width()), deviations(table.width()) {
+Scaler::Scaler(const Table& table, std::span<const RowRange> training) {
+  means = deviations = std::vector<double>(table.width());
   std::vector<double> counts(table.width());
   for_each_row(training, [&](std::size_t row) {
     for (std::size_t i = 0; i < table.width(); ++i) {
@@ -71,9 +71,8 @@ Scaler::Scaler(const Table& table, std::span<const RowRange> training)
 }
 
 Scaler::Scaler(const Json& state)
-    : names(state["names"].as<Names>()),
-      means(state["means"].as<std::vector<double>>()),
-      deviations(state["deviations"].as<std::vector<double>>()) {
+    : Scale{state["names"].as<Names>(), state["means"].as<std::vector<double>>(),
+            state["deviations"].as<std::vector<double>>()} {
   if (means.size() != width() || deviations.size() != width())
     throw DataError("its columns and their scales don't agree");
 }
@@ -82,21 +81,19 @@ Json Scaler::state() const {
   return Json().set("names", names).set("means", means).set("deviations", deviations);
 }
 
+void Scaler::check(const Table& table, const std::string& file) const {
+  if (table.width() == width()) return;
+  std::string list;
+  for (std::size_t i = 0; i < std::min<std::size_t>(width(), 20); ++i)
+    list += concat(i > 0 ? ", " : "", names[i]);
+  throw DataError(concat(file, " has ", table.width(), " columns where the model has ", width(), " (", list,
+                         "); give it the columns of the training data"));
+}
+
 void Scaler::apply(Table& table, const std::string& file) const {
-  if (table.width() != width()) {
-    std::string list;
-    for (std::size_t i = 0; i < std::min<std::size_t>(width(), 20); ++i)
-      list += concat(i > 0 ? ", " : "", names[i]);
-    throw DataError(concat(file, " has ", table.width(), " columns where the model has ", width(), " (", list,
-                           "); give it the columns of the training data"));
-  }
-  for (std::size_t row = 0, rows = table.rows(); row < rows; ++row) {
-    for (std::size_t i = 0; i < width(); ++i) {
-      float& value = table.values[row * width() + i];
-      if (table.columns[i].categories.empty())
-        value = static_cast<float>(std::clamp((value - means[i]) / deviations[i], -1e15, 1e15));
-    }
-  }
+  check(table, file);
+  for (std::size_t i = 0; i < table.values.size(); ++i)
+    table.values[i] = standardised(*this, i % width(), table.values[i]);
 }
 
 InputEncoder::InputEncoder(const SequenceData& data, std::span<const RowRange> training)
@@ -110,7 +107,6 @@ InputEncoder::InputEncoder(const SequenceData& data, std::span<const RowRange> t
     });
     if (categories_[i].empty()) categories_[i].add("");
   }
-  index_columns();
   if (data.options.whiten) learn_whitening(data.inputs, training);
 }
 
@@ -120,9 +116,9 @@ InputEncoder::InputEncoder(const Json& state)
     roles_.*member = state["reading"][name].as<T>();
   });
   for (const Names& names : state["categories"].as<std::vector<Names>>()) categories_.emplace_back(names);
-  index_columns();
+  const std::size_t numbers = std::ranges::count_if(categories_, &Vocabulary::empty);
   if (categories_.size() != scaler_.width() ||
-      (!whitening_.empty() && whitening_.size() != numeric_.size() * numeric_.size())) {
+      (!whitening_.empty() && whitening_.size() != numbers * numbers)) {
     throw DataError("its columns, categories and whitening don't agree");
   }
 }
@@ -139,15 +135,16 @@ Json InputEncoder::state() const {
       .set("whitening", whitening_);
 }
 
-void InputEncoder::index_columns() {
-  for (std::size_t i = 0; i < categories_.size(); ++i) {
-    if (categories_[i].empty()) numeric_.push_back(i);
-    features_ += std::max(categories_[i].size(), 1);
-  }
+detail::Preprocessing InputEncoder::preprocessing(std::vector<detail::Features> input) const {
+  detail::Preprocessing all{.columns = scaler_, .whitening = whitening_};
+  for (const Vocabulary& names : categories_) all.categories.push_back(names.size());
+  if (!input.empty()) all.fields = {{"input", std::move(input)}};
+  return all;
 }
 
 void InputEncoder::learn_whitening(const Table& inputs, std::span<const RowRange> training) {
-  const std::size_t size = numeric_.size();
+  const auto numeric = preprocessing().columns_of(detail::Features::numbers);
+  const std::size_t size = numeric.size();
   if (size == 0 || size > max_whitened) {
     throw InvalidArgument(
         concat("--whiten takes 1 to ", max_whitened, " input columns of numbers, not ", size));
@@ -157,7 +154,7 @@ void InputEncoder::learn_whitening(const Table& inputs, std::span<const RowRange
   for_each_row(training, [&](std::size_t row) {
     ++rows;
     for (std::size_t i = 0; i < size; ++i) {
-      const std::size_t column = numeric_[i];
+      const std::size_t column = numeric[i];
       const double value = (inputs.at(row, column) - scaler_.means[column]) / scaler_.deviations[column];
       values[i] = std::isnan(value) ? 0 : value;
       for (std::size_t j = 0; j <= i; ++j) covariance[i * size + j] += values[i] * values[j];
@@ -175,20 +172,6 @@ void InputEncoder::learn_whitening(const Table& inputs, std::span<const RowRange
   }
 }
 
-void InputEncoder::whiten(Table& inputs) const {
-  const std::size_t size = numeric_.size();
-  std::vector<double> before(size);
-  for (std::size_t row = 0, rows = inputs.rows(); row < rows; ++row) {
-    float* values = &inputs.values[row * inputs.width()];
-    for (std::size_t i = 0; i < size; ++i) before[i] = values[numeric_[i]];
-    for (std::size_t component = 0; component < size; ++component) {
-      double sum = 0;
-      for (std::size_t i = 0; i < size; ++i) sum += whitening_[component * size + i] * before[i];
-      values[numeric_[component]] = static_cast<float>(sum);
-    }
-  }
-}
-
 DataOptions InputEncoder::options_for(DataOptions options) const {
   for_each_role([&](const char* /*name*/, auto member) {
     if ((options.*member).empty()) options.*member = roles_.*member;
@@ -196,9 +179,8 @@ DataOptions InputEncoder::options_for(DataOptions options) const {
   return options;
 }
 
-std::vector<std::string> InputEncoder::apply(SequenceData& data, const std::string& file) const {
-  Table& inputs = data.inputs;
-  scaler_.apply(inputs, file);
+std::vector<std::string> InputEncoder::adopt(Table& inputs, const std::string& file) const {
+  scaler_.check(inputs, file);
   std::vector<std::string> warnings;
   for (std::size_t i = 0; i < inputs.width(); ++i) {
     const Vocabulary& found = inputs.columns[i].categories;
@@ -214,34 +196,12 @@ std::vector<std::string> InputEncoder::apply(SequenceData& data, const std::stri
       warnings.push_back(concat(file, ": training never saw \"", found[id], "\" in column \"",
                                 inputs.columns[i].name, "\", so it counts as none of the categories"));
     }
-    for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
-      // Where there is no past yet, the training mean or no category stands in.
-      float last = categories_[i].empty() ? 0 : Vocabulary::absent;
-      for (std::size_t row = data.starts[sequence]; row < data.starts[sequence + 1]; ++row) {
-        float& value = inputs.values[row * inputs.width() + i];
-        if (!categories_[i].empty() && !std::isnan(value))
-          value = ids.empty() ? no_value : ids[static_cast<std::size_t>(value)];
-        last = value = std::isnan(value) ? last : value;
-      }
+    for (std::size_t row = 0; !categories_[i].empty() && row < inputs.rows(); ++row) {
+      float& value = inputs.values[row * inputs.width() + i];
+      if (!std::isnan(value)) value = ids.empty() ? no_value : ids[static_cast<std::size_t>(value)];
     }
   }
-  if (!whitening_.empty()) whiten(inputs);
   return warnings;
-}
-
-void InputEncoder::write(const Table& inputs, std::size_t row, float* features) const {
-  for (const std::size_t column : numeric_) *features++ = inputs.at(row, column);
-  for (std::size_t i = 0; numeric_.size() < categories_.size() && i < categories_.size(); ++i) {
-    if (categories_[i].empty()) continue;
-    if (const float id = inputs.at(row, i); id >= 0) features[static_cast<int>(id)] = 1;
-    features += categories_[i].size();
-  }
-}
-
-Tensor InputEncoder::tensor(const Table& inputs, RowRange rows) const {
-  Tensor result({static_cast<std::int64_t>(rows.size()), features_});
-  for (std::size_t i = 0; i < rows.size(); ++i) write(inputs, rows.first + i, result.data() + i * features_);
-  return result;
 }
 
 }  // namespace trainer::internal

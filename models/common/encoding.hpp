@@ -1,13 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <string>
 #include <vector>
 
 #include <trainer/detail/json.hpp>
+#include <trainer/detail/preprocessing.hpp>
 #include <trainer/sequence_data.hpp>
-#include <trainer/tensor.hpp>
 
 namespace trainer::internal {
 
@@ -19,27 +20,28 @@ struct RowRange {
   std::size_t size() const { return end - first; }
 };
 
-/// Each column's mean and standard deviation in the training part.
-struct Scaler {
-  std::vector<std::string> names;
-  std::vector<double> means;
-  std::vector<double> deviations;  ///< 1 for a constant column.
+inline float standardised(const detail::Scale& scale, std::size_t column, double value) {
+  return static_cast<float>(
+      std::clamp((value - scale.means[column]) / scale.deviations[column], -1e15, 1e15));
+}
 
+/// Each column's mean and standard deviation in the training part.
+struct Scaler : detail::Scale {
   Scaler() = default;
   Scaler(const Table& table, std::span<const RowRange> training);
   explicit Scaler(const detail::Json& state);
   detail::Json state() const;
 
-  std::size_t width() const { return names.size(); }
-  /// Standardises the columns of numbers. Throws DataError if the table has another number of columns.
+  /// Throws DataError if the table has another number of columns.
+  void check(const Table& table, const std::string& file) const;
+  /// Checks the table, and standardises it.
   void apply(Table& table, const std::string& file) const;
   float original(std::size_t column, double value) const {
     return static_cast<float>(value * deviations[column] + means[column]);
   }
 };
 
-/// Turns a file's input columns into a model's features, as the training part had them: numbers are
-/// standardised and perhaps whitened, categories become one-hot, and gaps are filled from the past.
+/// The input columns as the training part had them: their roles, scales, categories and whitening.
 class InputEncoder {
  public:
   InputEncoder() = default;
@@ -49,28 +51,19 @@ class InputEncoder {
 
   /// The user's options, with what they leave open as it was in training.
   DataOptions options_for(DataOptions options) const;
-  /// Prepares data.inputs for write(), in place, and returns warnings.
-  std::vector<std::string> apply(SequenceData& data, const std::string& file) const;
-
-  int features() const { return features_; }
-  /// The features that are numbers come first.
-  int numbers() const { return static_cast<int>(numeric_.size()); }
-  /// Writes a row's features over zeros.
-  void write(const Table& inputs, std::size_t row, float* features) const;
-  /// [rows, features]
-  Tensor tensor(const Table& inputs, RowRange rows) const;
+  /// Checks the columns, gives their categories the model's ids, and returns warnings.
+  std::vector<std::string> adopt(Table& inputs, const std::string& file) const;
+  std::size_t width() const { return scaler_.width(); }
+  /// With these features, if any, as the field "input".
+  detail::Preprocessing preprocessing(std::vector<detail::Features> input = {}) const;
 
  private:
-  void index_columns();
   void learn_whitening(const Table& inputs, std::span<const RowRange> training);
-  void whiten(Table& inputs) const;
 
   DataOptions roles_;
   Scaler scaler_;
   std::vector<Vocabulary> categories_;  // by column; empty for numbers
   std::vector<float> whitening_;        // [numbers, numbers], or empty
-  std::vector<std::size_t> numeric_;
-  int features_ = 0;
 };
 
 }  // namespace trainer::internal

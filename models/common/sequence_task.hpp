@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/sequence_sets.hpp"
 #include "common/splits.hpp"
 #include "common/task.hpp"
 
@@ -24,6 +25,11 @@ class SequenceTask : public Task {
   void encode_training_file(SequenceData& data, std::span<const RowRange> training, const std::string& file);
   /// The number of epochs that makes about that many updates: small files need many, and large ones few.
   int epochs_for(double updates, std::size_t examples, int batch, int least, int most) const;
+
+  /// A look that shows `visit` each row of targets that counts, and the model's answer for it.
+  static Look by_row(const Chunks& chunks,
+                     const std::function<void(std::size_t, std::span<const float>)>& visit);
+  int input_width() const { return preprocessing().width(preprocessing().fields.at(0)); }
 
   InputEncoder encoder;
 };

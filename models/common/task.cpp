@@ -6,6 +6,7 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/layers.hpp>
 
+#include "common/sequence_sets.hpp"
 #include "common/settings.hpp"
 #include "common/task.hpp"
 
@@ -104,7 +105,7 @@ Parts Task::with_files(Parts parts, const TrainJob& job) {
 }
 
 void Task::run(Dataset& data, const std::function<Tensor(std::size_t)>& output_of, const Look& look) const {
-  const auto* chunks = dynamic_cast<const WindowedDataset*>(&data);
+  const auto* chunks = dynamic_cast<const Chunks*>(&data);
   const std::size_t batches = data.start({.batch_size = settings_.batch});
   for (std::size_t index = 0, example = 0; index < batches; ++index) {
     const Tensor output = output_of(index);

@@ -9,6 +9,7 @@
 
 #include <trainer/dataset.hpp>
 #include <trainer/detail/json.hpp>
+#include <trainer/detail/preprocessing.hpp>
 #include <trainer/metrics.hpp>
 #include <trainer/recurrent.hpp>
 #include <trainer/task_options.hpp>
@@ -79,6 +80,8 @@ class Task {
   virtual Json state() const = 0;
   /// The file may be damaged, so check that sizes agree with each other; throw DataError if not.
   virtual void restore(const Json& state) = 0;
+
+  virtual detail::Preprocessing preprocessing() const { return {}; }
 
   /// Adds the layers. With --from, only the embedding and the heads may change shape.
   virtual void build(Model& model) = 0;

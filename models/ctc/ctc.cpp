@@ -61,10 +61,6 @@ std::size_t steps_needed(const Transcript& labels) {
   return steps;
 }
 
-struct Recordings final : InMemoryDataset {
-  std::vector<Transcript> truths;  ///< With 0, which decoding never gives, for a character the model lacks.
-};
-
 /// A text for each sequence of numbers, with no alignment given. Character i of the alphabet is class i + 1.
 class CtcTask final : public SequenceTask {
  public:
@@ -90,8 +86,9 @@ class CtcTask final : public SequenceTask {
                   .rate = generated ? 1e-2 : 3e-3,
                   .schedule = "cosine",
                   .beam = 1});
+    const FeatureTables tables(preprocessing(), data);
     const auto part = [&](int index) {
-      return parts[index].empty() ? Part() : recordings(data, parts[index], name);
+      return parts[index].empty() ? Part() : recordings(data, tables, parts[index], name);
     };
     return with_files({part(0), part(1), part(2)}, job);
   }
@@ -107,8 +104,12 @@ class CtcTask final : public SequenceTask {
     if (alphabet_.empty()) throw DataError("its alphabet is empty");
   }
 
+  Preprocessing preprocessing() const override {
+    return encoder.preprocessing({Features::numbers, Features::categories});
+  }
+
   void build(Model& model) override {
-    add_head(model, add_recurrent(model, encoder.features()).output(), alphabet_.size() + 1);
+    add_head(model, add_recurrent(model, input_width()).output(), alphabet_.size() + 1);
   }
 
   std::shared_ptr<Loss> loss() override { return std::make_shared<CtcLoss>(); }
@@ -119,11 +120,10 @@ class CtcTask final : public SequenceTask {
 
   Part read(const std::string& file, const DataOptions& options) override {
     const SequenceData data = read_recordings(file, options, Labels::required);
-    return recordings(data, all_sequences(data), file);
+    return recordings(data, {preprocessing(), data}, all_sequences(data), file);
   }
 
-  Metrics score(Trainer& trainer, Recordings& all) const {
-    const std::vector<Transcript>& truths = all.truths;
+  Metrics score(Trainer& trainer, Dataset& all, const std::vector<Transcript>& truths) const {
     std::vector<Transcript> guesses;
     const Totals totals =
         evaluate(trainer, all, [&](const Output& output) { guesses.push_back(decode(output)); });
@@ -138,8 +138,8 @@ class CtcTask final : public SequenceTask {
   void predict(const Model& model, const std::string& file, const DataOptions& options,
                Predictions& out) override {
     const SequenceData data = read_recordings(file, options, Labels::optional);
-    InMemoryDataset all;
-    for (const std::size_t i : all_sequences(data)) all.add(encoder.tensor(data.inputs, rows_of(data, i)));
+    WholeSequences all({preprocessing(), data});
+    for (const std::size_t i : all_sequences(data)) all.add(rows_of(data, i));
     out.start({"sequence", "transcript"});
     infer(model, all, [&](const Output& output) {
       std::string text;
@@ -151,7 +151,7 @@ class CtcTask final : public SequenceTask {
  private:
   SequenceData read_recordings(const std::string& file, const DataOptions& options, Labels labels) const {
     SequenceData data = read_file(file, options, "ctc", labels);
-    warn(encoder.apply(data, file));
+    warn(encoder.adopt(data.inputs, file));
     return data;
   }
 
@@ -195,16 +195,17 @@ class CtcTask final : public SequenceTask {
     usual_ = data.labels[static_cast<int>(std::max_element(counts.begin(), counts.end()) - counts.begin())];
   }
 
-  Part recordings(const SequenceData& data, const std::vector<std::size_t>& sequences,
-                  const std::string& file) const {
-    auto all = std::make_shared<Recordings>();
+  Part recordings(const SequenceData& data, const FeatureTables& tables,
+                  const std::vector<std::size_t>& sequences, const std::string& file) const {
+    const auto all = std::make_shared<WholeSequences>(tables);
+    std::vector<Transcript> truths;  // with 0, which decoding never gives, for a character the model lacks
     std::size_t unknown = 0;
     std::size_t too_short = 0;
     for (const std::size_t sequence : sequences) {
-      Transcript known = all->truths.emplace_back(encode(transcript_of(data, sequence, file)));
+      Transcript known = truths.emplace_back(encode(transcript_of(data, sequence, file)));
       unknown += std::erase(known, 0);
       too_short += data.length(sequence) < std::max<std::size_t>(steps_needed(known), 1) ? 1 : 0;
-      all->add(encoder.tensor(data.inputs, rows_of(data, sequence)), Tensor({std::ssize(known)}, known));
+      all->add(rows_of(data, sequence), Tensor({std::ssize(known)}, known));
     }
     if (too_short == sequences.size()) {
       throw DataError(file +
@@ -217,7 +218,7 @@ class CtcTask final : public SequenceTask {
     }
     if (unknown > 0)
       warn({concat(file, ": ", unknown, " characters are new to the model, and count as errors")});
-    return {all, [this, all](Trainer& trainer, Figures*) { return score(trainer, *all); }};
+    return {all, [=, this](Trainer& trainer, Figures*) { return score(trainer, *all, truths); }};
   }
 
   Vocabulary alphabet_;

@@ -50,7 +50,7 @@ class ForecastTask final : public SequenceTask {
     const auto train = windows(series, parts[0], concat("the training part of ", job.data));
     for (std::size_t target = 0; !restored() && target < targets_.width(); ++target)
       shape_.spreads.push_back(train->usual_spread(target));
-    series->shape = shape_;
+    series->preprocessing.windows = shape_;
     use_defaults({.model = "lstm",
                   .hidden = 64,
                   .dropout = 0.1,
@@ -89,13 +89,20 @@ class ForecastTask final : public SequenceTask {
     check_steps();
   }
 
+  Preprocessing preprocessing() const override {
+    Preprocessing all =
+        encoder.preprocessing({Features::history, Features::numbers, Features::categories, Features::phases});
+    all.fields.push_back({"past", {Features::history}, true});
+    all.targets = targets_;
+    all.windows = shape_;
+    return all;
+  }
+
   /// The head also sees the targets' past directly, since what is linear in it, as most of a season is,
   /// needn't pass through the recurrent state.
   void build(Model& model) override {
     const int targets = static_cast<int>(targets_.width());
-    int width =
-        add_recurrent(model, targets + encoder.features() + 2 * static_cast<int>(shape_.seasons.size()))
-            .output();
+    int width = add_recurrent(model, input_width()).output();
 
     if (std::int64_t{shape_.window} * targets * shape_.horizon * targets <= max_direct_weights) {
       auto& summary = model.add<Concat>();
@@ -216,7 +223,7 @@ class ForecastTask final : public SequenceTask {
     if (!shape_.seasons.empty() && !data.timeline.dates) {
       throw DataError(file + " has no dates, which the model uses; name their column with --time");
     }
-    return std::make_shared<Series>(std::move(data), encoder, shape_);
+    return std::make_shared<Series>(std::move(data), preprocessing());
   }
 
   std::shared_ptr<ForecastWindows> windows(const std::shared_ptr<Series>& series,
@@ -291,7 +298,7 @@ class ForecastTask final : public SequenceTask {
       plot.lines[line].y.push_back(targets_.original(target, values[line]));
   }
 
-  ForecastShape shape_;
+  detail::Windows shape_;
   Scaler targets_;
 };
 

@@ -6,35 +6,24 @@
 
 #include <trainer/dataset.hpp>
 
-#include "common/encoding.hpp"
+#include "common/features.hpp"
 
 namespace trainer::internal {
-
-struct ForecastShape {
-  int window = 0;
-  int horizon = 0;
-  std::vector<double> seasons;  ///< Periods in seconds, such as a day, whose phase is an input.
-  std::vector<double> spreads;  ///< For each target, how far it usually strays within a window.
-  /// The window's own share in its spread. The rest is the usual one, lest a flat window blow up what
-  /// follows.
-  double own_spread = 0.9;
-};
 
 /// A file's standardised series, shared by the parts that are cut from it.
 struct Series {
   /// `encoded` has been through the encoder and the targets' scaler.
-  Series(SequenceData encoded, InputEncoder encoder, ForecastShape shape);
+  Series(SequenceData encoded, Preprocessing stated);
 
   SequenceData data;
-  InputEncoder encoder;
-  ForecastShape shape;
-  std::vector<float> history;  ///< As data.targets, with gaps filled from the past.
-  std::vector<float> phases;   ///< [rows, 2 * seasons]
+  Preprocessing preprocessing;
+  FeatureTables tables;
+  Tensor history;  ///< As data.targets, with gaps filled from the past.
+  Tensor numbers;  ///< The table of that name, if there is one.
 };
 
-/// Windows over series, each made when a batch needs it. "input" is [window, batch, features]: the targets'
-/// past, the other columns and the phases. "past" is the targets' past again, [1, batch, window * targets],
-/// and "target" their future, [1, batch, horizon * targets]. Values are relative to the window's own level.
+/// Windows over series, with the fields that the preprocessing states. "target" is the targets' future, [1,
+/// batch, horizon * targets], in the same terms as their history.
 class ForecastWindows final : public Examples {
  public:
   /// A window ends before `row`, where its forecast starts.
@@ -48,8 +37,7 @@ class ForecastWindows final : public Examples {
     float spread;
   };
 
-  ForecastWindows(std::shared_ptr<const Series> series, std::vector<Origin> origins)
-      : series_(std::move(series)), origins_(std::move(origins)) {}
+  ForecastWindows(std::shared_ptr<const Series> series, std::vector<Origin> origins);
   /// Every forecast that lies within these rows, one range for each sequence, and has something to go by.
   static std::vector<Origin> origins_in(const Series& series, std::span<const RowRange> rows);
 
@@ -65,10 +53,11 @@ class ForecastWindows final : public Examples {
  private:
   /// The row of a window's step. A series too short for the window repeats its first row.
   std::size_t row_at(Origin origin, int step) const;
-  double variance(std::size_t example, std::size_t target) const;
 
   std::shared_ptr<const Series> series_;
   std::vector<Origin> origins_;
+  std::vector<double> variances_;  // [examples, targets]
+  std::vector<float> means_;       // [examples, numbers]
 };
 
 }  // namespace trainer::internal

@@ -15,26 +15,14 @@ using detail::concat;
 
 constexpr int max_steps = 65'536;
 
-/// An example: the rows that the model reads, and among the targets' rows those that count.
-struct Stretch {
-  RowRange read;
-  RowRange scored;
-};
+/// A file's standardised targets, which its parts share.
+struct Truths {
+  explicit Truths(const Table& targets)
+      : values({static_cast<std::int64_t>(targets.rows()), std::ssize(targets.columns)}, targets.values),
+        table(values) {}
 
-/// Stretches in chunks, so that a long one's state carries from batch to batch.
-struct Chunks {
-  std::shared_ptr<WindowedDataset> batches;
-  std::vector<Stretch> stretches;
-  bool per_step;
-
-  /// Shows each row of targets that counts in an output, and the model's answer for it.
-  void for_each_target(const Output& output, const auto& visit) const {
-    const auto& [read, scored] = stretches[output.example];
-    for (int step = 0; step < output.steps; ++step) {
-      const std::size_t row = per_step ? read.first + output.first + step : scored.first;
-      if (row >= scored.first && row < scored.end) visit(row, output[step]);
-    }
-  }
+  Tensor values;
+  RowTable table;
 };
 
 /// Numbers for each step of a sequence, or for the whole of it, from its inputs alone.
@@ -72,9 +60,10 @@ class RegressTask final : public SequenceTask {
     // Training cuts long sequences, so that every place in the batch has work.
     const std::size_t stretch =
         std::max<std::size_t>(window_, (rows + settings().batch - 1) / settings().batch);
-    const auto truths = std::make_shared<const Table>(data.targets);
+    const FeatureTables tables(preprocessing(), data);
+    const Truths truths(data.targets);
     const auto cut = [&](int index, std::size_t length) {
-      return part(chunks(data, parts[index], length, burn_in_), truths);
+      return part(data, tables, truths, parts[index], length);
     };
     const Part train = cut(0, stretch);
     if (!train.data)
@@ -101,9 +90,14 @@ class RegressTask final : public SequenceTask {
     check_steps();
   }
 
+  Preprocessing preprocessing() const override {
+    Preprocessing all = encoder.preprocessing({Features::numbers, Features::categories});
+    all.targets = targets_;
+    return all;
+  }
+
   void build(Model& model) override {
-    const int width =
-        add_recurrent(model, encoder.features(), carries_state() ? settings().batch : 0).output();
+    const int width = add_recurrent(model, input_width(), carries_state() ? settings().batch : 0).output();
     if (!per_step_) model.add<MeanPool>();
     add_head(model, width, static_cast<int>(targets_.width()));
   }
@@ -116,24 +110,25 @@ class RegressTask final : public SequenceTask {
     SequenceData data = read_encoded(file, options, Labels::required);
     if (per_step_ != data.targets_per_step) reshape_targets(data, file);
     targets_.apply(data.targets, file);
-    auto all = chunks(data, rows_of(data, all_sequences(data)), whole, burn_in_);
-    if (!all)
+    Part all =
+        part(data, {preprocessing(), data}, Truths(data.targets), rows_of(data, all_sequences(data)), whole);
+    if (!all.data)
       throw DataError(concat(file, " has no target values after the first ", burn_in_,
                              " steps, which only warm the model up"));
-    return part(all, std::make_shared<const Table>(std::move(data.targets)));
+    return all;
   }
 
-  Metrics score(Trainer& trainer, const Chunks& all, const Table& truths, Figures* figures) const {
+  Metrics score(Trainer& trainer, Chunks& all, const Tensor& truths, Figures* figures) const {
     Errors errors;
     std::vector<std::array<double, 3>> points;  // row, truth and guess of the first target
-    const Totals totals = evaluate(trainer, *all.batches, [&](const Output& output) {
-      all.for_each_target(output, [&](std::size_t row, std::span<const float> guess) {
-        for (std::size_t i = 0; i < guess.size(); ++i)
-          errors.add(truths.at(row, i), guess[i], 0, targets_.deviations[i]);
-        if (figures != nullptr && points.size() < 20'000)
-          points.push_back({static_cast<double>(row), truths.at(row, 0), guess[0]});
-      });
-    });
+    const Totals totals =
+        evaluate(trainer, all, by_row(all, [&](std::size_t row, std::span<const float> guess) {
+                   const float* truth = truths.data() + row * guess.size();
+                   for (std::size_t i = 0; i < guess.size(); ++i)
+                     errors.add(truth[i], guess[i], 0, targets_.deviations[i]);
+                   if (figures != nullptr && points.size() < 20'000)
+                     points.push_back({static_cast<double>(row), truth[0], guess[0]});
+                 }));
     if (figures != nullptr) figures->plots = {plot(std::move(points))};
     return errors.metrics(totals.mean_loss());
   }
@@ -141,16 +136,13 @@ class RegressTask final : public SequenceTask {
   void predict(const Model& model, const std::string& file, const DataOptions& options,
                Predictions& out) override {
     SequenceData data = read_encoded(file, options, Labels::optional);
-    data.targets = {};
     const std::size_t width = targets_.width(), count = per_step_ ? data.starts.back() : data.sequences();
     std::vector<float> guesses(count * width, NAN);
-    if (const auto all = chunks(data, rows_of(data, all_sequences(data)), whole, 0)) {
-      infer(model, *all->batches, [&](const Output& output) {
-        all->for_each_target(output, [&](std::size_t row, std::span<const float> guess) {
-          for (std::size_t i = 0; i < width; ++i) guesses[row * width + i] = targets_.original(i, guess[i]);
-        });
-      });
-    }
+    Chunks all({preprocessing(), data}, {}, per_step_,
+               cut(data, rows_of(data, all_sequences(data)), whole, 0), chunk_steps());
+    infer(model, all, by_row(all, [&](std::size_t row, std::span<const float> guess) {
+            for (std::size_t i = 0; i < width; ++i) guesses[row * width + i] = targets_.original(i, guess[i]);
+          }));
 
     const bool named = !per_step_ || data.sequences() > 1, timed = per_step_ && !data.timeline.times.empty();
     std::vector<std::string> header;
@@ -177,13 +169,8 @@ class RegressTask final : public SequenceTask {
  private:
   static constexpr std::size_t whole = std::numeric_limits<int>::max() / 2;
 
-  Part part(const std::shared_ptr<Chunks>& all, const std::shared_ptr<const Table>& truths) const {
-    if (!all) return {};
-    return {all->batches,
-            [=, this](Trainer& trainer, Figures* shown) { return score(trainer, *all, *truths, shown); }};
-  }
-
   bool carries_state() const { return per_step_ && !bidirectional(); }
+  std::optional<int> chunk_steps() const { return carries_state() ? std::optional(window_) : std::nullopt; }
 
   static std::size_t sequence_of(const SequenceData& data, std::size_t row) {
     return std::upper_bound(data.starts.begin(), data.starts.end() - 1, row) - data.starts.begin() - 1;
@@ -249,31 +236,20 @@ class RegressTask final : public SequenceTask {
     return stretches;
   }
 
-  /// Null if there is nothing to score.
-  std::shared_ptr<Chunks> chunks(const SequenceData& data, std::span<const RowRange> part, std::size_t length,
-                                 std::size_t unscored) const {
-    std::vector<Stretch> stretches = cut(data, part, length, unscored);
-    const auto examples = std::make_shared<InMemoryDataset>();
-    const std::size_t width = data.targets.width();
-    bool has_targets = false;
-    for (const auto& [read, scored] : stretches) {
-      Tensor target;
-      if (width > 0) {
-        const auto known =
-            std::span(data.targets.values).subspan(scored.first * width, scored.size() * width);
-        has_targets = has_targets ||
-                      std::any_of(known.begin(), known.end(), [](float value) { return !std::isnan(value); });
-        target = Tensor(
-            {static_cast<std::int64_t>(per_step_ ? read.size() : 1), static_cast<std::int64_t>(width)});
-        std::fill_n(target.data(), target.size(), NAN);
-        std::copy(known.begin(), known.end(),
-                  target.data() + (per_step_ ? scored.first - read.first : 0) * width);
-      }
-      examples->add(encoder.tensor(data.inputs, read), target);
-    }
-    if (stretches.empty() || (width > 0 && !has_targets)) return nullptr;
-    const auto batches = std::make_shared<WindowedDataset>(examples, carries_state() ? window_ : whole);
-    return std::make_shared<Chunks>(Chunks{batches, std::move(stretches), per_step_});
+  /// No part if there is nothing to score.
+  Part part(const SequenceData& data, const FeatureTables& tables, const Truths& truths,
+            std::span<const RowRange> rows, std::size_t length) const {
+    std::vector<Stretch> stretches = cut(data, rows, length, burn_in_);
+    const auto has_targets = [&](const Stretch& stretch) {
+      return std::ranges::any_of(truths.values.slice(stretch.scored.first, stretch.scored.size()).values(),
+                                 [](float value) { return !std::isnan(value); });
+    };
+    if (std::ranges::none_of(stretches, has_targets)) return {};
+    const auto all =
+        std::make_shared<Chunks>(tables, truths.table, per_step_, std::move(stretches), chunk_steps());
+    return {all, [=, this](Trainer& trainer, Figures* figures) {
+              return score(trainer, *all, truths.values, figures);
+            }};
   }
 
   /// The first steps in their order, or sequences by their target.

@@ -232,11 +232,13 @@ TEST_CASE("whitened inputs are uncorrelated, also after the encoder was stored")
                               {a, 100 + 5 * a + static_cast<float>(random.normal()), a});
   }
   const RowRange all[] = {{0, 500}};
-  InputEncoder(Json::parse(InputEncoder(data, all).state().dump())).apply(data, "file");
+  const InputEncoder encoder(Json::parse(InputEncoder(data, all).state().dump()));
+  const Tensor rows =
+      FeatureTables(encoder.preprocessing({Features::numbers}), data).rows(Features::numbers, all[0]);
   for (int i = 0; i < 3; ++i) {
     for (int j = 0; j <= i; ++j) {
       double sum = 0;
-      for (int row = 0; row < 500; ++row) sum += data.inputs.at(row, i) * data.inputs.at(row, j);
+      for (int row = 0; row < 500; ++row) sum += rows.data()[row * 3 + i] * rows.data()[row * 3 + j];
       CHECK(std::abs(sum / 500 - (i == j && i < 2)) < 1e-4);
     }
   }

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <string>
-
-#include <trainer/detail/json.hpp>
+#include <trainer/detail/preprocessing.hpp>
 #include <trainer/model.hpp>
 
 #include "onnx/graph.hpp"
 
 namespace trainer::onnx {
 
-/// Makes the whole graph of a ready task: its model between the scaling that its stored `state` describes.
-void add_task(Graph& graph, const Model& model, const std::string& task, const detail::Json& state);
+/// Makes the whole graph: a model between the steps that `preprocessing` states, if any.
+void add_task(Graph& graph, const Model& model, const detail::Preprocessing& preprocessing);
 
 }  // namespace trainer::onnx

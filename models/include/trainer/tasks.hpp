@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <trainer/detail/preprocessing.hpp>
 #include <trainer/fit.hpp>
 #include <trainer/task_options.hpp>
 
@@ -15,6 +16,10 @@ namespace trainer {
 
 namespace internal {
 class Task;
+}
+class TrainedModel;
+namespace detail {
+TRAINER_API Preprocessing preprocessing_of(const TrainedModel& model);
 }
 
 /// What is run, and where.
@@ -84,6 +89,8 @@ class TRAINER_API TrainedModel {
   void generate(const GenerateOptions& options, const Write& write) const;
 
  private:
+  friend detail::Preprocessing detail::preprocessing_of(const TrainedModel& model);
+
   std::shared_ptr<internal::Task> task_;
   Model model_;
   RunInfo info_;

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <trainer/detail/preprocessing.hpp>
+#include <trainer/gather.hpp>
+
+#include "common/encoding.hpp"
+
+namespace trainer::internal {
+
+using detail::Features;
+using detail::Preprocessing;
+
+/// Encodes one sequence row by row. A gap is filled from the past, and where there is none yet, by the
+/// training mean or by no category.
+class RowEncoder {
+ public:
+  explicit RowEncoder(const Preprocessing& preprocessing);
+
+  void restart();
+  /// Takes the next row, with the model's ids for categories.
+  void advance(std::span<const float> row);
+  /// That row's numbers, their changes, or its categories' ids.
+  std::span<const float> operator[](Features features) const;
+
+ private:
+  Preprocessing preprocessing_;
+  std::vector<std::int64_t> numeric_, categorical_;
+  std::vector<float> standardised_, numbers_, changes_, ids_;
+  bool started_ = false;
+};
+
+/// A table for each kind of feature, with a row for each of a file's. Copies share the tables.
+class FeatureTables {
+ public:
+  FeatureTables(const Preprocessing& preprocessing, const SequenceData& data);
+
+  /// For the kinds that don't come from the input columns: [rows, width].
+  void set(Features features, const Tensor& rows) { tables_.insert_or_assign(features, RowTable(rows)); }
+  /// Nothing if there is no such feature.
+  std::optional<Gather::Source> source(Features features) const;
+  /// A copy of these rows.
+  Tensor rows(Features features, RowRange range) const;
+  /// The field "input" for these sequences.
+  Gather input(std::vector<RowSpan> spans) const;
+
+ private:
+  std::vector<Features> input_;
+  std::vector<int> categories_;
+  std::map<Features, RowTable> tables_;
+};
+
+/// The steps of the longest span, and at least 1.
+int longest(std::span<const RowSpan> spans);
+/// The spans' lengths, or none if they are all full.
+Tensor lengths_of(std::span<const RowSpan> spans);
+
+}  // namespace trainer::internal
