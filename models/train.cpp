@@ -2,6 +2,7 @@
 #include <charconv>
 #include <chrono>
 #include <optional>
+#include <tuple>
 
 #include <trainer/detail/concat.hpp>
 #include <trainer/inspect.hpp>
@@ -73,9 +74,10 @@ void start_from(const Task& task, const Model& model, const fs::path& file) {
       return other.name == parameter.name &&
              old == (grows ? shape.with(0, std::min(old[0], shape[0])) : shape);
     });
-    if (found != stored.end()) {
+    const bool is_head = std::ranges::any_of(task.heads, owns_it);
+    if (found != stored.end() && !(is_head && task.has_new_targets)) {
       model.context().copy(found->tensor, parameter.tensor.slice(0, found->tensor.shape()[0]));
-    } else if (std::ranges::any_of(task.heads, owns_it)) {
+    } else if (is_head) {
       model.context().log(LogLevel::info, concat(parameter.name, " starts anew, since the targets differ"));
     } else {
       throw InvalidArgument(concat(
@@ -151,6 +153,7 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
   if (settings.beam != Settings::unset && !type.decodes)
     throw InvalidArgument("--beam is for --task ctc, not " + name);
   const auto task = source ? source->restore(first_choice, settings) : type.make(first_choice, settings);
+  task->cancel = hooks.cancel;
   const internal::Parts parts = task->prepare(job);
 
   const auto start = std::chrono::steady_clock::now();
@@ -169,7 +172,15 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
 
   FitOptions options = fit_options(job, *task, result.run, hooks);
   options.validation = parts.valid.data.get();
-  if (parts.valid.data) options.validate = [&] { return parts.valid.score(trainer, nullptr); };
+  if (parts.valid.data) {
+    options.validate = [&] {
+      try {
+        return parts.valid.score(trainer, nullptr);
+      } catch (const internal::Cancelled&) {
+        return Metrics();
+      }
+    };
+  }
   try {
     result.fit = trainer.fit(*parts.train.data, options);
   } catch (const Diverged& divergence) {
@@ -192,9 +203,12 @@ TrainResult train(const ContextOptions& machine, const TrainJob& job, const Trai
       if (&part == &shown) internal::warn_if_beaten(model.context(), task->goal(), metrics, title);
       return metrics;
     };
-    result.train = score(parts.train, "training");
-    result.valid = score(parts.valid, "validation");
-    result.test = score(parts.test, "test");
+    try {
+      std::tie(result.train, result.valid, result.test) = std::tuple{
+          score(parts.train, "training"), score(parts.valid, "validation"), score(parts.test, "test")};
+    } catch (const internal::Cancelled&) {
+      result.fit.cancelled = true;
+    }
   }
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   internal::write_report(result, job, figures,

@@ -181,8 +181,8 @@ class ClassifyTask final : public SequenceTask {
       if (counts[id] > 0) names.emplace_back(data.labels[id]);
     }
     std::sort(names.begin(), names.end());
-    if (std::any_of(names.begin(), names.end(), [&](const auto& name) { return labels_.find(name) < 0; }))
-      labels_ = Vocabulary(names);
+    has_new_targets = std::ranges::any_of(names, [&](const auto& name) { return labels_.find(name) < 0; });
+    if (has_new_targets) labels_ = Vocabulary(names);
     if (labels_.size() < 2 || labels_.size() > max_classes) {
       throw DataError(concat("classification needs 2 to ", max_classes, " classes, and the training part of ",
                              file, " has ", labels_.size(), "; name their column with --target"));

@@ -90,11 +90,16 @@ void StateDict::start(const Model& model) const {
   const std::vector<NamedTensor> stored = load_tensors(file_, [&](std::string_view key) {
     return std::ranges::any_of(parameters, [&](const NamedTensor& p) { return key_of(p.name) == key; });
   });
+  // A module made with bias=False computes what one with biases of zero does.
+  const bool has_biases =
+      std::ranges::any_of(stored, [&](const NamedTensor& t) { return t.name == recurrent_ + "bias_ih_l0"; });
   std::string fresh;
   for (const auto& [name, tensor] : parameters) {
     const auto found = std::ranges::find(stored, key_of(name), &NamedTensor::name);
     if (found != stored.end() && found->tensor.shape() == tensor.shape()) {
       model.context().copy(found->tensor, tensor);
+    } else if (name.starts_with(our_module) && tensor.shape().rank() == 1 && !has_biases) {
+      model.context().copy(Tensor(tensor.shape()), tensor);
     } else if (name.starts_with(our_module)) {
       throw InvalidArgument(concat(file_.string(), " has no ", key_of(name), " of shape ",
                                    tensor.shape().to_string(),

@@ -105,9 +105,13 @@ Parts Task::with_files(Parts parts, const TrainJob& job) {
 }
 
 void Task::run(Dataset& data, const std::function<Tensor(std::size_t)>& output_of, const Look& look) const {
+  const auto heed_cancel = [&] {
+    if (cancel != nullptr && cancel->load()) throw Cancelled();
+  };
   const auto* chunks = dynamic_cast<const Chunks*>(&data);
   const std::size_t batches = data.start({.batch_size = settings_.batch});
   for (std::size_t index = 0, example = 0; index < batches; ++index) {
+    heed_cancel();
     const Tensor output = output_of(index);
     if (!look) continue;
     auto pieces = chunks != nullptr ? chunks->pieces(index) : std::vector<InMemoryDataset::Piece>();
@@ -115,6 +119,7 @@ void Task::run(Dataset& data, const std::function<Tensor(std::size_t)>& output_o
       if (chunks == nullptr)
         pieces.push_back({example + place, 0, dynamic_cast<Examples&>(data).steps(example + place)});
       const auto [own, first, count] = pieces[place];
+      heed_cancel();  // decoding with a wide beam takes long
       if (chunks == nullptr || count > 0)
         look({own, first, std::min<int>(count, output.shape()[0]), &output, place});
     }

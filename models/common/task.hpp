@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <span>
@@ -48,6 +49,9 @@ struct Output {
     return batch->values().subspan((step * shape[1] + place) * shape[2], shape[2]);
   }
 };
+
+/// Thrown by a part's score once Task::cancel is set.
+struct Cancelled {};
 
 int likeliest(std::span<const float> scores);
 
@@ -111,6 +115,9 @@ class Task {
   /// the answer.
   const Layer* embedding = nullptr;
   std::vector<const Layer*> heads;
+  /// After prepare(): whether a restored model's heads answer for other labels or targets than the data has.
+  bool has_new_targets = false;
+  const std::atomic<bool>* cancel = nullptr;
 
  protected:
   const Context& context() const { return context_; }

@@ -235,6 +235,7 @@ class TagTask final : public Task {
     });
     width = words_.add_vectors(settings(), context(), width);
     if (new_tags) {
+      has_new_targets = true;
       tags_ = {};
       for_each_word([&](std::string_view /*word*/, std::string_view tag) { tags_.add(tag); });
     }
