@@ -19,7 +19,7 @@ using reference::Arrays;
 using trainer::Tensor;
 
 // No struct may end in padding, where a later release would put a field.
-static_assert(sizeof(trainer_rnn_options) == offsetof(trainer_rnn_options, no_bias) + sizeof(std::int32_t));
+static_assert(sizeof(trainer_rnn_options) == offsetof(trainer_rnn_options, weight_type) + sizeof(char*));
 static_assert(sizeof(trainer_rnn_pass) == offsetof(trainer_rnn_pass, reserve_bytes) + sizeof(std::size_t));
 
 void must(trainer_status status) {
@@ -31,6 +31,7 @@ struct Case {
   reference::StackShape shape;
   bool bf16 = false;
   bool bias = true;
+  bool recompute = false;
 };
 
 constexpr int steps = 6, batch = 4;
@@ -43,13 +44,14 @@ class Host {
     const trainer_context_options machine{.size = sizeof machine, .device = memory.device().c_str()};
     const trainer_rnn_options options{.size = sizeof options,
                                       .cell = stack.shape.gru ? "gru" : "lstm",
-                                      .data_type = stack.bf16 ? "bf16" : nullptr,
                                       .input = stack.shape.input,
                                       .hidden = stack.shape.hidden,
                                       .layers = stack.shape.layers,
                                       .bidirectional = stack.shape.directions - 1,
                                       .projection = stack.shape.projection,
-                                      .no_bias = stack.bias ? 0 : 1};
+                                      .no_bias = stack.bias ? 0 : 1,
+                                      .recompute = stack.recompute ? 1 : 0,
+                                      .data_type = stack.bf16 ? "bf16" : nullptr};
     trainer_context* context = nullptr;
     must(trainer_context_create(&machine, &context));
     must(trainer_rnn_create(context, &options, &rnn));
@@ -194,7 +196,8 @@ void check_against_reference(const trainer::Context& memory) {
   const Case stack = GENERATE(Case{{.layers = 2, .directions = 2}}, Case{{.gru = true, .layers = 2}},
                               Case{{.directions = 2, .projection = 3}, false, false},
                               Case{{.hidden = 72, .layers = 2, .directions = 2}, true},
-                              Case{{.gru = true, .hidden = 9}, true, false});
+                              Case{{.gru = true, .hidden = 9}, true, false},
+                              Case{{.layers = 2, .directions = 2}, true, true, true});
   const Host host(memory, stack);
   // Both forward passes come first.
   const std::vector given{host.draw(1), host.draw(2)};

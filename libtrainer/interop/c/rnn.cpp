@@ -54,7 +54,7 @@ RnnDescription describe(const trainer_rnn_options& given) {
     throw InvalidArgument(concat("a ", traits.name, " has no projection; use an LSTM"));
   require_range("projection", shape.projection, 0, shape.hidden - 1);
   const std::string_view data_type = text_or(given.data_type, "fp32");
-  return {shape, given.no_bias == 0, parse_type("data_type", data_type),
+  return {shape, given.no_bias == 0, given.recompute != 0, parse_type("data_type", data_type),
           parse_type("weight_type", text_or(given.weight_type, data_type))};
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <stdexcept>
+#include <utility>
 
 namespace trainer::c {
 namespace {
@@ -48,8 +49,8 @@ MemoryPlan MemoryPlanner::plan() const {
     return offset;
   };
   // The largest go first, and the small ones fill the gaps.
-  std::ranges::stable_sort(temporaries, std::greater(),
-                           [&](std::size_t index) { return buffers_[index].bytes; });
+  std::ranges::sort(temporaries, std::greater(),
+                    [&](std::size_t index) { return std::pair(buffers_[index].bytes, index); });
   for (const std::size_t index : temporaries) {
     const Lifetime& buffer = buffers_[index];
     MemoryPlan::Place& place = plan.places[index] = {true, first_fit(in_reserve, buffer), buffer.bytes};

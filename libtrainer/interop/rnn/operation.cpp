@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "internal/context_state.hpp"
+#include "internal/recomputation.hpp"
 
 namespace trainer::c {
 namespace {
@@ -106,10 +107,11 @@ Precision precision_for(const Context& context, const RnnDescription& descriptio
 /// One bit for each thing besides the shape that changes which buffers a pass takes.
 std::int32_t options_in_use(const trainer_rnn_pass& pass, const trainer_rnn_gradients* gradients) {
   const trainer_rnn_gradients of = gradients != nullptr ? *gradients : trainer_rnn_gradients{};
-  const std::array<const void*, 14> arrays{pass.lengths, pass.resets, pass.h_0, pass.c_0,  pass.h_n,
-                                           pass.c_n,     gradients,   of.y,     of.h_n,    of.c_n,
-                                           of.x,         of.h_0,      of.c_0,   of.weights};
-  std::int32_t bits = (pass.for_backward != 0 ? 2 : 0) + (pass.dropout > 0 ? 1 : 0);
+  const std::array<const void*, 13> arrays{pass.lengths, pass.resets, pass.h_0, pass.c_0, pass.h_n,
+                                           pass.c_n,     gradients,   of.y,     of.h_n,   of.c_n,
+                                           of.x,         of.h_0,      of.c_0};
+  std::int32_t bits =
+      (of.weights != nullptr ? 4 : 0) + (pass.for_backward != 0 ? 2 : 0) + (pass.dropout > 0 ? 1 : 0);
   for (const void* array : arrays) bits = 2 * bits + (array != nullptr ? 1 : 0);
   return bits;
 }
@@ -120,7 +122,9 @@ RnnOperation::RnnOperation(const Context& context, const RnnDescription& descrip
     : context_(context), backend_(context.state().backend()), description_(description) {
   backend_.with_device([&] {
     precision_ = precision_for(context_, description_);
-    engine_ = backend_.make_engine(description_.shape, precision_);
+    const bool recomputes = description_.recompute || context_.options().recompute;
+    engine_ = recomputes ? make_recomputing_engine(backend_, description_.shape, precision_)
+                         : backend_.make_engine(description_.shape, precision_);
   });
 }
 

@@ -17,6 +17,7 @@ namespace trainer::c {
 struct RnnDescription {
   internal::RecurrentShape shape;
   bool bias;
+  bool recompute;
   Precision data_type;
   Precision weight_type;
 

@@ -23,15 +23,16 @@ typedef struct trainer_rnn trainer_rnn;
 
 typedef struct trainer_rnn_options {
   size_t size;
-  const char* cell;      /* "lstm" (the default) or "gru" */
-  const char* data_type; /* of x, y, the states and their gradients: "fp32" (the default), "bf16" or "fp16" */
-  const char* weight_type; /* of the weights and their gradients; by default data_type */
+  const char* cell; /* "lstm" (the default) or "gru" */
   int32_t input;
   int32_t hidden;
   int32_t layers; /* 1 by default */
   int32_t bidirectional;
   int32_t projection; /* LSTM only: the width of h, which is otherwise `hidden` */
   int32_t no_bias;
+  int32_t recompute;     /* if not 0, the reserve is far smaller, and backward runs forward again in chunks */
+  const char* data_type; /* of x, y, the states and their gradients: "fp32" (the default), "bf16" or "fp16" */
+  const char* weight_type; /* of the weights and their gradients; by default data_type */
 } trainer_rnn_options;
 
 /* The context gives the device, the engine, the CPU's threads and the precision of a GPU's arithmetic. Its
