@@ -8,6 +8,13 @@ namespace trainer::internal {
 
 namespace {
 
+/// The same for "Spam", "spam." and "ｓｐａｍ".
+std::string spelling_key(std::string_view name) {
+  std::string key = detail::fold(name);
+  if (key.ends_with('.')) key.pop_back();
+  return key;
+}
+
 /// The parts of "a,b", "a|b" or "['a', 'b']".
 std::vector<std::string> list_items(std::string label) {
   std::erase_if(label, [](char c) { return std::string_view("[]{}'\"").find(c) != std::string_view::npos; });
@@ -40,8 +47,7 @@ void merge_misspelt_labels(SequenceData& data, const std::string& file) {
   Vocabulary keys;
   std::vector<int> key_of, commonest;
   for (int id = 0; id < data.labels.size(); ++id) {
-    const std::string label = detail::fold(data.labels[id]);
-    const int key = keys.add(label.substr(0, label.size() - label.ends_with('.')));
+    const int key = keys.add(spelling_key(data.labels[id]));
     key_of.push_back(key);
     commonest.resize(keys.size(), id);
     if (counts[id] > counts[commonest[key]]) commonest[key] = id;
@@ -60,6 +66,20 @@ void merge_misspelt_labels(SequenceData& data, const std::string& file) {
   }
   for (std::int32_t& id : data.label_ids) id = id == SequenceData::no_label ? id : renumbered[id];
   data.labels = std::move(merged);
+}
+
+void warn_of_spellings(const Vocabulary& names, std::string_view what, TextFile& file) {
+  Vocabulary keys;
+  std::vector<int> first_spellings;
+  for (int id = 0; id < names.size(); ++id) {
+    const int key = keys.add(spelling_key(names[id]));
+    first_spellings.resize(keys.size(), id);
+    if (first_spellings[key] == id) continue;
+    file.warn(0,
+              concat(what, ' ', quote(names[first_spellings[key]]), " and ", quote(names[id]),
+                     " differ only in case or form, and are kept apart. Spell them alike if they are one."));
+    return;
+  }
 }
 
 void refuse_label_lists(const Vocabulary& labels, const std::string& column, const std::string& file) {

@@ -33,6 +33,8 @@ void warn_of_values(SequenceData& data, const std::string& file);
 std::string canonical_label(std::string_view cell);
 /// Takes a rare "Spam" or "spam." for the common "spam".
 void merge_misspelt_labels(SequenceData& data, const std::string& file);
+/// Warns of the first pair such as "north" and "North" among ids or categories, which are never merged.
+void warn_of_spellings(const Vocabulary& names, std::string_view what, TextFile& file);
 /// Throws DataError if a label such as "billing,refund" is made of others.
 void refuse_label_lists(const Vocabulary& labels, const std::string& column, const std::string& file);
 

@@ -73,6 +73,7 @@ TEST_CASE("Several columns may name a series") {
   CHECK(shown(data.targets).starts_with("0 16 64 1 25 81"));
   CHECK_ERROR(read(sales), DataError, "--id");
   CHECK_ERROR(read(sales, {.id = "store,shop"}, Labels::optional), DataError, "no column \"shop\"");
+  CHECK(warns(read("k,y\nwet,1\nwet,3\nwet,2\nWet.,4\n"), "categories \"wet\" and \"Wet.\""));
   CHECK(read("a,b,y\nx/y,z,1\nx,y/z,2\n", {.task = "forecast", .id = "a,b"}).sequences() == 2);
   CHECK(read("\"a,b\",a,b,y\nx,1,2,1\nx,3,4,2\n", {.id = "a,b"}).sequences() == 1);
   CHECK(warns(read("id,y\nnörth,1\nnörth,3\nnörth,2\nNÖRTH,4\n", {.id = "id"}),
@@ -96,6 +97,13 @@ TEST_CASE("A table may have a series a row") {
       if (header[0] == 'n') CHECK(data.timeline.label(32, 1) == "2023-01-21");
     }
   }
+  const SequenceData backwards =
+      read("d8,d7,d6,d5,d4,d3,d2,d1,id,note\n8,7,6,5,4,3,2,1,a,ok\n9,9,9,9,9,9,9,0,b,ok\n");
+  CHECK(shown(backwards.targets).starts_with("1 2 3 4 5 6 7 8 0 9"));
+  CHECK((warns(backwards, "sorted by their numbers") && warns(backwards, "\"note\" is no step")));
+  CHECK_ERROR(read(table("name" + numbered("d", 1, 12), 9, rows), {.task = "classify"}), DataError,
+              "holds no classes");
+
   // What a model stores reads a short file of later steps alike.
   const DataOptions stored = {.task = "forecast", .format = "ucr", .id = "V1"};
   CHECK(shown(read("V1,V2,V3\nH1,5,6\nH2,7,8\n", stored).targets) == "5 6 7 8");

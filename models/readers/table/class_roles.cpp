@@ -106,6 +106,12 @@ void RoleInference::cast_classification() {
   auto label = roles_.sequence_per_row ? label_at_an_end() : find_labels();
   if (!label && roles_.sequence_per_row && is_training() && free_[0] && column(0).whole) label = 0;
   if (!label && is_training()) fail("it is not clear which column holds the classes. Name it with --target.");
+  if (label && is_training() && options_.target.empty() && roles_.sequence_per_row && profile_.rows >= 8 &&
+      static_cast<std::size_t>(column(*label).distinct.size()) == profile_.rows) {
+    fail(concat("no two rows have the same ", name(*label),
+                ", so it holds no classes. Name them with --target, or pass --task forecast if each row is a "
+                "series."));
+  }
   if (label) roles_.targets = claim({*label});
 }
 

@@ -4,8 +4,6 @@
 #include <limits>
 #include <numeric>
 
-#include <trainer/detail/utf8.hpp>
-
 #include "text/strings.hpp"
 
 namespace trainer::internal {
@@ -45,24 +43,6 @@ std::uint32_t sequence_of(const Cells& cells, const Indices& ids, SequenceData& 
   for (std::size_t i = 0; sequence == known && i < ids.size(); ++i)
     data.id_columns[i].values.emplace_back(cells[ids[i]]);
   return sequence;
-}
-
-void warn_of_similar_ids(const Vocabulary& ids, TextFile& file) {
-  Vocabulary folded;
-  std::vector<int> first_spellings;
-  Tally similar;
-  std::string first;
-  for (int id = 0; id < ids.size(); ++id) {
-    const int key = folded.add(detail::fold(ids[id]));
-    first_spellings.resize(folded.size(), id);
-    if (first_spellings[key] == id) continue;
-    if (similar.count == 0) first = ids[first_spellings[key]];
-    similar.add(0, ids[id]);
-  }
-  if (similar.count == 0) return;
-  file.warn(
-      0, concat("the ids ", quote(first), " and ", quote(similar.example), " differ only in case or form (",
-                counted(similar.count, "such pair"), "). They are kept apart, as two sequences."));
 }
 
 void group_rows(SequenceData& data, std::size_t rows, const std::vector<std::uint32_t>& owners,

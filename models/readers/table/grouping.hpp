@@ -12,8 +12,6 @@ namespace trainer::internal {
 
 /// The sequence that a row's ids name, which is added to data.ids and data.id_columns if it is new.
 std::uint32_t sequence_of(const Cells& cells, const Indices& ids, SequenceData& data);
-/// Warns of ids such as "north" and "North".
-void warn_of_similar_ids(const Vocabulary& ids, TextFile& file);
 /// Brings each sequence's rows together, in the order of time. `owners` has each row's sequence, if there are
 /// ids.
 void group_rows(SequenceData& data, std::size_t rows, const std::vector<std::uint32_t>& owners,

@@ -266,8 +266,8 @@ bool mixes_blanks(const Sample& by_tabs, const Sample& by_blanks) {
     return false;
   if (fit_of(by_blanks[top], kinds).agree == 0) {
     if (by_tabs[top].cells.size() < tabs.cells) return true;
-  } else if (top > 0) {
-    return false;  // what stands above may be a header that fits the tabs
+  } else if (top > 0 && by_tabs[top - 1].cells.size() == tabs.cells) {
+    return false;  // the header fits the tabs
   }
   return !has_text(kinds) && has_text(usual_kinds(by_tabs, tabs.cells));
 }

@@ -10,6 +10,11 @@ std::string name_key(std::string_view name) {
   return key.empty() ? std::string(name) : key;
 }
 
+std::pair<std::string_view, std::optional<std::int64_t>> split_number(std::string_view name) {
+  const std::size_t stem = name.find_last_not_of("0123456789") + 1;
+  return {name.substr(0, stem), parse_digits(name.substr(stem))};
+}
+
 std::vector<std::string> comma_separated(std::string_view names) {
   std::vector<std::string_view> parts;
   if (!names.empty()) split(names, ',', parts);

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // What the names of columns suggest.
@@ -10,6 +13,8 @@ namespace trainer::internal {
 /// A name in lower case, without blanks and punctuation, for comparing.
 std::string name_key(std::string_view name);
 
+/// "d_12" as "d_" and 12.
+std::pair<std::string_view, std::optional<std::int64_t>> split_number(std::string_view name);
 /// The names in an option such as --id store,item.
 std::vector<std::string> comma_separated(std::string_view names);
 

@@ -56,7 +56,8 @@ class RoleInference {
 
   // task_inference.cpp
   bool asks_for_forecast() const;
-  /// The longest run of columns of numbers with names such as d_1, d_2, d_3, or with dates as names.
+  /// The largest set of columns with names such as d_1, d_2, d_3, or with dates as names, in the order of the
+  /// file.
   Indices step_columns() const;
   /// The column that has another name for each row, outside the steps.
   std::optional<std::size_t> series_names(const Indices& steps) const;

@@ -284,11 +284,22 @@ void RoleInference::cast_series_rows() {
   }
   Indices steps = roles_.inputs.empty() ? step_columns() : roles_.inputs;
   if (roles_.ids.empty() && options_.id != "none") {
-    if (const auto found = series_names(steps)) roles_.ids = claim({*found});
+    if (const auto found = series_names(roles_.inputs.empty() ? steps : Indices()))
+      roles_.ids = claim({*found});
   }
-  // Names such as Jan, Feb, Mar don't count.
-  if (roles_.inputs.empty() && steps.size() * 2 < free_of_kind(ColumnKind::number).size())
+  if (roles_.inputs.empty() && steps.size() * 2 < free_of_kind(ColumnKind::number).size()) {
+    // Names such as Jan, Feb, Mar don't count.
     steps = free_columns([&](std::size_t i) { return column(i).numbers * 2 >= column(i).filled; });
+  } else if (roles_.inputs.empty() && !steps.empty() && !is_date(layout_.names[steps[0]])) {
+    const auto earlier = [&](auto a, auto b) {
+      return split_number(layout_.names[a]) < split_number(layout_.names[b]);
+    };
+    if (!std::is_sorted(steps.begin(), steps.end(), earlier)) {
+      std::sort(steps.begin(), steps.end(), earlier);
+      file_.warn(0, concat("the steps are sorted by their numbers, from ", name(steps[0]),
+                           ". --features gives another order."));
+    }
+  }
   if (steps.empty()) fail("there is no column of numbers to forecast.");
   roles_.inputs = claim(steps);
   for (const std::size_t i : steps) require_numbers(i);

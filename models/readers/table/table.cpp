@@ -87,7 +87,10 @@ class TableLoader {
     if (inputs_.should_centre() || targets_.should_centre()) read_values_again();
     data_.inputs = inputs_.finish(has_series_in_rows_, data_.warnings);
     data_.targets = targets_.finish(roles_.task == "forecast", data_.warnings);
-    warn_of_similar_ids(data_.ids, file_);
+    warn_of_spellings(data_.ids, "the ids", file_);
+    for (const Column& column : data_.inputs.columns)
+      warn_of_spellings(column.categories, concat("in column ", quote(column.name), ", the categories"),
+                        file_);
     if (roles_.sequence_per_row) {
       lay_out_rows();
     } else if (roles_.texts.empty()) {

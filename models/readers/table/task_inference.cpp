@@ -1,3 +1,5 @@
+#include <map>
+
 #include "table/names.hpp"
 #include "table/role_inference.hpp"
 #include "table/time_columns.hpp"
@@ -5,37 +7,29 @@
 
 namespace trainer::internal {
 
-namespace {
-
-/// "d_9" and "d_10", or two dates.
-bool are_successive(std::string_view before, std::string_view after) {
-  const std::size_t stem = before.find_last_not_of("0123456789") + 1;
-  const auto number = parse_digits(before.substr(stem));
-  return (number && after.starts_with(before.substr(0, stem)) &&
-          parse_digits(after.substr(stem)) == *number + 1) ||
-         (is_date(before) && is_date(after));
-}
-
-}  // namespace
-
 bool RoleInference::asks_for_forecast() const {
   return options_.task.empty() ? options_.horizon > 0 || !options_.future.empty()
                                : options_.task == "forecast";
 }
 
 Indices RoleInference::step_columns() const {
-  Indices longest, run;
-  for (std::size_t i = 0; i <= free_.size(); ++i) {
-    const bool is_free = i < free_.size() && free_[i];
-    if (!run.empty() && !(is_free && are_successive(layout_.names[i - 1], layout_.names[i]))) {
-      if (run.size() > longest.size()) longest.swap(run);
-      run.clear();
+  std::map<std::string_view, Indices> by_stem;
+  Indices steps;
+  for (const std::size_t i : free_columns([&](std::size_t i) { return !is_id_name(layout_.names[i]); })) {
+    if (is_date(layout_.names[i])) {
+      steps.push_back(i);
+    } else if (const auto [stem, number] = split_number(layout_.names[i]); number) {
+      by_stem[stem].push_back(i);
     }
-    if (!is_free) continue;
-    const bool may_start = column(i).numbers * 2 >= column(i).filled && !is_id_name(layout_.names[i]);
-    if (!run.empty() || may_start) run.push_back(i);
   }
-  return longest;
+  for (auto& [stem, columns] : by_stem) {
+    if (columns.size() > steps.size()) steps.swap(columns);
+  }
+  // Without a header, or with R's V1, V2, V3, the column of names is numbered too.
+  const auto holds_numbers = [&](std::size_t i) { return column(i).numbers * 2 >= column(i).filled; };
+  steps.erase(std::find_if(steps.rbegin(), steps.rend(), holds_numbers).base(), steps.end());
+  steps.erase(steps.begin(), std::find_if(steps.begin(), steps.end(), holds_numbers));
+  return steps;
 }
 
 std::optional<std::size_t> RoleInference::series_names(const Indices& steps) const {
@@ -69,13 +63,14 @@ bool RoleInference::has_series_in_rows() const {
   if (!may_have_series_in_rows(steps)) return false;
   const auto names = series_names(steps);
   if (!asks_for_forecast()) {
-    // Another column, or the names of a few rows, may be labels.
-    const std::size_t columns =
-        free_columns([&](std::size_t i) {
-          return column(i).filled > 0 && i != names && !std::binary_search(steps.begin(), steps.end(), i);
-        }).size();
-    if (!names || columns > 0 || (!is_id_name(layout_.names[*names]) && column(*names).could_be_labels()))
-      return false;
+    // Another column, or the names of a few rows, may be the targets.
+    const Indices targets = free_columns([&](std::size_t i) {
+      if (i == names) return !is_id_name(layout_.names[i]) && column(i).could_be_labels();
+      const bool has_classes = are_classes(i) && column(i).filled * 2 > profile_.rows && column(i).runs > 1;
+      return (has_classes || column(i).kind == ColumnKind::number) &&
+             !std::binary_search(steps.begin(), steps.end(), i);
+    });
+    if (!names || !targets.empty()) return false;
   }
   const std::string& first = layout_.names[steps[0]];
   if (is_date(first) || is_year(first)) return true;
