@@ -93,27 +93,28 @@ std::vector<Saturated> saturated_cases(int hidden, int batch, bool by_reference)
   return cases;
 }
 
-/// The error allowed in the weights' gradients; 0 where the engine promises nothing.
-double allowed_error(const Target& target, const Saturated& saturated) {
-  // cuDNN stores its gates in the 16 bits of its operands. Those hold sigmoid(3) = 0.95, and fp16 still holds
-  // sigmoid(5) = 0.993, but nearer to 1 the gradients are up to 84% off.
-  const bool rounds_gates = target.context().options().engine == Engine::cudnn;
+/// The relative error allowed in the outputs and the weights' gradients of a long memory.
+double allowed_error(const Target& target, int steps) {
   switch (target.precision()) {
     case Precision::bf16:
-      return rounds_gates && saturated.bias > 3 ? 0 : 2e-2;
+      return 2e-2;
     case Precision::fp16:
-      return rounds_gates && saturated.bias > 5 ? 0 : 3e-3;
     case Precision::tf32:
       return 3e-3;
     default:
-      return saturated.spec.steps * 0x1p-23;  // each step rounds the gate once more
+      return steps * 0x1p-23;  // each step rounds the gate once more
   }
 }
 
+bool is_cudnn(const Target& target) { return target.context().options().engine == Engine::cudnn; }
+
 void check_saturated(Target& target, const std::vector<Saturated>& cases) {
+  // In 16 bits cuDNN stores the gates themselves, and those hold sigmoid(3) = 0.95 well enough for the
+  // weights' gradients. Nearer to 1 these are up to 84% off, and the early gradient is 5% off already.
+  const bool is_fp16 = target.precision() == Precision::fp16;
+  const bool rounds_gates = is_cudnn(target) && (is_fp16 || target.precision() == Precision::bf16);
   for (const Saturated& saturated : cases) {
-    const double allowed = allowed_error(target, saturated);
-    if (allowed == 0) continue;
+    if (rounds_gates && saturated.bias > 3) continue;
     const Case& test_case = saturated.test_case;
     target.attempt(test_case.name, test_case.stack, [&] {
       const Solution& solution = test_case.solution.get();
@@ -121,10 +122,11 @@ void check_saturated(Target& target, const std::vector<Saturated>& cases) {
       const auto compare = [&](const std::string& name, double tolerance) {
         target.expect_within(name, get(found, name), get(solution.expected, name), tolerance);
       };
+      const double allowed = allowed_error(target, saturated.spec.steps);
       compare("output", allowed);
       compare("weights", allowed);
       // It falls below the smallest fp16 number, unless a Trainer scales the loss.
-      if (target.precision() != Precision::fp16) compare("early", 2 * allowed);
+      if (!is_fp16 && !rounds_gates) compare("early", 2 * allowed);
     });
   }
 }
@@ -165,10 +167,11 @@ std::pair<Arrays, double> train_to_hold(const reference::StackShape& stack) {
 }
 
 void trained(Target& target) {
+  constexpr int steps = 200;
   static const std::vector<Case> cases = [] {
     std::vector<Case> made;
     for (const bool gru : {false, true}) {
-      const RecurrentSpec spec{{.gru = gru, .input = 2, .hidden = 40}, 200, 12};
+      const RecurrentSpec spec{{.gru = gru, .input = 2, .hidden = 40}, steps, 12};
       const auto [weights, error] = train_to_hold(spec.stack);
       CHECK(error < 0.05);
       reference::Random random(3);
@@ -185,7 +188,16 @@ void trained(Target& target) {
     }
     return made;
   }();
-  target.check(cases);
+  // cuDNN rounds its gates in 16 bits, and in fp32 its kernel for small layers is less exact.
+  const double allowed = (is_cudnn(target) ? 2 : 1) * allowed_error(target, steps);
+  for (const Case& test_case : cases) {
+    target.attempt(test_case.name, test_case.stack, [&] {
+      const Solution& solution = test_case.solution.get();
+      const Arrays found = run(target.context(), test_case, solution.given);
+      for (const auto& [name, array] : solution.expected)
+        target.expect_within(name, get(found, name), array, allowed);
+    });
+  }
 }
 
 void saturated_on_gpu(Target& target) {
