@@ -18,11 +18,21 @@
 namespace trainer::internal {
 namespace {
 
-/// With about an eighth of a layer's tape at a time, the input and output outweigh it, and each further chunk
-/// would only pack the weights again. Very long sequences repay more chunks.
-int chunk_steps(int steps, int directions) {
-  const int chunks = std::max(8 / directions, static_cast<int>(std::sqrt(steps)) / 8);
-  return (steps + chunks - 1) / chunks;
+/// The first step of each chunk, and then `steps`. Each chunk packs the weights anew, so there are only as
+/// many as bring a chunk's tape down to about the size of the input and output. Very long sequences repay
+/// more.
+std::vector<int> chunk_bounds(int steps, int layers, int directions) {
+  const int chunks = std::max(layers > 1 ? 6 : 4, static_cast<int>(std::sqrt(steps)) / 8);
+  // The last chunk's tape is kept while the output still lives. Against a single layer's, that counts.
+  const std::int64_t times_the_last = layers == 1 && directions == 1 ? 3 : 1;
+  const std::int64_t shares = times_the_last * (chunks - 1) + 1;
+  std::vector<int> bounds{0};
+  for (int chunk = 1; chunk < chunks; ++chunk) {
+    const auto first = static_cast<int>(steps * times_the_last * chunk / shares);
+    if (first > bounds.back()) bounds.push_back(first);
+  }
+  bounds.push_back(steps);
+  return bounds;
 }
 
 template <class T>
@@ -49,8 +59,8 @@ class ChunkedPass {
         reversed_(direction == 1),
         shares_rows_(directions > 1),
         stride_(directions * shape_.state()),
-        chunk_steps_(chunk_steps(pass.rows.steps, directions)),
-        chunks_((pass.rows.steps + chunk_steps_ - 1) / chunk_steps_) {}
+        bounds_(chunk_bounds(pass.rows.steps, shape_.layers, directions)),
+        chunks_(static_cast<int>(bounds_.size()) - 1) {}
 
   void forward(Arena& arena) {
     for (int index = 0; index + 1 < chunks_; ++index) states_.push_back(take_state(arena, Use::activations));
@@ -123,11 +133,9 @@ class ChunkedPass {
 
   Chunk cut(Arena& arena, int index) const {
     const Rows& whole = pass_.rows;
-    const int first = (reversed_ ? chunks_ - 1 - index : index) * chunk_steps_;
-    Chunk chunk{index,
-                first,
-                std::int64_t{first} * whole.batch,
-                {std::min(chunk_steps_, whole.steps - first), whole.batch}};
+    const int place = reversed_ ? chunks_ - 1 - index : index;
+    const int first = bounds_[place];
+    Chunk chunk{index, first, std::int64_t{first} * whole.batch, {bounds_[place + 1] - first, whole.batch}};
     if (whole.lengths != nullptr || pass_.resets != nullptr) {
       chunk.lengths = arena.take<std::int32_t>(whole.batch, Use::activations);
       if (pass_.resets != nullptr)
@@ -187,7 +195,7 @@ class ChunkedPass {
   bool reversed_;
   bool shares_rows_;
   int stride_;  ///< Of y and dy.
-  int chunk_steps_;
+  std::vector<int> bounds_;
   int chunks_;
   std::vector<State> states_;  ///< After each chunk but the last.
   Chunk kept_;
