@@ -18,17 +18,19 @@ constexpr int max_steps_per_call = 65535;
 constexpr int steps_per_chunk = 8192;  // of a sequence that one call can't take
 constexpr int max_elements = std::numeric_limits<int>::max();
 
-/// cuDNN indexes a call's input and a direction's gates with an int, and doesn't check that they fit.
+/// cuDNN indexes a call's arrays with an int, and doesn't check that they fit. With 9.14, an LSTM's gradients
+/// were wrong past 2^31 gates, and a GRU faulted at three quarters of that. Eight numbers a unit keep clear
+/// of both.
 int max_rows_per_call(const RecurrentShape& shape) {
   const int widest_input = round_up(std::max(shape.input, shape.output()) + mark_count, 8);
-  return max_elements / std::max(4 * shape.hidden, widest_input);
+  return max_elements / std::max(8 * shape.hidden, widest_input);
 }
 
 }  // namespace
 
 int CudnnEngine::max_batch_of(const RecurrentShape& shape, int steps) {
-  return std::min({max_grid_rows / 2 / steps,  // resets double the steps
-                   max_rows_per_call(shape) / round_up(std::min(steps, steps_per_chunk), 8),
+  return std::min({max_grid_rows / 2 / steps,     // resets double the steps
+                   max_rows_per_call(shape) / 8,  // the fewest steps that a call is cut to
                    max_elements / (shape.layers * shape.directions * shape.hidden)});
 }
 
@@ -53,8 +55,11 @@ cudnnRNNAlgo_t CudnnEngine::fastest_algorithm(const RecurrentShape& part, const 
   // The one for small layers is less exact. Through a stack, or over very many steps, that adds up to more
   // than fp32 should.
   const bool needs_exact = precision_ == Precision::fp32 && (shape_.layers > 1 || rows.steps > 4096);
+  // With cuDNN 9.14, its outputs in fp16 are garbage at these sizes, if the batch is a multiple of 8 too.
+  const bool is_faulty =
+      precision_ == Precision::fp16 && part.hidden > 32 && part.hidden % 8 == 0 && part.hidden % 32 != 0;
   if (part.hidden <= 128)
-    return needs_exact ? CUDNN_RNN_ALGO_STANDARD : CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
+    return needs_exact || is_faulty ? CUDNN_RNN_ALGO_STANDARD : CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
   // The other two fill the card with one direction of one layer. They pay for a narrow batch, where the
   // standard one has nothing to overlap.
   if (shape_.directions == 2 || part.hidden > 1024 || rows.batch * part.layers > 32)
