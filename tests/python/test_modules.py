@@ -243,7 +243,7 @@ class Training(Case):
         optimizer = torch.optim.Adam(module.parameters(), 0.02)
         scaler = torch.amp.GradScaler(self.device, init_scale=2.0**28)
         losses = []
-        for _ in range(50):
+        for _ in range(120):
             optimizer.zero_grad()
             with torch.autocast(self.device, torch.float16):
                 loss = (module(self.x)[0].float() - self.x[..., :1].tanh()).square().mean()
