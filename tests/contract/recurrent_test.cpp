@@ -201,6 +201,8 @@ TEST_CASE("The fused engine is right on layers too wide for a cluster", "[gpu][f
       make_case({{.gru = true, .hidden = 800, .directions = 2}, 5, 83, ragged(83, 5), true, true, 0.3F}),
       make_case({{.hidden = 600, .directions = 2}, 7, 30, ragged(30, 7)}),
       make_case({.stack = {.gru = true, .hidden = 768}, .steps = 5, .batch = 170, .inference = true}),
+      make_case({{.hidden = 1150}, 6, 11, ragged(11, 6), true, true}),
+      make_case({{.gru = true, .hidden = 1500, .directions = 2}, 5, 9, ragged(9, 5)}),
       make_case({{.hidden = 520}, 4, 200, ragged(200, 4), true, true}),
       make_case({.stack = {.hidden = 770}, .steps = 300, .batch = 1, .replayed = false})};
   on_gpu(Engine::fused, [](Target& target) { target.check(cases); }, true, {.hidden = 520});

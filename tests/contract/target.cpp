@@ -95,8 +95,10 @@ bool Target::must_take(const reference::StackShape& stack) const {
   if (capability < 80 && (precision() == Precision::bf16 || precision() == Precision::tf32)) return false;
   if (context_.options().engine != Engine::fused) return true;
   const bool in_16_bits = precision() == Precision::bf16 || precision() == Precision::fp16;
-  // Before and after Hopper, the widest layer depends on the card's multiprocessors.
-  const int widest = !in_16_bits ? 64 : capability == 90 ? 1024 : 256;
+  // 512 units take 16 multiprocessors, and wider layers up to 96.
+  const int widest = !in_16_bits                                                             ? 64
+                     : capability == 90 && std::getenv("TRAINER_MULTIPROCESSORS") == nullptr ? 1536
+                                                                                             : 512;
   return stack.projection == 0 && stack.hidden <= widest;
 }
 

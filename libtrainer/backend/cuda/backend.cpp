@@ -64,23 +64,18 @@ class CudaStopwatch final : public Stopwatch {
   OwnedEvent start_, stop_;
 };
 
-Device describe(int ordinal) {
-  cudaDeviceProp properties{};
-  TRAINER_CUDA(cudaGetDeviceProperties(&properties, ordinal));
-  return {ordinal, properties.name, properties.major * 10 + properties.minor};
-}
-
 }  // namespace
 
 CudaBackend::CudaBackend(const ContextOptions& options, int ordinal, LogSink log)
     : engine_(options.engine),
       precision_(options.precision),
       has_upstream_(options.upstream != nullptr),
-      own_stream_(options.stream ? nullptr : make_stream(true)),
+      card_(describe_card(ordinal, static_cast<cudaStream_t>(options.stream.value_or(nullptr)))),
+      own_stream_(options.stream ? nullptr : card_.make_stream(true)),
       allocator_(make_cuda_driver(ordinal), {options.memory_limit, options.caching, options.upstream}),
       pinned_(make_cuda_driver(ordinal, CudaMemory::pinned)),
       gemms_(ordinal),
-      device_(describe(ordinal)),
+      device_{card_},
       uploader_(device_, pinned_),
       kernels_(device_) {
   device_.home = device_.stream =
@@ -121,6 +116,7 @@ std::size_t CudaBackend::available() {
 
 void CudaBackend::with_device(const std::function<void()>& work) {
   const DeviceGuard guard(device_.ordinal);
+  card_.enter_partition();
   work();
 }
 

@@ -50,9 +50,10 @@ class CudaBackend final : public GpuBackend {
   Engine engine_;
   Precision precision_;
   bool has_upstream_;
+  Card card_;
   OwnedStream own_stream_;
-  OwnedStream capture_stream_ = make_stream(true);
-  OwnedStream side_stream_ = make_stream();
+  OwnedStream capture_stream_ = card_.make_stream(true);
+  OwnedStream side_stream_ = card_.make_stream();
   OwnedEvent marker_ = make_event();
   CachingAllocator allocator_;
   CachingAllocator pinned_;

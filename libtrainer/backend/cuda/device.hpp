@@ -1,39 +1,16 @@
 #pragma once
 
-#include <memory>
-#include <string>
+#include <trainer/context.hpp>
 
-#include "check.hpp"
-#include "internal/arena.hpp"
-#include "matrix.hpp"
+#include "card.hpp"
+#include "queue.hpp"
 
 namespace trainer::internal::cuda {
 
 class GemmRunner;
 
-/// Where an operation's work goes. While the arena is planning, nothing may be queued.
-struct Queue {
-  Arena& arena;
-  cudaStream_t stream;
-};
-
-/// A Matrix with the arena memory that holds it.
-struct Operand : Matrix {
-  std::shared_ptr<void> memory;
-
-  Operand() = default;
-  Operand(Arena& arena, std::int64_t rows, std::int64_t columns, Format stored, Use use = Use::workspace)
-      : Matrix{nullptr, columns, stored}, memory(arena.take_bytes(rows * columns * size_of(stored), use)) {
-    data = memory.get();
-  }
-};
-
 /// What the kernels and engines of one context share.
-struct Device {
-  int ordinal;
-  std::string name;
-  int capability;  ///< 90 for Hopper.
-
+struct Device : Card {
   cudaStream_t home;    ///< The context's stream.
   cudaStream_t stream;  ///< Where work goes now: `home`, or a private stream during a capture.
   cudaStream_t side;    ///< For work beside `stream`, which an operation joins before it returns.
@@ -52,9 +29,5 @@ struct Device {
     TRAINER_CUDA(cudaStreamWaitEvent(later.stream, marker, 0));
   }
 };
-
-inline void queue_zeros(const Queue& queue, void* to, std::size_t bytes) {
-  if (!queue.arena.planning()) TRAINER_CUDA(cudaMemsetAsync(to, 0, bytes, queue.stream));
-}
 
 }  // namespace trainer::internal::cuda

@@ -1,6 +1,7 @@
 #include "engine_choice.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include <trainer/detail/concat.hpp>
 
@@ -13,44 +14,68 @@ namespace {
 
 using detail::concat;
 
-/// The widest batch that the fused engine runs faster than cuDNN, as measured on Hopper; 0 for any. Above 512
-/// units a wide batch takes many waves of clusters, and these are whole numbers of waves.
-int widest_fused_batch(const RecurrentShape& shape) {
-  if (shape.hidden <= 512 || shape.hidden % 8 != 0) return 0;  // unaligned rows halve cuDNN's speed
-  const bool overlaps = shape.layers * shape.directions > 1;   // cuDNN runs those side by side
-  if (shape.hidden <= 640) return 960;
-  if (shape.hidden <= 768) return overlaps ? 384 : 960;
-  return overlaps ? 256 : 384;
+/// cuDNN's standard algorithm, for one step of one layer, forward or backward: a GEMM and a pointwise kernel,
+/// each with the latency of its launch. The counterpart of Sweeper::cycles_per_step.
+double cudnn_cycles_per_step(const Card& card, const RecurrentShape& shape, int batch) {
+  constexpr double launches = 12000;
+  constexpr double bytes_per_unit = 40;
+  constexpr double products_per_mma = 16 * 8 * 16;
+  const double units = 1.0 * shape.directions * batch * shape.hidden;
+  const double mmas = units * shape.gates() * shape.hidden / products_per_mma;
+  const double work =
+      mmas * card.cycles_per_mma / card.multiprocessors + units * bytes_per_unit / card.bytes_per_cycle;
+  const bool overlaps_layers = shape.directions == 1 && shape.layers > 1;
+  const bool aligned = shape.hidden % 8 == 0;
+  return (overlaps_layers ? 0.6 : 1) * launches + (aligned ? 1 : 2) * work;
 }
 
-/// Which of the two runs a batch depends on its shape alone. cuDNN is loaded only if one needs it.
+/// cuDNN keeps its gates in 16 bits, where one near 1 becomes 1. Beyond so many steps, the gradients of a
+/// long memory can then miss the precision's tolerance.
+int max_trusted_cudnn_steps(Precision precision) { return precision == Precision::bf16 ? 128 : 400; }
+
+/// The fused engine, but for batches so wide that cuDNN is faster and so short that it is right. That depends
+/// on a batch's shape alone. cuDNN is loaded only if one needs it.
 class EitherEngine final : public RecurrentEngine {
  public:
   EitherEngine(const Device& device, const RecurrentShape& shape, Precision precision)
-      : device_(device),
-        shape_(shape),
-        precision_(precision),
-        fused_(make_fused_engine(device, shape, precision)) {}
+      : device_(device), shape_(shape), precision_(precision), fused_(device, shape, precision) {}
 
-  std::string_view name() const override { return "cudnn+fused"; }
+  /// The cost of the widest batches grows in proportion on both sides, so this one stands for them.
+  bool is_ever_cudnn() const { return cudnn_is_faster(1 << 16); }
+
+  std::string_view name() const override { return is_ever_cudnn() ? "cudnn+fused" : fused_.name(); }
+  int max_batch(int steps) const override { return fused_.max_batch(steps); }
   std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
-    if (pass.rows.batch <= widest_fused_batch(shape_)) return fused_->forward(arena, pass);
-    if (!for_wide_batches_) {
-      try {
-        for_wide_batches_ = std::make_unique<CudnnEngine>(device_, shape_, precision_);
-      } catch (const Unavailable&) {
-        for_wide_batches_ = make_fused_engine(device_, shape_, precision_);
-      }
-    }
-    return for_wide_batches_->forward(arena, pass);
+    const Rows& rows = pass.rows;
+    const bool suits_cudnn = is_ever_cudnn() && cudnn_is_faster(rows.batch) && pass.resets == nullptr &&
+                             rows.steps <= max_trusted_cudnn_steps(precision_);
+    RecurrentEngine* cudnn = suits_cudnn ? find_cudnn() : nullptr;
+    return (cudnn != nullptr && rows.batch <= cudnn->max_batch(rows.steps) ? *cudnn : fused_)
+        .forward(arena, pass);
   }
 
  private:
+  bool cudnn_is_faster(int batch) const {
+    return cudnn_cycles_per_step(device_, shape_, batch) < fused_.cycles_per_step(batch);
+  }
+
+  /// Null if it isn't installed.
+  RecurrentEngine* find_cudnn() {
+    if (std::exchange(has_looked_for_cudnn_, true)) return cudnn_.get();
+    try {
+      cudnn_ = std::make_unique<CudnnEngine>(device_, shape_, precision_);
+    } catch (const Unavailable& missing) {
+      device_.log(LogLevel::debug, concat("wide batches stay on the fused engine: ", missing.what()));
+    }
+    return cudnn_.get();
+  }
+
   const Device& device_;
   RecurrentShape shape_;
   Precision precision_;
-  std::unique_ptr<RecurrentEngine> fused_;
-  std::unique_ptr<RecurrentEngine> for_wide_batches_;
+  FusedEngine fused_;
+  std::unique_ptr<RecurrentEngine> cudnn_;
+  bool has_looked_for_cudnn_ = false;
 };
 
 }  // namespace
@@ -66,7 +91,7 @@ Precision choose_precision(const Device& device, Engine engine, Precision asked,
   const RecurrentShape& widest = *std::ranges::max_element(layers, {}, &RecurrentShape::hidden);
   const auto all_fuse_in = [&](Precision precision) {
     return engine != Engine::cudnn && std::ranges::all_of(layers, [&](const RecurrentShape& shape) {
-             return fused_engine_refusal(device, shape, precision).empty();
+             return FusedEngine::refusal(device, shape, precision).empty();
            });
   };
   if (all_fuse_in(Precision::fp32)) {
@@ -74,22 +99,21 @@ Precision choose_precision(const Device& device, Engine engine, Precision asked,
     const bool tiny = widest.hidden <= 32 && std::ranges::max(layers, {}, &RecurrentShape::input).input <= 64;
     return tiny || !from_ampere ? Precision::fp32 : Precision::tf32;
   }
-  if (engine == Engine::fused || all_fuse_in(Precision::bf16)) return Precision::bf16;
-  // cuDNN's kernel for small layers has no bf16, and is hardly faster in fp16.
-  if (widest.hidden <= 128) return from_ampere ? Precision::tf32 : Precision::fp16;
-  // Only fp16 has the persistent kernel that runs a narrow batch of these more than twice as fast.
-  if (widest.directions == 1 && widest.hidden > 512 && widest.hidden <= 1024) return Precision::fp16;
-  return from_ampere && CudnnEngine::has_bf16() ? Precision::bf16 : Precision::fp16;
+  if (from_ampere && (engine == Engine::fused || all_fuse_in(Precision::bf16))) return Precision::bf16;
+  // cuDNN's kernel for small layers is hardly faster in fp16.
+  if (from_ampere && widest.hidden <= 128) return Precision::tf32;
+  // In bf16 cuDNN is no faster, and its gradients of long memories are thirty times as far off.
+  return Precision::fp16;
 }
 
 std::unique_ptr<RecurrentEngine> make_engine(const Device& device, Engine asked, const RecurrentShape& shape,
                                              Precision precision) {
   if (asked != Engine::cudnn) {
-    const std::string refusal = fused_engine_refusal(device, shape, precision);
-    if (refusal.empty() && asked == Engine::automatic && widest_fused_batch(shape) > 0) {
+    const std::string refusal = FusedEngine::refusal(device, shape, precision);
+    if (refusal.empty() && asked == Engine::automatic && format_of(precision) != Format::fp32) {
       return std::make_unique<EitherEngine>(device, shape, precision);
     }
-    if (refusal.empty()) return make_fused_engine(device, shape, precision);
+    if (refusal.empty()) return std::make_unique<FusedEngine>(device, shape, precision);
     if (asked == Engine::fused)
       throw Unavailable(
           concat("the fused engine can't run this layer: ", refusal, "; use the engine auto or cudnn"));

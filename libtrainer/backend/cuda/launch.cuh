@@ -2,10 +2,12 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
-#include "device.hpp"
+#include "card.hpp"
+#include "queue.hpp"
 
 namespace trainer::internal::cuda {
 
@@ -13,9 +15,10 @@ struct LaunchShape {
   dim3 grid;
   dim3 block;
   std::size_t shared_bytes = 0;
-  unsigned cluster = 0;  ///< Blocks along x that form a cluster; 0 for no clusters.
-  bool cooperative =
-      false;  ///< Instead of clusters: all blocks run at once, so they may wait for each other.
+  /// Blocks along x that form a cluster; 0 for no clusters.
+  unsigned cluster = 0;
+  /// Instead of clusters: all blocks run at once, so they may wait for each other.
+  bool cooperative = false;
 };
 
 struct LaunchConfig : cudaLaunchConfig_t {
@@ -42,6 +45,38 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), const LaunchShape
   if (queue.arena.planning()) return;
   const LaunchConfig config(shape, queue.stream);
   TRAINER_CUDA(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+/// Allows a kernel that much shared memory, and returns how many of its blocks the card runs at once. 0 if
+/// there is no room, if this build has no code for the card, or if the driver won't say.
+template <class... Parameters>
+int count_resident(const Card& card, void (*kernel)(Parameters...), const LaunchShape& shape) {
+  const auto succeeds = [](cudaError_t status) {
+    if (status == cudaErrorMemoryAllocation) fail(status, "loading a kernel");
+    if (status != cudaSuccess) static_cast<void>(cudaGetLastError());
+    return status == cudaSuccess;
+  };
+  cudaFuncAttributes attributes{};
+  if (shape.shared_bytes > card.shared_bytes || !succeeds(cudaFuncGetAttributes(&attributes, kernel)))
+    return 0;
+  // Never lowered, since another context may have asked for more.
+  const int allowed = std::max(attributes.maxDynamicSharedSizeBytes, static_cast<int>(shape.shared_bytes));
+  if (!succeeds(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, allowed))) return 0;
+
+  int count = 0;
+  if (shape.cluster > 0) {  // cards differ in how their multiprocessors are grouped
+    const LaunchConfig config(shape, nullptr);
+    const bool known =
+        succeeds(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)) &&
+        succeeds(cudaOccupancyMaxActiveClusters(&count, kernel, &config));
+    return known ? count * static_cast<int>(shape.cluster) : 0;
+  }
+  int cooperates = 1;
+  if (shape.cooperative)
+    TRAINER_CUDA(cudaDeviceGetAttribute(&cooperates, cudaDevAttrCooperativeLaunch, card.ordinal));
+  const bool known = succeeds(
+      cudaOccupancyMaxActiveBlocksPerMultiprocessor(&count, kernel, shape.block.x, shape.shared_bytes));
+  return known && cooperates != 0 ? count * card.multiprocessors : 0;
 }
 
 /// One thread for each of `count` items.

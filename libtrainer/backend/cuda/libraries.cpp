@@ -69,7 +69,16 @@ const SharedLibrary& load(const char* name, const char* stem, int major) {
 const SharedLibrary& cudnn_library() {
   static const SharedLibrary& library = []() -> const SharedLibrary& {
     cublaslt_library();  // cuDNN loads it by name alone, and ends the process if it isn't found
-    return load("cuDNN", "libcudnn", CUDNN_MAJOR);
+    const SharedLibrary& cudnn = load("cuDNN", "libcudnn", CUDNN_MAJOR);
+    // One for another CUDA has the same file name, and would look for another cuBLASLt.
+    const std::size_t built_for =
+        cudnn.symbol<decltype(cudnnGetCudartVersion)>("cudnnGetCudartVersion")() / 1000;
+    if (built_for != CUDART_VERSION / 1000) {
+      throw Unavailable(concat("the cuDNN that was found is built for CUDA ", built_for,
+                               "; install the one for CUDA ", CUDART_VERSION / 1000,
+                               ", or put its folder first in LD_LIBRARY_PATH"));
+    }
+    return cudnn;
   }();
   return library;
 }

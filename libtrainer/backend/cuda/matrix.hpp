@@ -2,8 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
-#include <trainer/context.hpp>
+#include <trainer/precision.hpp>
 
 namespace trainer::internal::cuda {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device.hpp"
+#include "queue.hpp"
 
 namespace trainer::internal::cuda {
 

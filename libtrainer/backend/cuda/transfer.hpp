@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "device.hpp"
 #include "internal/random.hpp"
 #include "internal/rows.hpp"
+#include "queue.hpp"
 
 namespace trainer::internal::cuda {
 

@@ -62,6 +62,8 @@ cudnnRNNAlgo_t CudnnEngine::fastest_algorithm(const RecurrentShape& part, const 
     return needs_exact || is_faulty ? CUDNN_RNN_ALGO_STANDARD : CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
   // The other two fill the card with one direction of one layer. They pay for a narrow batch, where the
   // standard one has nothing to overlap.
+  if (device_.partition != nullptr)
+    return CUDNN_RNN_ALGO_STANDARD;  // they would wait for the rest of the card
   if (shape_.directions == 2 || part.hidden > 1024 || rows.batch * part.layers > 32)
     return CUDNN_RNN_ALGO_STANDARD;
   // With cuDNN 9.14, the static one gave NaN gradients for sizes that don't fill its tiles.

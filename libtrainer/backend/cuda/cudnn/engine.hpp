@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "cudnn/network.hpp"
+#include "device.hpp"
 
 namespace trainer::internal::cuda {
 

@@ -1,18 +1,12 @@
+// The arithmetic of one step of one unit, forward and backward. A float4 holds the unit's four slots:
+//
+//   LSTM  i f g o      c = f c + i g,  h = o tanh c
+//   GRU   r z n n_h    n = tanh(n + r n_h),  h = n + z (h - n)
 #pragma once
 
 #include "internal/recurrent_engine.hpp"
 
-// One step of one unit, forward and backward. A float4 holds the four slots.
 namespace trainer::internal::cuda {
-
-/// One instruction each, good to the 11 bits of a 16-bit operand.
-struct FastMath {
-  static __device__ float tanh(float x) {
-    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-    return x;
-  }
-  static __device__ float sigmoid(float x) { return 0.5F * tanh(0.5F * x) + 0.5F; }
-};
 
 /// Good to about 1e-6, with no branch.
 struct PreciseMath {
@@ -29,6 +23,22 @@ struct PreciseMath {
   }
 };
 
+/// One instruction each, good to the 11 bits of a 16-bit operand.
+struct FastMath {
+  static __device__ float tanh(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+  static __device__ float sigmoid(float x) { return 0.5F * tanh(0.5F * x) + 0.5F; }
+};
+
+// A long memory is a gate very near 0 or 1, and what matters is its distance from there: in 16 bits 0.999
+// would be 1. So a gate above a half is stored less one, as a small negative number. The anchor lies just
+// above 1, which keeps a gate of exactly 1 apart from one of 0.
+constexpr float gate_anchor = 1 + 0x1p-23F;
+__device__ inline float encode_gate(float gate) { return gate > 0.5F ? gate - gate_anchor : gate; }
+__device__ inline float decode_gate(float stored) { return stored < 0 ? stored + gate_anchor : stored; }
+
 /// A step's backward pass is linear in the gradients that arrive. These are its coefficients, which can be
 /// worked out while waiting for them.
 struct Slopes {
@@ -37,59 +47,73 @@ struct Slopes {
   float memory_kept;
 };
 
-template <Cell cell, class Math>
-struct CellStep {
-  /// Turns the slots into what backward needs, advances `memory` (c, or a GRU's h), and returns h.
+// In each cell:
+//   forward  turns the slots into activations, advances `memory` (c, or a GRU's h), and returns h. An error
+//   in a
+//            gate that guards the memory compounds over the steps, so those are always precise.
+//   slopes   takes the activations, and the memory before the step.
+//   guards   applies a function to those gates.
+
+template <class Math>
+struct LstmCell {
+  static constexpr Cell cell = Cell::lstm;
+
   static __device__ float forward(float4& v, float& memory) {
-    v.x = Math::sigmoid(v.x);
-    v.y = Math::sigmoid(v.y);
-    if constexpr (cell == Cell::lstm) {
-      v.z = Math::tanh(v.z);
-      v.w = Math::sigmoid(v.w);
-      memory = v.y * memory + v.x * v.z;
-      return v.w * Math::tanh(memory);
-    } else {
-      v.z = Math::tanh(v.z + v.x * v.w);
-      memory = v.z + v.y * (memory - v.z);
-      return memory;
-    }
+    v = {PreciseMath::sigmoid(v.x), PreciseMath::sigmoid(v.y), Math::tanh(v.z), Math::sigmoid(v.w)};
+    memory = v.y * memory + v.x * v.z;
+    return v.w * Math::tanh(memory);
   }
-
-  /// From what forward left, and the memory before the step.
   static __device__ Slopes slopes(float4 v, float before) {
-    if constexpr (cell == Cell::lstm) {
-      const auto [i, f, g, o] = v;
-      const float squashed = Math::tanh(f * before + i * g);
-      return {{g * i * (1 - i), before * f * (1 - f), i * (1 - g * g), squashed * o * (1 - o)},
-              o * (1 - squashed * squashed),
-              f};
-    } else {
-      const auto [r, z, n, from_h] = v;
-      const float of_n = (1 - z) * (1 - n * n);
-      return {{of_n * from_h * r * (1 - r), (before - n) * z * (1 - z), of_n, of_n * r}, 1, z};
-    }
+    const auto [i, f, g, o] = v;
+    const float squashed = Math::tanh(f * before + i * g);
+    return {{g * i * (1 - i), before * f * (1 - f), i * (1 - g * g), squashed * o * (1 - o)},
+            o * (1 - squashed * squashed),
+            f};
   }
-
-  /// Returns the gradients of the slots, and moves that of the memory one step back.
-  static __device__ float4 backward(const Slopes& slopes, float dh, float& dmemory) {
-    const float d = dmemory + dh * slopes.memory_from_h;
-    dmemory = d * slopes.memory_kept;
-    const float4 s = slopes.of_slots;
-    return {d * s.x, d * s.y, d * s.z, (cell == Cell::lstm ? dh : d) * s.w};
+  template <float (*function)(float)>
+  static __device__ float4 guards(float4 v) {
+    return {function(v.x), function(v.y), v.z, v.w};
   }
 };
 
-__device__ inline float4 operator+(float4 a, float4 b) {
-  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+template <class Math>
+struct GruCell {
+  static constexpr Cell cell = Cell::gru;
+
+  static __device__ float forward(float4& v, float& memory) {
+    v.x = Math::sigmoid(v.x);
+    v.y = PreciseMath::sigmoid(v.y);
+    v.z = Math::tanh(v.z + v.x * v.w);
+    return memory = v.z + v.y * (memory - v.z);
+  }
+  static __device__ Slopes slopes(float4 v, float before) {
+    const auto [r, z, n, from_h] = v;
+    const float of_n = (1 - z) * (1 - n * n);
+    return {{of_n * from_h * r * (1 - r), (before - n) * z * (1 - z), of_n, of_n * r}, 1, z};
+  }
+  template <float (*function)(float)>
+  static __device__ float4 guards(float4 v) {
+    return {v.x, function(v.y), v.z, v.w};
+  }
+};
+
+/// Calls `work` with the cell's struct, so that one kernel serves both cells.
+template <class Math, class Work>
+__device__ void with_cell(Cell cell, Work work) {
+  if (cell == Cell::lstm) {
+    work(LstmCell<Math>{});
+  } else {
+    work(GruCell<Math>{});
+  }
 }
 
-template <int count>
-__device__ float4 sum_of(const float4 (&terms)[count]) {
-  float4 sum = terms[0];
-#pragma unroll
-  for (int i = 1; i < count; ++i) sum = sum + terms[i];
-  return sum;
+/// Returns the gradients of the slots, and moves that of the memory one step back.
+template <class CellType>
+__device__ float4 step_backward(const Slopes& slopes, float dh, float& dmemory) {
+  const float d = dmemory + dh * slopes.memory_from_h;
+  dmemory = d * slopes.memory_kept;
+  const float4 s = slopes.of_slots;
+  return {d * s.x, d * s.y, d * s.z, (CellType::cell == Cell::lstm ? dh : d) * s.w};
 }
-__device__ inline float pick(float4 v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
 
 }  // namespace trainer::internal::cuda

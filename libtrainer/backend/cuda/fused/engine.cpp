@@ -2,6 +2,7 @@
 // then three GEMMs: for the input, and beside the next layer's sweep for the two weight matrices.
 #include "fused/engine.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 #include <vector>
@@ -17,11 +18,23 @@ namespace {
 
 using detail::concat;
 
-Sweepers make_sweepers(const RecurrentShape& shape, Format format) {
-  if (format == Format::bf16) return make_cluster_sweepers<Format::bf16>(shape.cell, shape.hidden);
-  if (format == Format::fp16) return make_cluster_sweepers<Format::fp16>(shape.cell, shape.hidden);
+/// Every pair of kernels that can run the layer on this card.
+Sweepers make_sweepers(const Card& card, const RecurrentShape& shape, Format format) {
   Sweepers sweepers;
-  sweepers.push_back(make_block_sweeper(shape.cell, shape.hidden));
+  const auto add = [&]<InstructionSet set>() {
+    (format == Format::bf16 ? add_tensor_core_sweepers<set, Format::bf16>
+                            : add_tensor_core_sweepers<set, Format::fp16>)(card, shape.hidden, sweepers);
+  };
+  if (format == Format::fp32) {
+    sweepers.push_back(make_fp32_sweeper(card, shape.cell, shape.hidden));
+  } else if (card.capability < 80) {
+    add_tensor_core_sweepers<InstructionSet::turing, Format::fp16>(card, shape.hidden, sweepers);
+  } else {
+#ifdef TRAINER_HAS_HOPPER_KERNELS
+    if (card.capability == 90 && card.partition == nullptr) add.operator()<InstructionSet::hopper>();
+#endif
+    add.operator()<InstructionSet::ampere>();
+  }
   return sweepers;
 }
 
@@ -33,10 +46,9 @@ struct Setup {
   Sweepers sweepers;
 
   const Sweeper& sweeper_for(int batch) const {
-    for (const auto& sweeper : sweepers) {
-      if (sweeper->takes_in_one_wave(batch, shape.directions)) return *sweeper;
-    }
-    return *sweepers.back();
+    if (const char* forced = std::getenv("DEV_SWEEPER")) return *sweepers.at(std::atoi(forced));  // DEV
+    return **std::ranges::min_element(
+        sweepers, {}, [&](const auto& sweeper) { return sweeper->cycles_per_step(batch, shape.directions); });
   }
 };
 
@@ -51,19 +63,16 @@ class FusedPass final : public RecurrentTape {
         layers_(shape_.layers) {}
 
   void forward(Arena& arena) {
-    if (rows() * shape_.directions * sweeper_.padded() > std::numeric_limits<unsigned>::max()) {
-      throw InvalidArgument(concat("a batch of ", rows(),
-                                   " steps in all is too large for the fused engine; use a smaller one"));
-    }
     const Queue main = device_.queue(arena);
     const Queue side = device_.side_queue(arena);
     for (int index = 0; index < shape_.layers; ++index) take_weights(arena, index);
-    const Operand& x = layers_[0].x = new_input(arena, 0);
+    const Operand& x = layers_[0].x =
+        Operand(arena, rows(), padded_input(0), setup_.format, Use::activations);
     // A graph starts its first branch first, so that is the longest.
     device_.order(main, side);
     run(main, {{Matrix::of(pass_.x, shape_.input), x, pass_.rows, shape_.input,
                 static_cast<int>(x.stride) - shape_.input}});
-    pack_input_weights(side, layers_[0].weights, layers_[0].input_weights);
+    pack_input_weights(side, layers_[0].weights, layers_[0].input_weights, layers_[0].biases.get());
     device_.order(side, main);
 
     for (int index = 0; index < shape_.layers; ++index) {
@@ -80,20 +89,18 @@ class FusedPass final : public RecurrentTape {
                                 .b_transposed = true,
                                 .tf32 = setup_.tf32});
       device_.order(side, main);
-      if (pass_.training) {
-        layer.memory = arena.take<float>(rows() * (width / slots), Use::activations);
-        layer.previous_h = Operand(arena, rows(), width / slots, setup_.format, Use::activations);
-      }
+      if (pass_.training) layer.memory = new_states(arena, layer);
       Matrix y = Matrix::of(pass_.y, shape_.output());
       const bool is_top = index + 1 == shape_.layers;
       if (!is_top) {
-        y = layers_[index + 1].x = new_input(arena, index + 1);
-        if (y.stride != shape_.output()) queue_zeros(main, y.data, rows() * y.stride * size_of(y.format));
-        pack_input_weights(side, layers_[index + 1].weights, layers_[index + 1].input_weights);
+        y = layers_[index + 1].x = new_output(arena, index);
+        pack_input_weights(side, layers_[index + 1].weights, layers_[index + 1].input_weights,
+                           layers_[index + 1].biases.get());
       }
-      sweeper_.forward(
-          main, {sweep_of(index, layer.for_forward.get()), y, layer.previous_h, of_layer(pass_.h_0, index),
-                 of_layer(pass_.c_0, index), of_layer(pass_.h_n, index), of_layer(pass_.c_n, index)});
+      void* const previous_h = pass_.training ? place_previous_h(arena, index) : nullptr;
+      sweeper_.forward(main, {sweep_of(index, layer.for_forward.get()), layer.biases.get(), y, previous_h,
+                              of_layer(pass_.h_0, index), of_layer(pass_.c_0, index),
+                              of_layer(pass_.h_n, index), of_layer(pass_.c_n, index)});
       if (!is_top) device_.order(side, main);
       layer.for_forward = nullptr;
       if (!pass_.training) layer = {};
@@ -122,7 +129,7 @@ class FusedPass final : public RecurrentTape {
         *above = {.bias_sums = above->bias_sums, .weight_sums = above->weight_sums};
       }
       dx = {};
-      layer.memory = nullptr;
+      layer.memory = {};
 
       const auto [of_input, of_recurrent] = learns ? weight_gemms(arena, layer) : std::pair<Gemm, Gemm>();
       if (learns && index == 0) device_.order(main, side);
@@ -157,16 +164,21 @@ class FusedPass final : public RecurrentTape {
     if (pass.layer_done) pass.layer_done(0);
   }
 
+  bool reads_input() const override { return false; }
+  bool reads_output() const override { return false; }
+
  private:
   struct Layer {
     LayerWeights<const float> weights;
     Operand input_weights;
+    Buffer<float4> biases;
     std::shared_ptr<void> for_forward;
     std::shared_ptr<void> for_backward;
     Operand x;
     Operand gates;
-    Buffer<float> memory;
-    Operand previous_h;
+    Operand memory;
+    Operand previous_h;            // of the forward direction
+    std::int64_t previous_h_step;  // from there to the reverse direction's
     // The side stream uses these until the layer is dropped.
     Buffer<float> bias_sums;
     std::array<Operand, 2> weight_sums;
@@ -176,7 +188,8 @@ class FusedPass final : public RecurrentTape {
   std::int64_t rows() const { return pass_.rows.count(); }
   int bias_parts() const { return sweeper_.bias_parts(pass_.rows.batch); }
   /// Rows of whole 16-byte groups get the fast GEMMs.
-  int padded_input(int index) const { return round_up(shape_.input_of(index), 16 / size_of(setup_.format)); }
+  int whole_groups(int columns) const { return round_up(columns, 16 / size_of(setup_.format)); }
+  int padded_input(int index) const { return whole_groups(shape_.input_of(index)); }
 
   template <class T>
   T* of_layer(T* state, int index) const {
@@ -194,22 +207,63 @@ class FusedPass final : public RecurrentTape {
     Layer& layer = layers_[index];
     layer.weights = weights_of(pass_.weights, index);
     layer.input_weights = Operand(arena, layer.weights.width(), padded_input(index), setup_.format);
+    layer.biases = arena.take<float4>(layer.weights.width() / slots);
     const std::size_t bytes = shape_.directions * sweeper_.packed_bytes();
     if (pass_.training) layer.for_backward = arena.take_bytes(bytes, Use::workspace);
     layer.for_forward = arena.take_bytes(bytes, Use::workspace);
   }
 
-  Operand new_input(Arena& arena, int index) const {
-    return {arena, rows(), padded_input(index), setup_.format, Use::activations};
+  Operand new_states(Arena& arena, const Layer& layer) const {
+    return {arena, rows(), layer.weights.width() / slots, setup_.format, Use::activations};
+  }
+
+  /// Whether the h before each step is the layer's own output, one step earlier in its direction.
+  bool output_is_previous_h(int index) const {
+    return pass_.training && index + 1 < shape_.layers && shape_.has_cell_state() &&
+           pass_.dropout.rate == 0 && pass_.h_0 == nullptr && pass_.resets == nullptr &&
+           whole_groups(shape_.hidden) == shape_.hidden;
+  }
+
+  /// Of a layer below the top. One that serves as the previous h has a step of zeros at each end.
+  Operand new_output(Arena& arena, int index) const {
+    const std::int64_t margin = output_is_previous_h(index) ? pass_.rows.batch : 0;
+    Operand y(arena, rows() + 2 * margin, padded_input(index + 1), setup_.format, Use::activations);
+    const auto clear = [&](const Queue& queue, std::int64_t first, std::int64_t count) {
+      queue_zeros(queue, y.at(first).data, count * y.stride * size_of(y.format));
+    };
+    if (y.stride != shape_.output()) clear(device_.queue(arena), 0, rows());
+    if (margin > 0) {
+      device_.order(device_.queue(arena), device_.side_queue(arena));  // the memory may have just been in use
+      clear(device_.side_queue(arena), 0, margin);
+      if (shape_.directions == 2) clear(device_.side_queue(arena), margin + rows(), margin);
+    }
+    y.data = y.at(margin).data;
+    return y;
+  }
+
+  /// The recurrent weights' gradient needs the h before each step. Returns where the sweep must store it, or
+  /// null if another array holds it anyway.
+  void* place_previous_h(Arena& arena, int index) {
+    Layer& layer = layers_[index];
+    if (output_is_previous_h(index)) {
+      layer.previous_h = layers_[index + 1].x;
+      layer.previous_h.data = layer.previous_h.at(-pass_.rows.batch).data;
+      layer.previous_h_step = 2 * layer.previous_h.stride * pass_.rows.batch + shape_.hidden;
+      return nullptr;
+    }
+    layer.previous_h = shape_.has_cell_state() ? new_states(arena, layer) : layer.memory;
+    layer.previous_h_step = layer.weights.padded;
+    return shape_.has_cell_state() ? layer.previous_h.data : nullptr;
   }
 
   Sweep sweep_of(int index, const void* packed) const {
     const Layer& layer = layers_[index];
     return {pass_.rows,
+            pass_.resets,
             layer.weights,
             packed,
             layer.gates.data,
-            layer.memory.get(),
+            layer.memory.data,
             index + 1 < shape_.layers ? pass_.dropout.at(index) : DropoutMask{}};
   }
 
@@ -228,7 +282,7 @@ class FusedPass final : public RecurrentTape {
                         .a_transposed = true,
                         .tf32 = setup_.tf32};
     const Gemm of_recurrent{.m = padded * slots,
-                            .n = padded,
+                            .n = whole_groups(shape_.hidden),
                             .k = rows(),
                             .a = layer.gates,
                             .b = layer.previous_h,
@@ -237,7 +291,7 @@ class FusedPass final : public RecurrentTape {
                             .tf32 = setup_.tf32,
                             .count = shape_.directions,
                             .a_step = padded * slots,
-                            .b_step = padded,
+                            .b_step = layer.previous_h_step,
                             .c_step = padded * slots * padded};
     layer.workspaces = {arena.take_bytes(GemmRunner::workspace_bytes(of_input), Use::workspace),
                         arena.take_bytes(GemmRunner::workspace_bytes(of_recurrent), Use::workspace)};
@@ -258,43 +312,46 @@ class FusedPass final : public RecurrentTape {
   std::vector<Layer> layers_;
 };
 
-class FusedEngine final : public RecurrentEngine {
- public:
-  explicit FusedEngine(Setup setup) : setup_(std::move(setup)) {}
-
-  std::string_view name() const override { return "fused"; }
-  std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
-    auto tape = std::make_unique<FusedPass>(setup_, pass);
-    tape->forward(arena);
-    return pass.training ? std::move(tape) : nullptr;
-  }
-
- private:
-  Setup setup_;
-};
-
 }  // namespace
 
-std::string fused_engine_refusal(const Device& device, const RecurrentShape& shape, Precision precision) {
+struct FusedEngine::State : Setup {};
+
+FusedEngine::FusedEngine(const Device& device, const RecurrentShape& shape, Precision precision)
+    : state_(new State{{device, shape, format_of(precision), precision == Precision::tf32,
+                        make_sweepers(device, shape, format_of(precision))}}) {}
+
+FusedEngine::~FusedEngine() = default;
+
+std::string FusedEngine::refusal(const Card& card, const RecurrentShape& shape, Precision precision) {
   const Format format = format_of(precision);
   if (shape.projection > 0) return "it has no projection";
-  const int widest = format == Format::fp32 ? widest_block_sweep : widest_cluster_sweep;
+  const int widest = format == Format::fp32 ? widest_fp32_sweep : widest_tensor_core_sweep;
   if (shape.hidden > widest) {
     return concat("it takes hidden sizes up to ", widest, format == Format::fp32 ? " in fp32 and tf32" : "",
                   ", not ", shape.hidden);
   }
-  if (format == Format::fp32) return {};
-  if (device.capability != 90) return concat("in 16 bits it needs a Hopper GPU, and this is a ", device.name);
-  if (make_sweepers(shape, format).empty())
-    return "this GPU, or this part of it, has no room for a cluster of that size";
+  if (make_sweepers(card, shape, format).empty()) {
+    return concat("the ", card.multiprocessors, " multiprocessors of this GPU can't hold the weights of ",
+                  shape.hidden, " units at once");
+  }
   return {};
 }
 
-std::unique_ptr<RecurrentEngine> make_fused_engine(const Device& device, const RecurrentShape& shape,
-                                                   Precision precision) {
-  const Format format = format_of(precision);
-  return std::make_unique<FusedEngine>(
-      Setup{device, shape, format, precision == Precision::tf32, make_sweepers(shape, format)});
+// The kernels index a layer's states and output in 32 bits.
+int FusedEngine::max_batch(int steps) const {
+  std::int64_t padded = 0;
+  for (const auto& sweeper : state_->sweepers) padded = std::max<std::int64_t>(padded, sweeper->padded());
+  return static_cast<int>(std::numeric_limits<unsigned>::max() / (padded * state_->shape.directions * steps));
+}
+
+double FusedEngine::cycles_per_step(int batch) const {
+  return state_->sweeper_for(batch).cycles_per_step(batch, state_->shape.directions);
+}
+
+std::unique_ptr<RecurrentTape> FusedEngine::forward(Arena& arena, const RecurrentForward& pass) {
+  auto tape = std::make_unique<FusedPass>(*state_, pass);
+  tape->forward(arena);
+  return pass.training ? std::move(tape) : nullptr;
 }
 
 }  // namespace trainer::internal::cuda

@@ -8,11 +8,26 @@
 
 namespace trainer::internal::cuda {
 
-/// Why our own kernels can't run this stack on this card; empty if they can.
-std::string fused_engine_refusal(const Device& device, const RecurrentShape& shape, Precision precision);
+/// Runs a stack on our own kernels, between cuBLASLt's GEMMs.
+class FusedEngine final : public RecurrentEngine {
+ public:
+  /// Why it can't run this stack on this card; empty if it can.
+  static std::string refusal(const Card& card, const RecurrentShape& shape, Precision precision);
 
-/// For a stack that is not refused.
-std::unique_ptr<RecurrentEngine> make_fused_engine(const Device& device, const RecurrentShape& shape,
-                                                   Precision precision);
+  /// For a stack that is not refused.
+  FusedEngine(const Device& device, const RecurrentShape& shape, Precision precision);
+  ~FusedEngine() override;
+
+  std::string_view name() const override { return "fused"; }
+  int max_batch(int steps) const override;
+  std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override;
+
+  /// An estimate for one step of one layer's recurrence, forward or backward.
+  double cycles_per_step(int batch) const;
+
+ private:
+  struct State;
+  std::unique_ptr<const State> state_;
+};
 
 }  // namespace trainer::internal::cuda

@@ -1,5 +1,7 @@
+// Moves weights, and their gradients, between PyTorch's rows and the sweeps'. A block takes one row.
+//
+//   canonical [gate, unit] x input   <-->   packed [direction, unit, slot] x padded input
 #include "formats.cuh"
-#include "fused/cluster_geometry.hpp"
 #include "fused/packing.hpp"
 #include "launch.cuh"
 
@@ -18,9 +20,18 @@ struct PackedRow {
       : direction(blockIdx.x / slots / padded), unit(blockIdx.x / slots % padded), slot(blockIdx.x % slots) {}
 };
 
-__global__ void pack_rows(const __grid_constant__ LayerWeights<const float> weights, Matrix packed) {
+__global__ void pack_rows(const __grid_constant__ LayerWeights<const float> weights, Matrix packed,
+                          float* biases) {
   const PackedRow row(weights.padded);
   const int gate = input_gate(weights.cell, row.slot);
+  if (threadIdx.x == 0) {
+    const auto bias = [&](const float* of_gates, int which) {
+      return which >= 0 && row.unit < weights.hidden ? of_gates[which * weights.hidden + row.unit] : 0;
+    };
+    const CellWeights<const float>& cell = weights.of_direction[row.direction];
+    biases[blockIdx.x] =
+        bias(cell.input_bias, gate) + bias(cell.recurrent_bias, recurrent_gate(weights.cell, row.slot));
+  }
   const int columns = gate >= 0 && row.unit < weights.hidden ? weights.input : 0;
   const float* from = weights.of_direction[row.direction].input +
                       std::int64_t{gate * weights.hidden + row.unit} * weights.input;
@@ -65,64 +76,18 @@ __global__ void add_rows(const __grid_constant__ LayerWeights<float> gradients, 
       to.recurrent_bias);
 }
 
-// The grid is (forward fragments, then backward ones; blocks; directions). A fragment's four words hold rows
-// lane / 4 and 8 more, then the same 8 columns on; a word holds columns lane % 4 * 2 and the next.
-__global__ void gather_fragments(const __grid_constant__ LayerWeights<const float> weights,
-                                 ClusterGeometry geometry, Format format, uint4* for_forward,
-                                 uint4* for_backward) {
-  const bool forward = static_cast<int>(blockIdx.x) < geometry.forward_fragments();
-  const int fragment = forward ? blockIdx.x : blockIdx.x - geometry.forward_fragments();
-  const int rank = blockIdx.y;
-  const int first_unit = rank * geometry.units();
-  const int lane = threadIdx.x % 32;
-
-  const auto weight = [&](int lower, int column) {
-    const int within = unit_in_span(column);
-    if (forward) {
-      const int half = threadIdx.x / (geometry.mma_threads() / 2);
-      const int row = threadIdx.x % (geometry.mma_threads() / 2) / 4;
-      const int unit = first_unit + row / span_units * span_units + unit_in_span(row % span_units);
-      return weights.recurrent(blockIdx.z, unit, fragment % 2 * 2 + lower,
-                               half * (weights.padded / 2) + fragment / 2 * span_units + within);
-    }
-    // The columns are the slots of every fourth unit of one of the block's spans. The rows are such that a
-    // lane has eight units in a row once the sums of a pair are transposed.
-    const int pair = geometry.pair_of(rank, threadIdx.x / 32, fragment / geometry.fragments_per_pair());
-    const int k = fragment % geometry.fragments_per_pair() / 2;
-    const int unit = first_unit + k / 4 * span_units + within / slots * 4 + k % 4;
-    return weights.recurrent(blockIdx.z, unit, within % slots,
-                             32 * pair + lane / 8 * 8 + fragment % 2 * 4 + lower * 2 + lane / 4 % 2);
-  };
-  const auto word = [&](int i) {
-    const int column = i / 2 * 8 + lane % 4 * 2;
-    return pack(weight(i % 2, column), weight(i % 2, column + 1), format);
-  };
-  const int count = forward ? geometry.forward_fragments() : geometry.backward_fragments();
-  (forward
-       ? for_forward
-       : for_backward)[((blockIdx.z * gridDim.y + rank) * count + fragment) * blockDim.x + threadIdx.x] = {
-      word(0), word(1), word(2), word(3)};
-}
-
 }  // namespace
 
-void pack_input_weights(const Queue& queue, const LayerWeights<const float>& weights, const Matrix& packed) {
-  launch(queue, pack_rows, {static_cast<unsigned>(weights.width()), row_threads}, weights, packed);
+void pack_input_weights(const Queue& queue, const LayerWeights<const float>& weights, const Matrix& packed,
+                        float4* biases) {
+  launch(queue, pack_rows, {static_cast<unsigned>(weights.width()), row_threads}, weights, packed,
+         reinterpret_cast<float*>(biases));
 }
 
 void add_gradients(const Queue& queue, const LayerWeights<float>& gradients, const Matrix& of_input,
                    const Matrix& of_recurrent, const float* bias_sums, int bias_parts) {
   launch(queue, add_rows, {static_cast<unsigned>(gradients.width()), row_threads}, gradients, of_input,
          of_recurrent, bias_sums, bias_parts);
-}
-
-void pack_fragments(const Queue& queue, const LayerWeights<const float>& weights, ClusterGeometry geometry,
-                    Format format, void* for_forward, void* for_backward) {
-  const int fragments =
-      geometry.forward_fragments() + (for_backward != nullptr ? geometry.backward_fragments() : 0);
-  launch(queue, gather_fragments,
-         {dim3(fragments, geometry.blocks(), weights.directions), dim3(geometry.mma_threads())}, weights,
-         geometry, format, static_cast<uint4*>(for_forward), static_cast<uint4*>(for_backward));
 }
 
 }  // namespace trainer::internal::cuda

@@ -5,8 +5,9 @@
 // Between the canonical weights and matrices whose rows are [directions, padded, slots].
 namespace trainer::internal::cuda {
 
-/// Fills every column of `packed` up to its stride.
-void pack_input_weights(const Queue& queue, const LayerWeights<const float>& weights, const Matrix& packed);
+/// Fills every column of `packed` up to its stride, and ForwardSweep::biases.
+void pack_input_weights(const Queue& queue, const LayerWeights<const float>& weights, const Matrix& packed,
+                        float4* biases);
 
 /// Adds fp32 sums to the gradients. `bias_sums` has `bias_parts` rows of the layer's width.
 void add_gradients(const Queue& queue, const LayerWeights<float>& gradients, const Matrix& of_input,

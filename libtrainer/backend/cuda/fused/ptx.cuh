@@ -1,127 +1,35 @@
+// The instructions of the tensor-core sweeps that CUDA C++ has no words for, under their names in the PTX
+// manual.
 #pragma once
 
 #include <cstdint>
 
 #include "fused/vectors.cuh"
 
-// The instructions of the cluster kernels that CUDA C++ has no words for.
 namespace trainer::internal::cuda::ptx {
 
 using Address = std::uint32_t;  ///< In the shared memory of this block, or of its cluster.
 
 __device__ inline Address address_of(const void* shared) { return __cvta_generic_to_shared(shared); }
 
-/// The same pointer, which the compiler will keep in a register and not work out anew, slowly, in each loop.
+/// The same value, which the compiler will keep in a register and not work out anew, slowly, in each loop.
+__device__ inline unsigned keep_in_register(unsigned value) { return __shfl_xor_sync(~0U, value, 0); }
+/// For a pointer that all lanes share.
 template <class T>
-__device__ T* remembered(T* shared) {
+__device__ T* keep_in_register(T* shared) {
   return static_cast<T*>(__cvta_shared_to_generic(__shfl_sync(~0U, address_of(shared), 0)));
 }
 
-/// What to add to an address of this block's to get the same place in block `rank` of the cluster.
-__device__ inline Address offset_to_peer(const void* any_shared, int rank) {
-  Address remote;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address_of(any_shared)), "r"(rank));
-  return remote - address_of(any_shared);
-}
-
-/// The cluster's barrier, in two halves. It orders no access to memory but the opening of mbarriers.
-__device__ inline void arrive_in_cluster() {
-  asm volatile("fence.mbarrier_init.release.cluster;\n barrier.cluster.arrive.relaxed;" ::: "memory");
-}
-__device__ inline void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
 /// A block's named barriers, for `threads` of which some only arrive and the others wait.
-__device__ inline void arrive_at(int barrier, int threads) {
+__device__ inline void bar_arrive(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
-__device__ inline void wait_at(int barrier, int threads) {
+__device__ inline void bar_sync(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-/// Counts the bytes that send() or collect() delivers. Each round ends when all that it expects have come.
-class Mbarrier {
- public:
-  __device__ void open(int bytes) {
-    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(address_of(this)) : "memory");
-    expect(bytes);
-  }
-  /// One thread starts each later round, after it has waited for the last.
-  __device__ void expect(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address_of(this)), "r"(bytes)
-                 : "memory");
-  }
-  __device__ void wait(int round) const {
-    asm volatile(
-        "{\n .reg .pred done;\n"
-        "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
-        "@!done bra again;\n}" ::"r"(address_of(this)),
-        "r"(round & 1)
-        : "memory");
-  }
-
- private:
-  std::uint64_t state_;
-};
-
-/// Stores into a peer's shared memory, and counts the bytes in its mbarrier. Both are named by this block's
-/// own.
-template <int count>
-__device__ void send(Address peer, const void* to, const Vector<std::uint32_t, count>& words,
-                     const Mbarrier& mbarrier) {
-#define TRAINER_SEND(form, ...)                                                  \
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" form \
-               ", [%1];" ::"r"(address_of(to) + peer),                           \
-               "r"(address_of(&mbarrier) + peer), __VA_ARGS__                    \
-               : "memory")
-  if constexpr (count == 1) {
-    TRAINER_SEND(".b32 [%0], %2", "r"(words[0]));
-  } else if constexpr (count == 2) {
-    TRAINER_SEND(".v2.b32 [%0], {%2, %3}", "r"(words[0]), "r"(words[1]));
-  } else {
-    TRAINER_SEND(".v4.b32 [%0], {%2, %3, %4, %5}", "r"(words[0]), "r"(words[1]), "r"(words[2]),
-                 "r"(words[3]));
-  }
-#undef TRAINER_SEND
-}
-
-/// Adds one to a counter in global memory, after all writes that this thread has made or waited for.
-__device__ inline void announce(unsigned* counter) {
-  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
-}
-__device__ inline void await_announcements(const unsigned* counter, unsigned count) {
-  for (unsigned seen = 0; seen < count;) {
-    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
-  }
-}
-/// Has the copy engine bring bytes from global memory, and count them in the mbarrier.
-__device__ inline void collect(void* to, const void* from, int bytes, Mbarrier& mbarrier) {
-  asm volatile(
-      "fence.proxy.async;\n"
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-          address_of(to)),
-      "l"(from), "r"(bytes), "r"(address_of(&mbarrier))
-      : "memory");
-}
-
-/// Starts a copy from global to shared memory.
-template <class T>
-__device__ void prefetch(T* to, const T* from) {
-  if constexpr (sizeof(T) == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address_of(to)), "l"(from) : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address_of(to)), "l"(from), "n"(sizeof(T))
-                 : "memory");
-  }
-}
-__device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-/// Waits for all of this thread's closed sets of prefetches but the newest `pending`.
-template <int pending>
-__device__ void await_prefetches() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
-}
-
-/// Of 8 x 8 numbers of 16 bits, of which lane l has two from row l / 4.
-__device__ inline std::uint32_t transpose(std::uint32_t word) {
+/// Transposes 8 x 8 numbers of 16 bits, of which lane l has two from row l / 4.
+__device__ inline std::uint32_t movmatrix(std::uint32_t word) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
   return word;
 }
@@ -130,6 +38,15 @@ __device__ inline std::uint32_t transpose(std::uint32_t word) {
 /// columns l % 4 * 2 and the next.
 template <Format format>
 __device__ void mma(float4& sums, const uint4& a, uint2 b) {
+#if __CUDA_ARCH__ < 800
+  const auto half_of_k = [&](std::uint32_t upper, std::uint32_t lower, std::uint32_t of_b) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
+        : "r"(upper), "r"(lower), "r"(of_b));
+  };
+  half_of_k(a.x, a.y, b.x);
+  half_of_k(a.z, a.w, b.y);
+#else
 #define TRAINER_MMA(type)                                                    \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
@@ -141,15 +58,159 @@ __device__ void mma(float4& sums, const uint4& a, uint2 b) {
     TRAINER_MMA("f16");
   }
 #undef TRAINER_MMA
+#endif
 }
 
-/// Sets the registers of each thread of this warpgroup. Those that it gives up, others may take.
+// The compiler would guard these with a branch, which costs a lone warp more than the access.
+#define TRAINER_IF(instruction, operand) \
+  "{ .reg .pred p; setp.ne.u32 p, %" #operand ", 0; @p " instruction "; }"
+
+__device__ inline void prefetch_l2_if(bool condition, const void* global) {
+  asm volatile(TRAINER_IF("prefetch.global.L2 [%0]", 1)::"l"(__cvta_generic_to_global(global)),
+               "r"(+condition));
+}
+
+/// Of 4, 8 or 16 bytes.
+template <class T>
+__device__ void st_if(bool condition, void* global, const T& value) {
+  Vector<std::uint32_t, sizeof(T) / 4> words;
+  memcpy(&words, &value, sizeof(T));
+  const std::size_t to = __cvta_generic_to_global(global);
+  if constexpr (sizeof(T) == 4) {
+    asm volatile(TRAINER_IF("st.global.b32 [%0], %2", 1)::"l"(to), "r"(+condition), "r"(words[0]));
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile(TRAINER_IF("st.global.v2.b32 [%0], {%2, %3}", 1)::"l"(to), "r"(+condition), "r"(words[0]),
+                 "r"(words[1]));
+  } else {
+    asm volatile(TRAINER_IF("st.global.v4.b32 [%0], {%2, %3, %4, %5}", 1)::"l"(to), "r"(+condition),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+  }
+}
+#undef TRAINER_IF
+
+// Accesses that another block may race with. Each 64-bit word is read or written as a whole.
+
+__device__ inline ulonglong2 ld_relaxed(const void* from) {
+  ulonglong2 words;
+  asm volatile("ld.relaxed.gpu.global.v2.b64 {%0, %1}, [%2];"
+               : "=l"(words.x), "=l"(words.y)
+               : "l"(__cvta_generic_to_global(from))
+               : "memory");
+  return words;
+}
+__device__ inline void st_relaxed(void* to, std::uint64_t word) {
+  asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(__cvta_generic_to_global(to)), "l"(word)
+               : "memory");
+}
+__device__ inline void st_relaxed(void* to, std::uint64_t first, std::uint64_t second) {
+  asm volatile("st.relaxed.gpu.global.v2.b64 [%0], {%1, %2};" ::"l"(__cvta_generic_to_global(to)), "l"(first),
+               "l"(second)
+               : "memory");
+}
+
+// From Ampere on.
+
+/// Starts a copy from global to shared memory; or unless `valid`, of zeros, without reading `from`.
+template <class T>
+__device__ void cp_async(bool valid, T* to, const T* from) {
+#define TRAINER_CP_ASYNC(cache)                                             \
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async." cache      \
+               ".shared.global [%0], [%1], %3, p; }" ::"r"(address_of(to)), \
+               "l"(from), "r"(+valid), "n"(sizeof(T))                       \
+               : "memory")
+  if constexpr (sizeof(T) == 16) {
+    TRAINER_CP_ASYNC("cg");
+  } else {
+    TRAINER_CP_ASYNC("ca");
+  }
+#undef TRAINER_CP_ASYNC
+}
+__device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+/// Waits for all of this thread's committed groups of copies but the newest `pending`.
+template <int pending>
+__device__ void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+}
+
+// Hopper alone.
+
+/// What to add to an address of this block's to get the same place in block `rank` of the cluster.
+__device__ inline Address offset_to_peer(const void* any_shared, int rank) {
+  Address remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address_of(any_shared)), "r"(rank));
+  return remote - address_of(any_shared);
+}
+
+/// The cluster's barrier, in two halves. It orders no access to memory but the initialisation of mbarriers.
+__device__ inline void cluster_arrive() {
+  asm volatile("fence.mbarrier_init.release.cluster;\n barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+__device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+/// Counts the bytes that st_async delivers. A phase ends when all that it expects have come.
+class Mbarrier {
+ public:
+  __device__ void init(int bytes) {
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(address_of(this)) : "memory");
+    expect_tx(bytes);
+  }
+  /// One thread starts each later phase, after it has waited for the last.
+  __device__ void expect_tx(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address_of(this)), "r"(bytes)
+                 : "memory");
+  }
+  /// The bytes come from other blocks, so this acquires at the cluster's scope. From CUDA 12.8 on that can be
+  /// restricted to shared memory, which spares the L1 cache an invalidation.
+  __device__ void wait(int phase) const {
+#if CUDART_VERSION >= 12080
+#define TRAINER_SEMANTICS "relaxed"
+#define TRAINER_FENCE "fence.acquire.sync_restrict::shared::cluster.cluster;"
+#else
+#define TRAINER_SEMANTICS "acquire"
+#define TRAINER_FENCE ""
+#endif
+    asm volatile(
+        "{\n .reg .pred done;\n again: mbarrier.try_wait.parity." TRAINER_SEMANTICS
+        ".cluster.shared.b64 done, [%0], %1;\n @!done bra again;\n}\n" TRAINER_FENCE ::"r"(address_of(this)),
+        "r"(phase & 1)
+        : "memory");
+#undef TRAINER_SEMANTICS
+#undef TRAINER_FENCE
+  }
+
+ private:
+  std::uint64_t state_;
+};
+
+/// Stores into a peer's shared memory, and counts the bytes in its mbarrier. Both are named by this block's
+/// own.
 template <int count>
-__device__ void take_registers() {
+__device__ void st_async(Address peer, const void* to, const Vector<std::uint32_t, count>& words,
+                         const Mbarrier& mbarrier) {
+#define TRAINER_ST_ASYNC(form, ...)                                              \
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" form \
+               ", [%1];" ::"r"(address_of(to) + peer),                           \
+               "r"(address_of(&mbarrier) + peer), __VA_ARGS__                    \
+               : "memory")
+  if constexpr (count == 1) {
+    TRAINER_ST_ASYNC(".b32 [%0], %2", "r"(words[0]));
+  } else if constexpr (count == 2) {
+    TRAINER_ST_ASYNC(".v2.b32 [%0], {%2, %3}", "r"(words[0]), "r"(words[1]));
+  } else {
+    TRAINER_ST_ASYNC(".v4.b32 [%0], {%2, %3, %4, %5}", "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                     "r"(words[3]));
+  }
+#undef TRAINER_ST_ASYNC
+}
+
+/// Sets the registers of each thread of this warpgroup, unless `count` is 0. Those that it gives up, others
+/// may take.
+template <int count>
+__device__ void setmaxnreg_inc() {
   if constexpr (count > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
 }
 template <int count>
-__device__ void give_up_registers() {
+__device__ void setmaxnreg_dec() {
   if constexpr (count > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
 }
 

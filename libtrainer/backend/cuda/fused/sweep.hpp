@@ -1,12 +1,15 @@
 #pragma once
 
+#include <vector_types.h>
+
 #include <array>
 #include <cstddef>
 #include <memory>
 #include <vector>
 
-#include "device.hpp"
+#include "card.hpp"
 #include "internal/recurrent_engine.hpp"
+#include "queue.hpp"
 
 // A sweep is the part of a layer that can't be done for all steps at once: the recurrence, in all its
 // directions, from one end of the sequences to the other.
@@ -23,6 +26,13 @@ constexpr int recurrent_gate(Cell cell, int slot) {
   return cell == Cell::lstm || slot < 2 ? slot : slot == 3 ? 2 : -1;
 }
 
+/// A recurrent weight: the one that takes unit `column` of h to a slot of `unit`.
+struct WeightIndex {
+  int unit;
+  int slot;
+  int column;
+};
+
 /// One layer's canonical weights, or their gradients.
 template <class T>
 struct LayerWeights {
@@ -36,29 +46,33 @@ struct LayerWeights {
   /// The slots of a step, over all directions.
   constexpr int width() const { return directions * padded * slots; }
   /// Zeros outside the canonical matrix.
-  constexpr float recurrent(int direction, int unit, int slot, int column) const {
-    const int gate = recurrent_gate(cell, slot);
-    if (gate < 0 || unit >= hidden || column >= hidden) return 0;
-    return of_direction[direction].recurrent[(gate * hidden + unit) * hidden + column];
+  constexpr float recurrent(int direction, WeightIndex at) const {
+    const int gate = recurrent_gate(cell, at.slot);
+    if (gate < 0 || at.unit >= hidden || at.column >= hidden) return 0;
+    return of_direction[direction].recurrent[(gate * hidden + at.unit) * hidden + at.column];
   }
 };
 
-/// What both ways through a layer share.
+/// What the forward and the backward sweep of a layer share. Untyped arrays have the sweeper's format.
 struct Sweep {
   Rows rows;
+  const std::int32_t* resets;  ///< As in RecurrentForward.
   LayerWeights<const float> weights;
-  const void* packed;  ///< What Sweeper::pack wrote for this way.
+  const void* packed;  ///< What Sweeper::pack wrote for this sweep.
   /// [rows, directions, padded, slots]. Forward finds the input's GEMM here and leaves the activations;
   /// backward replaces those by the gradients. Padding rows hold zeros throughout.
   void* gates;
-  float* memory;     ///< [rows, directions, padded]: c (a GRU's h) before each step; null for inference.
+  /// [rows, directions, padded]: c (a GRU's h) before each step, and zeros in the padding. Null for
+  /// inference.
+  void* memory;
   DropoutMask mask;  ///< On the output.
 };
 
 /// States are [directions, batch, hidden], and may be null.
 struct ForwardSweep : Sweep {
-  Matrix y;           ///< [rows, directions * hidden]
-  Matrix previous_h;  ///< [rows, directions * padded]: h before each step; null for inference.
+  const float4* biases;  ///< [directions, padded]: the sum of both, by slot.
+  Matrix y;              ///< [rows, directions * hidden], in fp32 or the sweeper's format.
+  void* previous_h;      ///< Like `memory`, for h; null if not wanted.
   const float* h_0;
   const float* c_0;
   float* h_n;
@@ -76,15 +90,17 @@ struct BackwardSweep : Sweep {
   float* bias_sums;
 };
 
-/// A pair of kernels for one cell, width and format.
+/// A forward and a backward kernel, for one width and format.
 class Sweeper {
  public:
   virtual ~Sweeper() = default;
 
   virtual int padded() const = 0;
-  virtual bool takes_in_one_wave(int /*batch*/, int /*directions*/) const { return true; }
+  /// An estimate for one step of the whole batch, forward or backward. It follows from the shape and from
+  /// what the card reports, so the choice among sweepers repeats.
+  virtual double cycles_per_step(int batch, int directions) const = 0;
   virtual int bias_parts(int batch) const = 0;
-  /// For one direction and one way.
+  /// For one direction, forward or backward.
   virtual std::size_t packed_bytes() const { return 0; }
   /// `for_backward` may be null.
   virtual void pack(const Queue& /*queue*/, const LayerWeights<const float>& /*weights*/,
@@ -93,16 +109,22 @@ class Sweeper {
   virtual void backward(const Queue& queue, const BackwardSweep& sweep) const = 0;
 };
 
-/// For one layer, from that for the narrowest batches to that for the widest.
 using Sweepers = std::vector<std::unique_ptr<Sweeper>>;
 
-constexpr int widest_block_sweep = 64;
-constexpr int widest_cluster_sweep = 1024;
+constexpr int widest_fp32_sweep = 64;
+constexpr int widest_tensor_core_sweep = 1536;
 
-/// fp32, a block per sequence, on any GPU.
-std::unique_ptr<Sweeper> make_block_sweeper(Cell cell, int hidden);
-/// 16 bits, a cluster per tile of sequences, on Hopper. None if the card has no room for such a cluster.
-template <Format format>
-Sweepers make_cluster_sweepers(Cell cell, int hidden);
+/// The instructions that a kernel may use. Later GPUs run an earlier set too, except Hopper's.
+enum class InstructionSet {
+  turing,  ///< mma.sync in fp16.
+  ampere,  ///< Also bf16 and cp.async.
+  hopper,  ///< Also clusters and setmaxnreg.
+};
+
+/// On any GPU.
+std::unique_ptr<Sweeper> make_fp32_sweeper(const Card& card, Cell cell, int hidden);
+/// Adds those that hold a layer of that size and have room on the card. Each file of instances/ defines one.
+template <InstructionSet set, Format format>
+void add_tensor_core_sweepers(const Card& card, int hidden, Sweepers& sweepers);
 
 }  // namespace trainer::internal::cuda

@@ -1,3 +1,4 @@
+// Where a unit of a sequence lies in the arrays of a sweep, at each step.
 #pragma once
 
 #include "fused/sweep.hpp"
@@ -12,6 +13,19 @@ struct alignas(8) Carry {
   float h;
 };
 
+/// A place in an array that moves by `stride` each step, modulo 2^32.
+struct Cursor {
+  unsigned at;
+  unsigned stride;
+};
+
+/// Whether each `width` neighbouring units of y, or of dy, can be accessed as one.
+template <int width>
+__device__ bool is_aligned(const Sweep& sweep, const Matrix& output) {
+  return sweep.weights.hidden % width == 0 && output.stride % width == 0 &&
+         reinterpret_cast<std::uintptr_t>(output.data) % (width * sizeof(float)) == 0;
+}
+
 /// A sweep's dropout mask with its step's inputs in registers.
 class LoadedMask {
  public:
@@ -21,7 +35,8 @@ class LoadedMask {
   /// From that feature on.
   template <int count>
   __device__ Floats<count> applied(Floats<count> values, int time, int sequence, int feature) const {
-    const DropoutMask local{&inputs_, mask_.site, mask_.rate, mask_.scope};
+    DropoutMask local = mask_;
+    local.inputs = &inputs_;
     if (local.rate > 0) {
       const std::uint64_t key = local.row_key(time, sequence);
 #pragma unroll
@@ -39,7 +54,6 @@ class LoadedMask {
 ///
 /// Steps count along the direction, from the sequence's own end if that is the reverse one. So each sequence
 /// has its real steps first, and what a kernel computes after them needs no masking, only no storing.
-template <Cell cell>
 struct Track {
   int sequence;  ///< May lie past the batch; `length` is then 0.
   int direction;
@@ -47,7 +61,8 @@ struct Track {
   int length;
 
   __device__ Track beside(int units) const { return {sequence, direction, unit + units, length}; }
-  __device__ int time(int step) const { return direction == 1 && step < length ? length - 1 - step : step; }
+  __device__ bool runs_down(int step) const { return direction == 1 && step < length; }
+  __device__ int time(int step) const { return runs_down(step) ? length - 1 - step : step; }
   __device__ unsigned row(const Sweep& sweep, int step) const {
     return time(step) * sweep.rows.batch + sequence;
   }
@@ -65,6 +80,17 @@ struct Track {
   __device__ unsigned index_in(const Sweep& sweep, unsigned row) const {
     const auto& layer = sweep.weights;
     return row * (layer.directions * layer.padded) + (direction * layer.padded + unit);
+  }
+  /// For the rows from that step on, as far as they are all real or all padding. This one counts groups of
+  /// `width` units in `gates`, `memory` and `previous_h`, and the next counts the elements of y or dy.
+  template <int width>
+  __device__ Cursor state_cursor(const Sweep& sweep, int step) const {
+    const unsigned stride = sweep.rows.batch * (sweep.weights.directions * sweep.weights.padded / width);
+    return {index(sweep, step) / width, runs_down(step) ? -stride : stride};
+  }
+  __device__ Cursor output_cursor(const Sweep& sweep, int step, unsigned row_elements) const {
+    const unsigned stride = sweep.rows.batch * row_elements;
+    return {row(sweep, step) * row_elements + feature(sweep), runs_down(step) ? -stride : stride};
   }
   __device__ int feature(const Sweep& sweep) const { return direction * sweep.weights.hidden + unit; }
   __device__ bool is_visible(const Sweep& sweep) const {
@@ -87,19 +113,16 @@ struct Track {
     if (state != nullptr && is_visible(sweep)) state[state_index(sweep)] = value;
   }
 
-  __device__ float bias(const Sweep& sweep, int slot) const {
-    const int hidden = sweep.weights.hidden;
-    const CellWeights<const float>& weights = sweep.weights.of_direction[direction];
-    const auto of = [&](const float* biases, int gate) {
-      return gate >= 0 && unit < hidden ? biases[gate * hidden + unit] : 0;
-    };
-    return of(weights.input_bias, input_gate(cell, slot)) +
-           of(weights.recurrent_bias, recurrent_gate(cell, slot));
+  /// Not 0 if the state is zeroed on its way into the step.
+  __device__ std::int32_t read_reset(const Sweep& sweep, int step) const {
+    if (sweep.resets == nullptr || step < direction || step >= length) return 0;
+    return sweep.resets[(direction == 1 ? length - step : step) * sweep.rows.batch + sequence];
   }
 
   __device__ Carry begin(const ForwardSweep& sweep) const {
+    if (read_reset(sweep, 0) != 0) return {};
     const float h = read(sweep, sweep.h_0);
-    return {cell == Cell::lstm ? read(sweep, sweep.c_0) : h, h};
+    return {sweep.weights.cell == Cell::lstm ? read(sweep, sweep.c_0) : h, h};
   }
 
   __device__ void end(const ForwardSweep& sweep, Carry last) const {
@@ -116,7 +139,7 @@ struct Track {
   /// `dh` is what step 0 passed back through the recurrent weights.
   __device__ void end(const BackwardSweep& sweep, float dh, Carry carry) const {
     if (length == 0) dh = carry.h;
-    write(sweep, sweep.dh_0, cell == Cell::lstm ? dh : dh + carry.memory);
+    write(sweep, sweep.dh_0, sweep.weights.cell == Cell::lstm ? dh : dh + carry.memory);
     write(sweep, sweep.dc_0, carry.memory);
   }
 };

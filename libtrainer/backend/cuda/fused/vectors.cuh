@@ -38,4 +38,28 @@ __device__ float4 unpack(const Packed<8>& words, int which) {
   return {low.x, low.y, high.x, high.y};
 }
 
+__device__ inline float4 operator+(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+template <int count>
+__device__ float4 sum_of(const float4 (&terms)[count]) {
+  float4 sum = terms[0];
+#pragma unroll
+  for (int i = 1; i < count; ++i) sum = sum + terms[i];
+  return sum;
+}
+__device__ inline float pick(float4 v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
+
+/// The sum over the lanes of a warp that are a multiple of `first` and less than `end` apart.
+template <int first, int end>
+__device__ float4 sum_over_lanes(float4 v) {
+#pragma unroll
+  for (int lanes = first; lanes < end; lanes *= 2) {
+    const auto other = [&](float value) { return __shfl_xor_sync(~0U, value, lanes); };
+    v = v + float4{other(v.x), other(v.y), other(v.z), other(v.w)};
+  }
+  return v;
+}
+
 }  // namespace trainer::internal::cuda

@@ -1,12 +1,21 @@
-// fp32 sweeps for small layers. A block owns one direction of one sequence, and a thread one slot of one
-// unit, whose weights stay in its registers. A step is a dot product from shared memory, an exchange among
-// the unit's four threads, and one barrier.
+// The sweeps of small layers in fp32. A block owns one direction of one sequence, and a thread one slot of
+// one unit, whose weights stay in its registers.
+//
+//   h in shared memory --dot product--> a slot --shuffles--> the unit's four slots --cell--> h, one barrier
+//
+// Backward has the same shape, with the transposed weights and the slots' gradients in place of h.
+#include <algorithm>
+#include <type_traits>
+
 #include "fused/cells.cuh"
 #include "fused/track.cuh"
 #include "launch.cuh"
 
 namespace trainer::internal::cuda {
 namespace {
+
+template <Cell cell>
+using Step = std::conditional_t<cell == Cell::lstm, LstmCell<PreciseMath>, GruCell<PreciseMath>>;
 
 // A step is shorter than the latency of memory, so its inputs are loaded this many steps ahead.
 constexpr int lookahead = 8;
@@ -28,16 +37,14 @@ __device__ float4 gather_slots(float value) {
           __shfl_sync(~0U, value, 2, slots), __shfl_sync(~0U, value, 3, slots)};
 }
 
-template <Cell cell>
-__device__ Track<cell> track_of_thread(const Sweep& sweep) {
+__device__ Track track_of_thread(const Sweep& sweep) {
   const int sequence = blockIdx.x;
   return {sequence, static_cast<int>(blockIdx.y), static_cast<int>(threadIdx.x / slots),
           sweep.rows.length(sequence)};
 }
 
 /// Stores a step's results and what it started from. Past the sequence's end, it stores the padding.
-template <Cell cell>
-__device__ void record(const ForwardSweep& sweep, const Track<cell>& track, int step, float4 activations,
+__device__ void record(const ForwardSweep& sweep, const Track& track, int step, float4 activations,
                        Carry before, float output) {
   const bool real = step < track.length;
   const unsigned in_y = track.row(sweep, step) * static_cast<unsigned>(sweep.y.stride) + track.feature(sweep);
@@ -46,19 +53,20 @@ __device__ void record(const ForwardSweep& sweep, const Track<cell>& track, int 
   const unsigned at = track.index(sweep, step);
   const bool keeps = sweep.memory != nullptr;
   if (keeps && real) static_cast<float4*>(sweep.gates)[at] = activations;
-  if (keeps && real) sweep.memory[at] = before.memory;
-  if (keeps) static_cast<float*>(sweep.previous_h.data)[at] = real ? before.h : 0;
+  if (keeps) static_cast<float*>(sweep.memory)[at] = before.memory;
+  if (sweep.previous_h != nullptr) static_cast<float*>(sweep.previous_h)[at] = before.h;
 }
 
 template <Cell cell, int padded>
 __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_constant__ ForwardSweep sweep) {
   __shared__ alignas(16) float h[2][padded];
-  const auto track = track_of_thread<cell>(sweep);
+  const auto track = track_of_thread(sweep);
   const int slot = threadIdx.x % slots;
   float weights[padded];
 #pragma unroll
-  for (int k = 0; k < padded; ++k) weights[k] = sweep.weights.recurrent(track.direction, track.unit, slot, k);
-  const float bias = track.bias(sweep, slot);
+  for (int k = 0; k < padded; ++k)
+    weights[k] = sweep.weights.recurrent(track.direction, {track.unit, slot, k});
+  const float bias = pick(sweep.biases[track.index_in(sweep, 0)], slot);
   const LoadedMask mask(sweep.mask);
   Carry carry = track.begin(sweep);
   if (slot == 0) h[0][track.unit] = carry.h;
@@ -71,12 +79,19 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
   float inputs[lookahead];
 #pragma unroll
   for (int i = 0; i < lookahead; ++i) inputs[i] = fetch(i);
+  // Lane i loads the flag that follows a chunk's step i.
+  const auto fetch_reset = [&](int first) {
+    return track.read_reset(sweep, first + threadIdx.x % lookahead + 1);
+  };
+  std::int32_t next_reset = fetch_reset(0);
 
   for (int first = 0; first < track.length; first += lookahead) {
     // Stores wait for the end of a chunk, where each of a unit's threads does a quarter of them.
     float4 kept_slots[lookahead / slots];
     Carry kept_before[lookahead / slots];
     float kept_h[lookahead / slots];
+    const unsigned resets = __ballot_sync(~0U, next_reset);
+    next_reset = fetch_reset(first + lookahead);
     float next[lookahead];
 #pragma unroll
     for (int i = 0; i < lookahead; ++i) next[i] = fetch(first + lookahead + i);
@@ -86,12 +101,16 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
       __syncthreads();
       float4 v = gather_slots(dot(weights, h[i % 2], inputs[i] + bias));
       const Carry before = carry;
-      carry.h = CellStep<cell, PreciseMath>::forward(v, carry.memory);
+      carry.h = Step<cell>::forward(v, carry.memory);
+      const float output = carry.h;
+      const unsigned passes = (resets >> i & 1) - 1;
+      carry = {__uint_as_float(__float_as_uint(carry.memory) & passes),
+               __uint_as_float(__float_as_uint(output) & passes)};
       if (slot == 0) h[(i + 1) % 2][track.unit] = carry.h;
       if (slot == i % slots) {
         kept_slots[i / slots] = v;
         kept_before[i / slots] = before;
-        kept_h[i / slots] = carry.h;
+        kept_h[i / slots] = output;
       }
     }
 #pragma unroll
@@ -111,13 +130,13 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
 
 template <Cell cell, int padded>
 __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_constant__ BackwardSweep sweep) {
-  using Step = CellStep<cell, PreciseMath>;
   __shared__ alignas(16) float dslots[2][slots][padded + 4];  // the 4 puts each slot in other banks
-  const auto track = track_of_thread<cell>(sweep);
+  const auto track = track_of_thread(sweep);
   const int slot = threadIdx.x % slots;
   float weights[padded];
 #pragma unroll
-  for (int k = 0; k < padded; ++k) weights[k] = sweep.weights.recurrent(track.direction, k, slot, track.unit);
+  for (int k = 0; k < padded; ++k)
+    weights[k] = sweep.weights.recurrent(track.direction, {k, slot, track.unit});
   const LoadedMask mask(sweep.mask);
   Carry carry{track.read(sweep, sweep.dc_n), track.read(sweep, sweep.dh_n)};
   float dh = 0;
@@ -128,12 +147,13 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
     float4 activations;
     float before;
     float dy;
+    std::int32_t reset;
   };
   const auto fetch = [&](int step) -> Inputs {
     if (step < 0) return {};
     const unsigned at = track.real_index(sweep, step);
-    return {static_cast<const float4*>(sweep.gates)[at], sweep.memory[at],
-            track.is_visible(sweep) ? *track.dy(sweep, step) : 0};
+    return {static_cast<const float4*>(sweep.gates)[at], static_cast<const float*>(sweep.memory)[at],
+            track.is_visible(sweep) ? *track.dy(sweep, step) : 0, track.read_reset(sweep, step)};
   };
   constexpr int share = lookahead / slots;
   Inputs inputs[share];
@@ -142,11 +162,13 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
 
   for (int last = track.length - 1; last >= 0; last -= lookahead) {
     Slopes slopes[share];
-    float outer[share];  // the part of h's gradient that doesn't come from the next step
+    float outer[share];      // the part of h's gradient that doesn't come from the next step
+    unsigned resets[share];  // bit n is that of the step which slot n has prepared
 #pragma unroll
     for (int i = 0; i < share; ++i) {
       const int step = last - i * slots - slot;
-      slopes[i] = Step::slopes(inputs[i].activations, inputs[i].before);
+      slopes[i] = Step<cell>::slopes(inputs[i].activations, inputs[i].before);
+      resets[i] = __ballot_sync(~0U, inputs[i].reset);
       outer[i] = track.dropped(sweep, mask, step, Floats<1>{inputs[i].dy})[0] +
                  (step + 1 == track.length ? carry.h : 0);
     }
@@ -164,8 +186,10 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
                        from_owner(own.memory_kept)};
       const float outer_now = from_owner(outer[i / slots]);
       if (last - i < 0) break;
-      gradients[i] = pick(Step::backward(now, dh + outer_now, carry.memory), slot);
-      dslots[i % 2][slot][track.unit] = gradients[i];
+      gradients[i] = pick(step_backward<Step<cell>>(now, dh + outer_now, carry.memory), slot);
+      const bool reset = (resets[i / slots] >> i % slots & 1) != 0;
+      dslots[i % 2][slot][track.unit] = reset ? 0 : gradients[i];
+      if (reset) carry.memory = 0;
       __syncthreads();
       const float4 parts = gather_slots(dot(weights, dslots[i % 2][slot], 0));
       dh = (parts.x + parts.y) + (parts.z + parts.w);
@@ -186,9 +210,17 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
 }
 
 template <Cell cell, int width>
-class BlockSweeper final : public Sweeper {
+class Fp32Sweeper final : public Sweeper {
  public:
+  explicit Fp32Sweeper(const Card& card) : multiprocessors_(card.multiprocessors) {}
+
   int padded() const override { return width; }
+  /// A chain of latencies, until a multiprocessor has so many blocks that issuing their instructions is
+  /// slower.
+  double cycles_per_step(int batch, int directions) const override {
+    const double issued = width / 32.0 * (1.25 * width + 60);
+    return std::max(400.0 + 4 * width, issued * ceil_div(batch * directions, multiprocessors_));
+  }
   int bias_parts(int batch) const override { return batch; }
   void forward(const Queue& queue, const ForwardSweep& sweep) const override {
     launch(queue, sweep_forward<cell, width>, shape_of(sweep), sweep);
@@ -201,20 +233,22 @@ class BlockSweeper final : public Sweeper {
   static LaunchShape shape_of(const Sweep& sweep) {
     return {dim3(sweep.rows.batch, sweep.weights.directions), slots * width};
   }
+
+  int multiprocessors_;
 };
 
 template <Cell cell, int width = 16>
-std::unique_ptr<Sweeper> make_for(int hidden) {
-  if constexpr (width < widest_block_sweep) {
-    if (hidden > width) return make_for<cell, width + 16>(hidden);
+std::unique_ptr<Sweeper> make_for(const Card& card, int hidden) {
+  if constexpr (width < widest_fp32_sweep) {
+    if (hidden > width) return make_for<cell, width + 16>(card, hidden);
   }
-  return std::make_unique<BlockSweeper<cell, width>>();
+  return std::make_unique<Fp32Sweeper<cell, width>>(card);
 }
 
 }  // namespace
 
-std::unique_ptr<Sweeper> make_block_sweeper(Cell cell, int hidden) {
-  return cell == Cell::lstm ? make_for<Cell::lstm>(hidden) : make_for<Cell::gru>(hidden);
+std::unique_ptr<Sweeper> make_fp32_sweeper(const Card& card, Cell cell, int hidden) {
+  return cell == Cell::lstm ? make_for<Cell::lstm>(card, hidden) : make_for<Cell::gru>(card, hidden);
 }
 
 }  // namespace trainer::internal::cuda

@@ -1,0 +1,275 @@
+// The tensor-core sweeps of a layer whose recurrent weights fit the registers of one block, which then
+// exchanges nothing. A warp owns 16 units. Its accumulators come out as whole cells, so they never leave its
+// registers:
+//
+//                  sequences of lane % 4
+//   row lane / 4   [ unit 2 (lane / 4)     ]  x  four accumulators, one a slot
+//   the same + 8   [ unit 2 (lane / 4) + 1 ]
+//
+//   forward   h in shared memory --mma--> slots --cells--> h, one barrier
+//   backward  the slots' gradients in shared memory --mma--> dh --cells--> the slots' gradients, one barrier
+#pragma once
+
+#include "fused/backward_cells.cuh"
+#include "fused/forward_cells.cuh"
+#include "fused/fragments.cuh"
+#include "fused/tile.cuh"
+
+namespace trainer::internal::cuda {
+
+struct BlockGeometry {
+  int padded;
+  /// With 1, half of the MMA's columns are idle and a step is shorter. With 2, a block has twice the
+  /// sequences.
+  int sequences_per_lane;
+  int prefetch_depth;
+
+  constexpr int sequences() const { return 4 * sequences_per_lane; }
+  constexpr int blocks() const { return 1; }
+  constexpr int mma_threads() const { return 2 * padded; }
+  constexpr int forward_fragments() const { return padded / 4; }
+  constexpr int backward_fragments() const { return padded / 4; }
+
+  static constexpr int unit_of(FragmentElement at) { return at.thread / 4 * 2 + at.lower; }
+  /// The order in which a lane's 16 bytes of a row are the B operands of two MMAs as they stand.
+  static constexpr int k_of(int mma, int column) {
+    return mma / 2 * 32 + column % 8 / 2 * 8 + mma % 2 * 4 + column / 8 * 2 + column % 2;
+  }
+  constexpr WeightIndex forward_weight(FragmentElement at) const {
+    return {unit_of(at), at.fragment % slots, k_of(at.fragment / slots, at.column)};
+  }
+  constexpr WeightIndex backward_weight(FragmentElement at) const {
+    const int k = k_of(at.fragment, at.column);
+    return {k / slots, k % slots, unit_of(at)};
+  }
+};
+
+/// A thread's view of the B operand: `columns` numbers for each sequence, twice, since one step's are written
+/// while the last one's are read.
+template <BlockGeometry shape, int columns>
+class BlockOperand {
+  static constexpr int per_lane = shape.sequences_per_lane;
+  static constexpr int row_bytes = 2 * columns + 64;  // the 64 puts neighbouring rows in other banks
+  /// A lane's two units.
+  using Words = Packed<2 * columns / shape.padded>;
+
+ public:
+  struct alignas(16) Storage {
+    std::byte copies[2][shape.sequences() * row_bytes];
+  };
+
+  __device__ explicit BlockOperand(Storage& storage)
+      : storage_(storage),
+        read_(ptx::keep_in_register(threadIdx.x % 32 / 4 * per_lane / 2 * row_bytes + threadIdx.x % 4 * 16)),
+        written_(ptx::keep_in_register(threadIdx.x % 4 * per_lane * row_bytes +
+                                       threadIdx.x / 4 * sizeof(Words))) {}
+
+  /// This lane's part of the i-th 32 columns.
+  __device__ Packed<8> read(int step, int i) const {
+    return *reinterpret_cast<const Packed<8>*>(storage_.copies[step & 1] + read_ + 64 * i);
+  }
+  /// To its i-th sequence.
+  __device__ void write(int step, int i, const Words& words) const {
+    *reinterpret_cast<Words*>(storage_.copies[step & 1] + written_ + i * row_bytes) = words;
+  }
+
+ private:
+  Storage& storage_;
+  unsigned read_;
+  unsigned written_;
+};
+
+/// Makes the cells of each of a lane's sequences.
+template <int count, class Make>
+__device__ auto make_each(Make make) {
+  if constexpr (count == 1) {
+    return std::array{make(0)};
+  } else {
+    return std::array{make(0), make(1)};
+  }
+}
+
+/// Two warps share a scheduler. One multiplies while the other loads and stores, and then they swap.
+__device__ inline bool multiplies_first() { return __shfl_sync(~0U, threadIdx.x, 0) < 128; }
+
+template <Format format, BlockGeometry shape>
+struct BlockForward {
+  using Arguments = ForwardSweep;
+  static constexpr BlockGeometry geometry = shape;
+  static constexpr int padded = geometry.padded;
+  static constexpr int per_lane = geometry.sequences_per_lane;
+  static constexpr int threads = geometry.mma_threads();
+  using Cells = ForwardCells<format, 2, geometry.prefetch_depth, threads>;
+  using Operand = BlockOperand<shape, padded>;
+  struct Shared {
+    typename Operand::Storage h;
+    typename Cells::Storage inputs[per_lane];
+  };
+
+  static __device__ void run(const ForwardSweep& sweep, const Tile& tile, Shared& shared) {
+    const Fragments<padded / 4, padded / 4, threads> weights(sweep, tile.direction, nullptr);
+    const Operand h(shared.h);
+    auto cells = make_each<per_lane>([&](int i) {
+      return Cells(sweep, tile.track(threadIdx.x % 4 * per_lane + i, threadIdx.x / 4 * 2), shared.inputs[i],
+                   ptx::keep_in_register(threadIdx.x));
+    });
+#pragma unroll
+    for (int i = 0; i < per_lane; ++i) h.write(0, i, pack<format>(cells[i].first_h()));
+
+    const int steps = tile.steps();
+    const bool finishes_late = multiplies_first();
+    with_cell<FastMath>(sweep.weights.cell, [&](auto cell) {
+      const auto finish = [&](int step) {
+#pragma unroll
+        for (int i = 0; i < per_lane; ++i) cells[i].finish(cell, step);
+      };
+      for (int step = 0;; ++step) {
+        __syncthreads();
+        if (step > 0 && (!finishes_late || step == steps)) finish(step - 1);
+        if (step == steps) break;
+        float4 sums[slots] = {};
+#pragma unroll
+        for (int k = 0; k < padded / 32; ++k) {
+          const Packed<8> b = h.read(step, k);
+#pragma unroll
+          for (int i = 0; i < 2 * slots; ++i)
+            ptx::mma<format>(sums[i % slots], weights[2 * slots * k + i],
+                             {b[i / slots * 2], b[i / slots * 2 + 1]});
+        }
+        if (step > 0 && finishes_late) finish(step - 1);
+#pragma unroll
+        for (int i = 0; i < per_lane; ++i) {
+          const auto slots_at = [&](int at) {
+            return float4{pick(sums[0], at), pick(sums[1], at), pick(sums[2], at), pick(sums[3], at)};
+          };
+          h.write(step + 1, i, cells[i].passed_on(cells[i].advance(cell, {slots_at(i), slots_at(i + 2)})));
+        }
+      }
+    });
+#pragma unroll
+    for (int i = 0; i < per_lane; ++i) cells[i].pad(steps);
+  }
+};
+
+template <Format format, BlockGeometry shape>
+struct BlockBackward {
+  using Arguments = BackwardSweep;
+  static constexpr BlockGeometry geometry = shape;
+  static constexpr int padded = geometry.padded;
+  static constexpr int per_lane = geometry.sequences_per_lane;
+  static constexpr int threads = geometry.mma_threads();
+  using Cells = BackwardCells<format, 2, geometry.prefetch_depth, threads>;
+  using Operand = BlockOperand<shape, padded * slots>;
+  struct Shared {
+    typename Operand::Storage gradients;
+    typename Cells::Storage inputs[per_lane];
+  };
+
+  static __device__ void run(const BackwardSweep& sweep, const Tile& tile, Shared& shared) {
+    const Fragments<padded / 4, padded / 4, threads> weights(sweep, tile.direction, nullptr);
+    const Operand gradients(shared.gradients);
+    const int steps = tile.steps();
+    auto cells = make_each<per_lane>([&](int i) {
+      return Cells(sweep, tile.track(threadIdx.x % 4 * per_lane + i, threadIdx.x / 4 * 2), steps,
+                   shared.inputs[i], ptx::keep_in_register(threadIdx.x));
+    });
+#pragma unroll
+    for (int i = 0; i < per_lane; ++i) gradients.write(steps, i, Packed<8>{});
+
+    const bool prepares_late = multiplies_first();
+    float4 dh;
+    with_cell<FastMath>(sweep.weights.cell, [&](auto cell) {
+      const auto prepare = [&](int step) {
+#pragma unroll
+        for (int i = 0; i < per_lane; ++i) {
+          if (step + 1 < steps) cells[i].finish(step + 1);
+          if (step >= 0) cells[i].prepare(cell, step);
+        }
+      };
+      // The last turn, for step -1, only brings the gradient to the first state.
+      for (int step = steps - 1;; --step) {
+        __syncthreads();
+        if (!prepares_late) prepare(step);
+        float4 chains[4] = {};  // an MMA must wait for the one before on the same sums
+#pragma unroll
+        for (int k = 0; k < padded / 8; ++k) {
+          const Packed<8> b = gradients.read(step + 1, k);
+          ptx::mma<format>(chains[k % 2 * 2], weights[2 * k], {b[0], b[1]});
+          ptx::mma<format>(chains[k % 2 * 2 + 1], weights[2 * k + 1], {b[2], b[3]});
+        }
+        if (prepares_late) prepare(step);
+        dh = (chains[0] + chains[1]) + (chains[2] + chains[3]);
+        if (step < 0) break;
+#pragma unroll
+        for (int i = 0; i < per_lane; ++i)
+          gradients.write(step, i, cells[i].advance(cell, {pick(dh, i), pick(dh, i + 2)})[0]);
+      }
+    });
+
+#pragma unroll
+    for (int i = 0; i < per_lane; ++i) cells[i].end({pick(dh, i), pick(dh, i + 2)});
+#pragma unroll
+    for (int j = 0; j < 2; ++j) {
+      float4 sum = cells[0].bias_sum(j);
+      if constexpr (per_lane == 2) sum = sum + cells[1].bias_sum(j);
+      sum = sum_over_lanes<1, 4>(sum);
+      if (threadIdx.x % 4 == 0) cells[0].bias_part(tile.first / (4 * per_lane), j) = sum;
+    }
+  }
+};
+
+/// A block for each tile.
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::threads)
+    sweep_in_block(const __grid_constant__ typename Kernel::Arguments sweep) {
+  extern __shared__ __align__(128) std::byte shared[];
+  Kernel::run(sweep, Tile(sweep, blockIdx.x, 4 * Kernel::per_lane),
+              *ptx::keep_in_register(reinterpret_cast<typename Kernel::Shared*>(shared)));
+}
+
+template <Format format, BlockGeometry geometry>
+class BlockSweeper final : public FragmentSweeper<format, geometry> {
+  using Forward = BlockForward<format, geometry>;
+  using Backward = BlockBackward<format, geometry>;
+
+ public:
+  explicit BlockSweeper(const Card& card)
+      : card_(card),
+        resident_(std::min(count_resident(card, sweep_in_block<Forward>, shape_of<Forward>(1)),
+                           count_resident(card, sweep_in_block<Backward>, shape_of<Backward>(1)))) {}
+  bool fits() const { return resident_ > 0; }
+
+  double cycles_per_step(int batch, int directions) const override {
+    const int tiles = tiles_of(batch, directions);
+    const int per_multiprocessor = ceil_div(std::min(tiles, resident_), card_.multiprocessors);
+    const double mmas = card_.cycles_per_mma * geometry.padded * geometry.padded / 64;
+    const double busy = mmas + 2.5 * geometry.padded * geometry.sequences_per_lane;
+    return ceil_div(tiles, resident_) * (250 + per_multiprocessor * busy);
+  }
+  int bias_parts(int batch) const override { return tiles_of(batch, 1); }
+  void forward(const Queue& queue, const ForwardSweep& sweep) const override { run<Forward>(queue, sweep); }
+  void backward(const Queue& queue, const BackwardSweep& sweep) const override {
+    run<Backward>(queue, sweep);
+  }
+
+ private:
+  static int tiles_of(int batch, int directions) {
+    return ceil_div(batch, geometry.sequences()) * directions;
+  }
+
+  template <class Kernel>
+  static LaunchShape shape_of(int tiles) {
+    return {dim3(tiles), Kernel::threads, sizeof(typename Kernel::Shared)};
+  }
+
+  template <class Kernel>
+  static void run(const Queue& queue, const typename Kernel::Arguments& sweep) {
+    launch(queue, sweep_in_block<Kernel>,
+           shape_of<Kernel>(tiles_of(sweep.rows.batch, sweep.weights.directions)), sweep);
+  }
+
+  const Card& card_;
+  int resident_;
+};
+
+}  // namespace trainer::internal::cuda

@@ -1,7 +1,0 @@
-#include "fused/cluster_sweeper.cuh"
-
-namespace trainer::internal::cuda {
-
-template Sweepers make_cluster_sweepers<Format::fp16>(Cell cell, int hidden);
-
-}  // namespace trainer::internal::cuda
