@@ -16,8 +16,8 @@ namespace {
 
 using detail::Json;
 
-// The rate of a large product, in operations a millisecond.
-double product_rate(ContextOptions machine, Precision precision) {
+// The rate of a large GEMM, in operations a millisecond.
+double gemm_rate(ContextOptions machine, Precision precision) {
   machine.precision = precision;
   const Context context(machine);
   const int size = context.location() == Location::device ? 6144 : 1024;
@@ -36,7 +36,19 @@ double product_rate(ContextOptions machine, Precision precision) {
   return 2.0 * size * size * size / std::max(whole - converting, whole / 2);
 }
 
-Json measure(const Context& context, const Workload& workload, bool ragged, bool whole_step) {
+void print(std::ostream& table, const Json& row) {
+  table << std::left << std::setw(14) << row["shape"].as<std::string>() + " " << std::setw(12)
+        << row["engine"].as<std::string>() << std::setw(10) << row["precision"].as<std::string>()
+        << std::right << std::fixed << std::setprecision(3);
+  for (const char* key : {"ms", "floor_ms", "step_ms"}) {
+    if (const auto value = row.find(key)) table << std::setw(10) << value->as<double>();
+  }
+  table << (row["default"].as<bool>() ? "  (auto)" : "") << '\n' << std::flush;
+}
+
+}  // namespace
+
+Json time_pass(const Context& context, const Workload& workload, bool ragged, bool whole_step) {
   Model model(context);
   Recurrent& stack = workload.add_to(model);
   Json row = Json()
@@ -66,18 +78,6 @@ Json measure(const Context& context, const Workload& workload, bool ragged, bool
   return row;
 }
 
-void print(std::ostream& table, const Json& row) {
-  table << std::left << std::setw(14) << row["shape"].as<std::string>() + " " << std::setw(12)
-        << row["engine"].as<std::string>() << std::setw(10) << row["precision"].as<std::string>()
-        << std::right << std::fixed << std::setprecision(3);
-  for (const char* key : {"ms", "floor_ms", "step_ms"}) {
-    if (const auto value = row.find(key)) table << std::setw(10) << value->as<double>();
-  }
-  table << (row["default"].as<bool>() ? "  (auto)" : "") << '\n' << std::flush;
-}
-
-}  // namespace
-
 Json time_recurrent_passes(const ContextOptions& machine, const ShapeOptions& shapes, bool whole_step,
                            std::ostream* table) {
   const std::vector<Workload> workloads = select_workloads(shapes);
@@ -105,14 +105,14 @@ Json time_recurrent_passes(const ContextOptions& machine, const ShapeOptions& sh
       options.engine = engine;
       Json row;
       try {
-        row = measure(Context(options), workload, shapes.ragged, whole_step);
+        row = time_pass(Context(options), workload, shapes.ragged, whole_step);
       } catch (const Unavailable& reason) {
         if (!compares) throw;
         chosen.log(LogLevel::info, workload.name + ": " + reason.what());
         continue;
       }
       const Precision precision = parse_precision(row["precision"].as<std::string>());
-      if (!rates.contains(precision)) rates[precision] = product_rate(options, precision);
+      if (!rates.contains(precision)) rates[precision] = gemm_rate(options, precision);
       row.set("floor_ms", workload.operations() / rates[precision]);
       row.set("default", default_engine == row["engine"].as<std::string>());
       if (table != nullptr) print(*table, row);

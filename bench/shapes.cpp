@@ -9,10 +9,24 @@ namespace {
 
 std::vector<Workload> named_workloads() {
   // Name, steps, batch; input, hidden, layers, bidirectional.
-  return {{"headline", 100, 64, {512, 512, 4, true}}, {"headline-uni", 100, 64, {512, 512, 4, false}},
-          {"tagger", 40, 32, {128, 256, 2, true}},    {"sensor", 96, 32, {8, 128, 1, true}},
-          {"speech", 400, 32, {80, 320, 3, true}},    {"audio", 2048, 40, {1, 32, 1, false}},
-          {"wide", 100, 128, {1024, 1024, 2, false}}, {"long", 1024, 16, {768, 768, 1, false}}};
+  return {{"headline", 100, 64, {512, 512, 4, true}},
+          {"headline-uni", 100, 64, {512, 512, 4, false}},
+          {"tagger", 40, 32, {128, 256, 2, true}},
+          {"sensor", 96, 32, {8, 128, 1, true}},
+          {"speech", 400, 32, {80, 320, 3, true}},
+          {"audio", 2048, 40, {1, 32, 1, false}},
+          {"wide", 100, 128, {1024, 1024, 2, false}},
+          {"long", 1024, 16, {768, 768, 1, false}},
+          // From the configurations of public projects, which docs/performance.md names.
+          {"flood", 365, 512, {128, 512, 1, false}},
+          {"basins", 365, 256, {31, 128, 1, false}},
+          {"basecall", 1667, 64, {1024, 1024, 5, false}},
+          {"separation", 130, 1000, {128, 128, 1, true}},
+          {"bands", 34, 804, {196, 392, 1, true}},
+          {"robot", 24, 1024, {47, 64, 1, false}},
+          {"charlm", 250, 100, {100, 1024, 1, false}},
+          {"amp", 32768, 16, {1, 18, 3, false}},
+          {"deepar", 96, 32, {50, 40, 2, false}}};
 }
 
 void apply(const ShapeOptions& options, Workload& workload) {

@@ -1,3 +1,3 @@
 add_subdirectory(probe)
-add_library(trainer_doctor OBJECT doctor.cpp)
+add_library(trainer_doctor OBJECT check.cpp doctor.cpp)
 target_link_libraries(trainer_doctor PUBLIC trainer_bench)

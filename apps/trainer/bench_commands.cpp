@@ -43,6 +43,7 @@ int run_bench(const Options& options) {
 }
 
 int run_doctor(const Options& options) {
+  if (options.check) return show(options, bench::check_engines(context_options(options)));
   return show(options, bench::doctor(context_options(options), options.library));
 }
 

@@ -206,7 +206,9 @@ void bench_linalg(Table& table, Options& options) {
 void doctor(Table& table, Options& options) {
   Group(table, "Files")
       .file("--library", options.library, "FILE.so", "Measure what loading this library costs");
-  Group(table, "Machine").add("--device", options.machine.device, "NAME", "auto, cpu, cuda or cuda:N");
+  Group machine(table, "Machine");
+  machine.add("--device", options.machine.device, "NAME", "auto, cpu, cuda or cuda:N");
+  machine.flag("--check", options.check, "Compare each engine on the GPU with the CPU, and time it");
 }
 
 }  // namespace
@@ -234,7 +236,7 @@ const std::vector<Command>& commands() {
       {"inspect", "Show how a file is read, without training", {"inspect --data sales.csv"}, inspect},
       {"doctor",
        "Examine the driver and the libraries, and what they cost in memory",
-       {"doctor", "doctor --library libmykernels.so"},
+       {"doctor", "doctor --check", "doctor --library libmykernels.so"},
        doctor},
       {"bench lstm",
        "Time forward and backward of a recurrent stack",

@@ -47,7 +47,8 @@ struct Options {
   std::string format;     ///< Of an export.
   trainer::GenerateOptions generation;
   BenchOptions bench;
-  std::string library;  ///< For the doctor.
+  std::string library;  ///< For the doctor, as is the next.
+  bool check = false;
 };
 
 /// Nothing if it has printed the help or the version. Throws std::invalid_argument for bad usage.
