@@ -25,6 +25,11 @@ const std::string conllu =
     "2\tn't\tnot\tPART\tRB\t_\t1\tadvmod\t_\t_\n2.1\tgo\tgo\tVERB\tVB\t_\t_\t_\t_\t_\n\n";
 const std::string ts =
     "# about\n@problemName x\n@dimensions 2\n@classLabel true a b\n@data\n1,2,3:4,?,6:a\n7:-2.5E-1:b\n";
+const std::string json_lines = R"({"id": 1, "text": "one two three", "label": "a", "m": {"k": [1]}}
+{"text": "four five six", "label": 2.5})";
+const std::string zoned =
+    "t,a,b,y\n2024-03-30 00:00+01:00,1,1,1000000001\n2024-04-01 00:00+02:00,1,1,1000000002\n"
+    "2024-04-02 00:00+02:00,1,2,\n";
 const std::string glove = "the 0.5 1\nnew york -1 2e0\nthe 3 3\n";
 
 std::string shown(const TaggedText& text) {
@@ -310,12 +315,10 @@ TEST_CASE("A damaged file gives consistent data or an error of ours") {
                        "id,t,x,label\nb,1,0.5,walk\na,0,1.5,sit\nb,0,2.5,walk\na,1,3.5,sit\n",
                        "year,month,x,y\n2020,1,1,2.5\n2020,2,3,1\n2020,3,2,7\n",
                        "label,text\nham,\"one two, three\nfour\"\nspam,five six seven\n",
-                       "{\"id\": 1, \"text\": \"one two three\", \"label\": \"a\", \"m\": {\"k\": "
-                       "[1]}}\n{\"text\": \"four five six\", \"label\": 2.5}\n",
+                       json_lines,
                        "id,d1,d2,d3,d4,d5,d6,d7,d8\na,1,2,3,4,5,6,7,8\nb,1000000001,1000000002,3,4,5,6,,\n",
                        "name,2024-02,2024-01\na,1,2\nb,3,\n",
-                       "t,a,b,y\n2024-03-30 00:00+01:00,1,1,1000000001\n2024-04-01 "
-                       "00:00+02:00,1,1,1000000002\n2024-04-02 00:00+02:00,1,2,\n",
+                       zoned,
                        "1 .5 1 2 3 4 5 6 7\n2 .5 1 2 3 4 5 NaN NaN\n"};
   const DataOptions choices[] = {{},
                                  {},

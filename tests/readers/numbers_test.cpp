@@ -202,6 +202,7 @@ TEST_CASE("Random arrays read alike in each type and order, mapped or not") {
         std::vector<float> tail((table.rows() - first) * table.width());
         table.copy_rows(first, table.rows() - first, tail.data());
         std::vector<double> found;
+        found.reserve(expected[side].size());
         for (std::size_t i = 0; i < first * table.width(); ++i)
           found.push_back(table.value(i / table.width(), i % table.width()));
         for (std::size_t i = 0; i < tail.size(); ++i)

@@ -63,9 +63,9 @@ std::optional<std::string> evident_encoding(std::string_view first_bytes) {
 Decoder::Decoder(std::string_view encoding)
     : encoding_(usual_name(encoding)), converter_(open_converter(encoding_), iconv_close) {}
 
-std::u32string Decoder::decode(std::string& bytes, bool is_last_block) {
+std::u32string_view Decoder::decode(std::string& bytes, bool is_last_block) {
   const std::size_t unit = encoding_.starts_with("utf-16") ? 2 : encoding_.starts_with("utf-32") ? 4 : 1;
-  std::u32string characters;
+  characters_.clear();
   char* next = bytes.data();
   std::size_t left = bytes.size();
   for (bool more = true; more;) {
@@ -76,17 +76,17 @@ std::u32string Decoder::decode(std::string& bytes, bool is_last_block) {
     const bool flushes = left == 0 && is_last_block;
     const bool failed = iconv(converter_.get(), flushes ? nullptr : &next, &left, &end, &room) == SIZE_MAX;
     const int error = failed ? errno : 0;
-    characters.append(buffer, (sizeof buffer - room) / sizeof(char32_t));
+    characters_.append(buffer, (sizeof buffer - room) / sizeof(char32_t));
     if (error == EILSEQ || (error == EINVAL && is_last_block)) {
       // Windows reads the five bytes that its code page leaves open as Latin-1 does.
-      characters += encoding_ == "windows-1252" ? static_cast<unsigned char>(*next) : invalid;
+      characters_ += encoding_ == "windows-1252" ? static_cast<unsigned char>(*next) : invalid;
       next += std::min(unit, left);
       left -= std::min(unit, left);
     }
     more = is_last_block ? !flushes : left > 0 && error != EINVAL;
   }
   bytes.erase(0, bytes.size() - left);
-  return characters;
+  return characters_;
 }
 
 std::string compose_accents(std::string_view text) {

@@ -22,12 +22,14 @@ class Decoder {
   explicit Decoder(std::string_view encoding);
 
   const std::string& encoding() const { return encoding_; }
-  /// Uses up `bytes`, but for the start of a character that the next block completes.
-  std::u32string decode(std::string& bytes, bool is_last_block);
+  /// Uses up `bytes`, but for the start of a character that the next block completes. The result is valid
+  /// until the next call.
+  std::u32string_view decode(std::string& bytes, bool is_last_block);
 
  private:
   std::string encoding_;
   std::unique_ptr<void, int (*)(iconv_t)> converter_;
+  std::u32string characters_;
 };
 
 /// Joins the letters of European languages with the accents that follow them as characters of their own, as
