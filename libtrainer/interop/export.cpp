@@ -6,6 +6,7 @@
 #include <trainer/tasks.hpp>
 
 #include "internal/layer_description.hpp"
+#include "internal/model_state.hpp"
 #include "internal/safetensors.hpp"
 #include "onnx/layers.hpp"
 #include "onnx/tasks.hpp"
@@ -25,7 +26,6 @@ void write_torch(const Model& model, Metadata metadata, const fs::path& output) 
 
 void write_onnx(const Model& model, const Metadata& metadata, const detail::Preprocessing& preprocessing,
                 const fs::path& output) {
-  static_cast<void>(model.parameters());  // builds the model
   onnx::Graph graph;
   onnx::add_task(graph, model, preprocessing);
   const std::string bytes = graph.serialise(metadata);
@@ -36,6 +36,8 @@ void write_onnx(const Model& model, const Metadata& metadata, const detail::Prep
 
 void write(const Model& model, const Metadata& metadata, ExportFormat format, const fs::path& output,
            const detail::Preprocessing& preprocessing = {}) {
+  model.state().build();
+  model.state().require_finite("export");
   format == ExportFormat::onnx ? write_onnx(model, metadata, preprocessing, output)
                                : write_torch(model, metadata, output);
 }

@@ -1,6 +1,7 @@
 #include "internal/layer_description.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include <trainer/detail/concat.hpp>
 
@@ -13,28 +14,86 @@ using detail::Json;
 
 namespace {
 
-/// `tensors` is how many parameters the description may still ask for.
-void add_layers(const Json& layers, Layer& container, std::size_t& tensors) {
-  const std::vector<LayerType>& types = Registry::get().layers;
-  for (const Json& description : layers.items()) {
-    const auto name = description["type"].as<std::string>();
-    if (name == "custom")
-      throw DataError("it has a custom layer; put the model together in code and call load_weights");
-    const auto type = std::ranges::find(types, name, &LayerType::name);
-    if (type == types.end())
-      throw DataError(concat("this release has no layer \"", name, "\"; use a newer one"));
-    std::unique_ptr<Layer> layer = type->make([&](const OptionList& options) {
-      for (const Option& option : options) {
-        if (const auto stored = description.find(option.name))
-          std::visit([&]<class T>(T* value) { *value = stored->template as<T>(); }, option.value);
+template <class T>
+void read_value(T* value, const Json& stored) { *value = stored.as<T>(); }
+
+void read_value(const Choice& choice, const Json& stored) {
+  const auto found = std::ranges::find(choice.names, stored.as<std::string>());
+  if (found != choice.names.end()) return choice.choose(found - choice.names.begin());
+  throw DataError(concat(stored.dump(), " is not one of ", Json(std::vector(choice.names.begin(), choice.names.end())).dump()));
+}
+
+template <class T>
+Json json_of(T* value) { return *value; }
+Json json_of(const Choice& choice) { return choice.names[choice.index]; }
+
+template <class T>
+bool is_set(T* value) { return *value != T(); }
+bool is_set(const Choice& choice) { return choice.index != 0; }
+
+bool is_saved(const Option& option) {
+  return option.saved == Option::Saved::always ||
+         (option.saved == Option::Saved::if_set && std::visit([](const auto& value) { return is_set(value); }, option.value));
+}
+
+/// Sets options from a description. A key that is neither one of them nor one of `others` would change the model
+/// if a later release read it, so it is refused.
+OptionVisitor filler(const Json& description, std::vector<std::string_view> others) {
+  return [description, others = std::move(others)](const OptionList& options) {
+    const auto type = description["type"].as<std::string>();
+    for (const std::string& key : description.keys()) {
+      if (key == "type" || std::ranges::count(others, key) > 0) continue;
+      const auto option = std::ranges::find(options, key, &Option::name);
+      if (option == options.end())
+        throw DataError(concat(type, " has no option \"", key, "\" in this release; correct it, or use a newer one"));
+      try {
+        std::visit([&](const auto& value) { read_value(value, description[key]); }, option->value);
+      } catch (const DataError& error) {
+        throw DataError(concat("in the option \"", key, "\" of ", type, ", ", error.what()));
       }
-    });
-    if (layer->parameters().size() > tensors) throw DataError("it has more parameters than tensors");
-    tensors -= layer->parameters().size();
-    if (const auto given = description.find("name")) layer->set_name(given->as<std::string>());
-    if (type->is_container) add_layers(description["children"], *layer, tensors);
-    LayerType::adopt(container, std::move(layer));
+    }
+  };
+}
+
+/// `tensors` is how many parameters the description may still ask for.
+std::unique_ptr<Layer> make_layer(const Json& description, std::size_t& tensors) {
+  const auto name = description["type"].as<std::string>();
+  if (name == "custom") throw DataError("it has a custom layer; put the model together in code and call load_weights");
+  const std::vector<LayerType>& types = Registry::get().layers;
+  const auto type = std::ranges::find(types, name, &LayerType::name);
+  if (type == types.end()) throw DataError(concat("this release has no layer \"", name, "\"; use a newer one"));
+  std::unique_ptr<Layer> layer = type->make(filler(description, {"name", type->is_container ? "children" : "name"}));
+  if (layer->parameters().size() > tensors) throw DataError("it has more parameters than tensors");
+  tensors -= layer->parameters().size();
+  if (const auto given = description.find("name")) layer->set_name(given->as<std::string>());
+  if (type->is_container) {
+    for (const Json& child : description["children"].items()) LayerType::adopt(*layer, make_layer(child, tensors));
   }
+  return layer;
+}
+
+std::shared_ptr<Loss> make_one_loss(const Json& description, const Model& model, const std::vector<std::string_view>& others) {
+  const auto name = description["type"].as<std::string>();
+  std::string names;
+  for (const LossType& type : Registry::get().losses) {
+    names += concat(names.empty() ? "" : ", ", type.name);
+    if (type.name != name) continue;
+    std::shared_ptr<Loss> loss = type.make(filler(description, others), model);
+    const auto weights = description.find("weights");
+    return weights ? std::make_shared<Weighted>(loss, weights->as<std::string>()) : loss;
+  }
+  throw InvalidArgument(concat("loss must be one of ", names, ", not \"", name, '"'));
+}
+
+/// Whether release 0.1 would take the layer, or one within it, for another.
+bool needs_format_2(const Layer& layer) {
+  bool found = false;
+  if (const LayerType* type = Registry::get().find(layer)) {
+    type->show_options(layer, [&](const OptionList& options) {
+      for (const Option& option : options) found = found || (option.saved == Option::Saved::if_set && is_saved(option));
+    });
+  }
+  return found || std::ranges::any_of(layer.children(), [](const auto& child) { return needs_format_2(*child); });
 }
 
 }  // namespace
@@ -48,8 +107,9 @@ Json describe_layers(const Layer& container) {
     if (!layer->name().empty()) description.set("name", layer->name());
     if (type != nullptr) {
       type->show_options(*layer, [&](const OptionList& options) {
-        for (const Option& option : options)
-          std::visit([&](const auto* value) { description.set(option.name, *value); }, option.value);
+        for (const Option& option : options) {
+          if (is_saved(option)) description.set(option.name, std::visit([](const auto& value) { return json_of(value); }, option.value));
+        }
       });
       if (type->is_container) description.set("children", describe_layers(*layer));
     }
@@ -59,7 +119,28 @@ Json describe_layers(const Layer& container) {
 }
 
 void rebuild_layers(const Json& layers, Sequential& container, std::size_t tensors) {
-  add_layers(layers, container, tensors);
+  for (const Json& description : layers.items()) LayerType::adopt(container, make_layer(description, tensors));
+}
+
+void add_layer(const Json& description, Sequential& container) {
+  std::size_t any_number = std::numeric_limits<std::size_t>::max();
+  LayerType::adopt(container, make_layer(description, any_number));
+}
+
+std::shared_ptr<Loss> make_loss(std::string_view description, const Model& model) {
+  const std::size_t start = description.find_first_of("{[");
+  if (start == std::string_view::npos) return make_one_loss(Json().set("type", description), model, {});
+  const Json parsed = Json::parse(description);
+  if (description[start] == '{') return make_one_loss(parsed, model, {"weights"});
+  auto heads = std::make_shared<Heads>();
+  for (const Json& head : parsed.items()) {
+    HeadOptions options;
+    if (const auto given = head.find("output")) options.output = given->as<std::string>();
+    if (const auto given = head.find("target")) options.target = given->as<std::string>();
+    if (const auto given = head.find("weight")) options.weight = given->as<float>();
+    heads->add(make_one_loss(head, model, {"weights", "output", "target", "weight"}), options);
+  }
+  return heads;
 }
 
 void check_metadata(const Metadata& given) {
@@ -82,6 +163,7 @@ Metadata model_metadata(const Model& model, const Metadata& given) {
   Metadata all = given;
   all["trainer.layers"] = describe_layers(model.layers()).dump();
   all["trainer.seed"] = concat(model.options().seed);
+  if (given.contains("task.version") || needs_format_2(model.layers())) all["trainer.version"] = "2";
   return all;
 }
 

@@ -4,6 +4,7 @@
 #include <trainer/model_file.hpp>
 
 #include "internal/layer_description.hpp"
+#include "internal/model_state.hpp"
 #include "internal/safetensors.hpp"
 
 namespace trainer {
@@ -24,21 +25,29 @@ void require_parameters(const TensorFile& file, const Layer& layer, const std::s
   }
 }
 
-void fill(const Model& model, TensorFile& file, std::string_view prefix) {
+void fill(const Model& model, TensorFile file, std::string_view prefix) {
   require_parameters(file, model.layers(), std::string(prefix));
-  for (const auto& [name, tensor] : model.parameters())
-    file.read(concat(prefix, name), tensor, &model.context());
+  // All is read before anything changes.
+  internal::ModelState& state = model.state();
+  state.build();
+  const Tensor all(state.values.shape());
+  for (const auto& entry : state.entries) {
+    const Shape& shape = entry.parameter->shape;
+    const Tensor values = all.slice(entry.range.first, shape.elements()).reshaped(shape);
+    file.read(concat(prefix, entry.name), values, nullptr);
+    if (!internal::is_finite(values))
+      file.refuse(concat("has an infinity or a NaN in \"", prefix, entry.name, "\"; its training blew up, so use an earlier file"));
+  }
+  if (all.size() > 0) model.context().copy(all, state.values);
 }
 
-}  // namespace
-
-void save(const Model& model, const std::filesystem::path& path, const Metadata& metadata) {
-  internal::write_tensors(path, "model", model.context(), model.parameters(),
-                          internal::model_metadata(model, metadata));
+Metadata users_metadata(const TensorFile& file) {
+  Metadata metadata = file.metadata();
+  std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with("trainer."); });
+  return metadata;
 }
 
-Model load(const Context& context, const std::filesystem::path& path) {
-  TensorFile file(path);
+Model rebuild(const Context& context, TensorFile file) {
   if (file.kind() == "checkpoint") file.refuse("is a checkpoint; resume from it, or load the model file");
   if (file.kind() != "model") {
     file.refuse("doesn't describe its layers; put the model together in code and call load_weights");
@@ -55,20 +64,31 @@ Model load(const Context& context, const std::filesystem::path& path) {
   } catch (const Error& error) {
     file.refuse(concat("can't be rebuilt: ", error.what()));
   }
-  fill(model, file, {});
+  fill(model, std::move(file), {});
   return model;
 }
 
-void load_weights(const Model& model, const std::filesystem::path& path, std::string_view prefix) {
-  TensorFile file(path);
-  fill(model, file, prefix);
+}  // namespace
+
+void save(const Model& model, const std::filesystem::path& path, const Metadata& metadata) {
+  const std::vector<NamedTensor> parameters = model.parameters();
+  model.state().require_finite("save");
+  internal::write_tensors(path, "model", model.context(), parameters, internal::model_metadata(model, metadata));
 }
 
-Metadata load_metadata(const std::filesystem::path& path) {
-  Metadata metadata = TensorFile(path).metadata();
-  std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with("trainer."); });
-  return metadata;
+Model load(const Context& context, const std::filesystem::path& path) { return rebuild(context, TensorFile(path)); }
+Model load(const Context& context, std::span<const std::byte> bytes) { return rebuild(context, TensorFile(bytes)); }
+
+void load_weights(const Model& model, const std::filesystem::path& path, std::string_view prefix) {
+  fill(model, TensorFile(path), prefix);
 }
+
+void load_weights(const Model& model, std::span<const std::byte> bytes, std::string_view prefix) {
+  fill(model, TensorFile(bytes), prefix);
+}
+
+Metadata load_metadata(const std::filesystem::path& path) { return users_metadata(TensorFile(path)); }
+Metadata load_metadata(std::span<const std::byte> bytes) { return users_metadata(TensorFile(bytes)); }
 
 std::vector<NamedTensor> load_tensors(const std::filesystem::path& path,
                                       const std::function<bool(std::string_view)>& wanted) {

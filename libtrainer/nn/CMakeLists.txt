@@ -2,9 +2,9 @@ find_path(TRAINER_PROTOZERO_DIR protozero/pbf_writer.hpp REQUIRED)
 
 trainer_component(nn USES linalg FOLDERS layers losses execution onnx)
 
-# The registry calls define_NAME for each file NAME.cpp in layers/. Entries that registered themselves
+# The registry calls define_NAME for each file NAME.cpp in these folders. Entries that registered themselves
 # before main would be dropped from a static library.
-file(GLOB files CONFIGURE_DEPENDS layers/*.cpp)
+file(GLOB files CONFIGURE_DEPENDS layers/*.cpp losses/*.cpp)
 list(TRANSFORM files REPLACE ".*/(.*)\\.cpp" "TRAINER_FILE(\\1)")
 list(JOIN files "\n" lines)
 file(CONFIGURE OUTPUT defining_files.inc CONTENT "${lines}\n")

@@ -12,11 +12,15 @@ class Mirror {
  public:
   Mirror(Pass& pass, Execution execution)
       : context_(pass.state().context),
+        batch_(pass.batch()),
         copies_(execution == Execution::host && context_.location() == Location::device) {}
 
   Tensor read(const Tensor& tensor) const { return copies_ ? context_.download(tensor) : tensor; }
   Sequences read(const Sequences& sequences) const {
     return {read(sequences.values), read(sequences.lengths)};
+  }
+  FieldReader fields() const {
+    return [this](std::string_view name) { return read(batch_[name]); };
   }
   Tensor write(const Tensor& tensor) {
     if (!copies_ || !tensor) return tensor;
@@ -28,12 +32,14 @@ class Mirror {
 
  private:
   const Context& context_;
+  const Batch& batch_;
   bool copies_;
   std::vector<std::pair<Tensor, Tensor>> written_;
 };
 
 // Whether the user's code is to be called now.
-bool is_due(Pass& pass, Execution execution) {
+bool is_due(Pass& pass, Execution execution, bool whole_batch) {
+  if (whole_batch) pass.state().demands.whole_batch = true;
   if (execution != Execution::capturable) pass.state().demands.capturable = false;
   return !pass.planning();
 }
@@ -44,22 +50,30 @@ Sequences CustomLayer::forward(Pass& pass, const Sequences& input) {
   internal::require_input(pass, *this, input, 0);
   const int features = output_features(input.features());
   internal::require_size("a custom layer's output_features", features);
-  const Tensor output = pass.tensor(input.values.shape().with(2, features));
+  const std::optional<int> steps = output_steps(input.steps());
+  Tensor lengths = input.lengths;
+  if (steps) {
+    internal::require_size("a custom layer's output_steps", *steps);
+    pass.state().demands.maps_steps = true;
+    lengths = internal::lengths_after(pass, {*steps, input.batch()});
+  }
+  const Tensor output = pass.tensor({steps.value_or(input.steps()), input.batch(), features});
   pass.state().zero(output);
-  if (is_due(pass, execution_)) {
+  if (is_due(pass, execution_, needs_whole_batch())) {
     Mirror mirror(pass, execution_);
-    Forward arguments{mirror.read(input), mirror.write(output), {}, pass.training(), pass.stream()};
+    Forward arguments{mirror.read(input), mirror.write(output), {}, pass.training(), pass.stream(), mirror.fields(), steps ? mirror.write(lengths) : Tensor()};
     for (const Parameter& parameter : parameters())
       arguments.parameters.push_back(mirror.read(parameter.value));
     compute(arguments);
     mirror.write_back();
   }
   if (features == input.features()) pass.state().set_reversed({output}, pass.state().reversed(input));
-  return pass.state().keep(*this, {output, input.lengths}, std::pair(input, output));
+  return pass.state().keep(*this, {output, lengths}, std::pair(input, Sequences{output, lengths}));
 }
 
 Tensor CustomLayer::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  const auto [input, output] = pass.state().recall<std::pair<Sequences, Tensor>>(*this, output_gradient);
+  const auto [input, output] = pass.state().recall<std::pair<Sequences, Sequences>>(*this, output_gradient);
+  if (!output_gradient) return {};
   const Tensor gradient = pass.tensor(input.values.shape());
   pass.state().zero(gradient);
   std::vector<Tensor> sums;
@@ -67,11 +81,11 @@ Tensor CustomLayer::backward(Pass& pass, const Tensor& output_gradient, bool wan
     sums.push_back(frozen() ? pass.tensor(parameter.shape) : parameter.gradient);
     if (frozen()) pass.state().zero(sums.back());
   }
-  if (is_due(pass, execution_)) {
+  if (is_due(pass, execution_, needs_whole_batch())) {
     Mirror mirror(pass, execution_);
     Backward arguments{
-        mirror.read(input), mirror.read(output), mirror.read(output_gradient), mirror.write(gradient), {}, {},
-        pass.stream()};
+        mirror.read(input), mirror.read(output.values), mirror.read(output_gradient), mirror.write(gradient), {}, {},
+        pass.stream(), mirror.fields(), mirror.read(output.lengths)};
     for (const Parameter& parameter : parameters())
       arguments.parameters.push_back(mirror.read(parameter.value));
     for (const Tensor& sum : sums) arguments.parameter_gradients.push_back(mirror.write(sum));
@@ -84,15 +98,15 @@ Tensor CustomLayer::backward(Pass& pass, const Tensor& output_gradient, bool wan
 LossResult CustomLoss::evaluate(Pass& pass, const Sequences& output) {
   LossResult result = internal::new_loss_result(pass, output, output.steps());
   internal::PassState& state = pass.state();
-  const Sequences& target = pass.batch()["target"];
+  const Sequences* target = pass.batch().find("target");
   state.zero(result.terms);
   state.zero(result.gradient);
-  if (is_due(pass, execution_)) {
+  if (is_due(pass, execution_, needs_whole_batch())) {
     Mirror mirror(pass, execution_);
     compute({mirror.read(output),
-             mirror.read(target),
+             target != nullptr ? mirror.read(*target) : Sequences(),
              {mirror.write(result.terms), mirror.write(result.gradient)},
-             pass.stream()});
+             pass.stream(), mirror.fields()});
     mirror.write_back();
   }
   // Both copies are in place: they clear the padding, and the second applies the loss scale.

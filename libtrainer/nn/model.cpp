@@ -1,11 +1,14 @@
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <utility>
 
+#include <trainer/custom.hpp>
 #include <trainer/detail/concat.hpp>
 #include <trainer/model.hpp>
 
 #include "internal/context_state.hpp"
+#include "internal/layer_support.hpp"
 #include "internal/model_state.hpp"
 #include "internal/recurrent_work.hpp"
 
@@ -19,13 +22,50 @@ ModelState::ModelState(Context on, const ModelOptions& chosen)
     : context(std::move(on)),
       options(chosen),
       prediction(*this, Mode::infer, [this](Pass& pass) { return std::vector{forward(pass).values}; }),
+      all_outputs(*this, Mode::infer, [this](Pass& pass) { return list_outputs(pass); }),
+      warming(*this, Mode::infer, [this](Pass& pass) {
+        pass.state().carried = Mode::train;
+        forward(pass);
+        return std::vector<Tensor>();
+      }),
       recomputes(context.options().recompute) {}
 
 Sequences ModelState::forward(Pass& pass) {
   const Sequences* input = pass.batch().find("input");
   Sequences output = layers.forward(pass, input != nullptr ? *input : Sequences{});
   require_features(pass, "output", output, 0);
+  PassState& state = pass.state();
+  state.demands.ignores_restart = pass.batch().find("restart") != nullptr && carried_states.empty() &&
+                                  unguarded_layers.empty() && std::ranges::count(state.fields_read, "restart") == 0;
   return output;
+}
+
+std::vector<Tensor> ModelState::list_outputs(Pass& pass) {
+  std::vector<std::string> names{"output"};
+  std::vector<Sequences> outputs{forward(pass)};
+  for (const PassState::Named& named : pass.state().named) {
+    if (std::ranges::count(names, named.name) == 0) outputs.push_back(pass.state().find(names.emplace_back(named.name)).value);
+  }
+  std::vector<Tensor> results;
+  for (const Sequences& output : outputs) {
+    results.push_back(map(pass, output, {read_of(output)}).values);  // an input's padding may hold anything
+    results.push_back(lengths_after(pass, rows_of(output)).reshaped({1, output.batch()}));
+  }
+  output_names = std::move(names);
+  return results;
+}
+
+bool is_finite(const Tensor& values) {
+  return std::ranges::all_of(values.values(), [](float value) { return std::isfinite(value); });
+}
+
+void ModelState::require_finite(std::string_view what) const {
+  for (const Entry& entry : entries) {
+    const Tensor& value = entry.parameter->value;
+    if (is_finite(value.location() == Location::host ? value : context.download(value))) continue;
+    throw InvalidArgument(concat("can't ", what, " a model whose ", entry.name,
+                                 " is infinite or NaN; go back to earlier weights, and lower the learning rate"));
+  }
 }
 
 void ModelState::collect(Layer& layer, std::vector<Layer*>& all) {
@@ -93,6 +133,11 @@ void ModelState::build() {
     }
   }
   make_engines(all);
+  unguarded_layers.clear();
+  for (const Layer* layer : all) {
+    if (Registry::get().find(*layer) == nullptr && dynamic_cast<const CustomLayer*>(layer) == nullptr) unguarded_layers.push_back(layer);
+  }
+  runs_unguarded_code = runs_unguarded_code || !unguarded_layers.empty();
 
   const std::int64_t total = entries.empty() ? 0 : entries.back().range.first + entries.back().range.count;
   Tensor new_values = context.tensor({total}, DType::float32, Use::parameters);
@@ -187,6 +232,32 @@ void Model::predict(const Batch& batch, const Tensor& output) const {
         return output;
       },
       /*zeroed=*/false);
+}
+
+Batch Model::predict_all(const Batch& batch) const {
+  // The result is put together first, so that nothing can fail once carried states have moved on.
+  Batch outputs;
+  Tensor values;
+  state_->all_outputs.run_and_gather(batch, [&](std::size_t index, const Shape& shape) {
+    if (index % 2 == 0) return values = Tensor(shape);
+    Tensor lengths({batch.size()}, DType::int32);
+    outputs.set(state_->output_names[index / 2], {values, lengths});
+    return lengths;
+  });
+  return outputs;
+}
+
+Shape Model::output_shape(const Batch& batch, std::string_view name) const {
+  const std::vector<Shape> shapes = state_->all_outputs.result_shapes(batch, 1);
+  const auto found = std::ranges::find(state_->output_names, name);
+  if (found == state_->output_names.end()) throw InvalidArgument(concat("the model has no output \"", name, '"'));
+  return shapes[2 * (found - state_->output_names.begin())];
+}
+
+void Model::warm_up(const Batch& batch) const {
+  if (built(*this).carried_states.empty())
+    throw InvalidArgument("no layer carries a state to warm up; set a recurrent layer's carried_sequences");
+  state_->warming.run_and_gather(batch, {});
 }
 
 }  // namespace trainer

@@ -15,7 +15,7 @@ using detail::concat;
 
 class internal::StreamingState {
  public:
-  explicit StreamingState(const Model& model) : plan(model) { publish(plan); }
+  StreamingState(const Model& model, const StreamingOptions& options) : plan(model, options.fields), fields(options.fields) { publish(plan); }
 
   void publish(StreamPlan& from) {
     const std::vector<float> weights = std::move(from.weights);
@@ -55,7 +55,13 @@ class internal::StreamingState {
     }
   }
 
+  void require_state(std::size_t size) const {
+    if (std::cmp_not_equal(size, plan.state_size))
+      throw InvalidArgument(concat("a stream's state has ", plan.state_size, " values, not ", size));
+  }
+
   StreamPlan plan;
+  const StreamPlan::Fields fields;
   WeightExchange exchange;
 };
 
@@ -67,17 +73,18 @@ namespace {
 
 }  // namespace
 
-StreamingModel::StreamingModel(const Model& model) try
-    : state_(std::make_shared<internal::StreamingState>(model)) {
+StreamingModel::StreamingModel(const Model& model, const StreamingOptions& options) try
+    : state_(std::make_shared<internal::StreamingState>(model, options)) {
 } catch (const std::bad_alloc&) {
   refuse_weights();
 }
 
 int StreamingModel::input() const { return state_->plan.input; }
 int StreamingModel::output() const { return state_->plan.output.width; }
+int StreamingModel::state_size() const { return static_cast<int>(state_->plan.state_size); }
 
 void StreamingModel::update(const Model& model) const try {
-  internal::StreamPlan given(model);
+  internal::StreamPlan given(model, state_->fields);
   if (given.signature != state_->plan.signature) {
     throw InvalidArgument(
         "the model's layers differ from those that the streaming model was made from; make a new one");
@@ -115,12 +122,33 @@ void StreamingPredictor::run(std::span<const std::int32_t> ids, std::span<float>
 
 void StreamingPredictor::reset() { std::fill(memory_.begin(), memory_.end(), 0.0F); }
 
-void StreamingPredictor::reset(int stream) {
+std::size_t StreamingPredictor::start_of(int stream) const {
   if (stream < 0 || stream >= streams_) {
     throw InvalidArgument(concat("the stream must be from 0 to ", streams_ - 1, ", not ", stream));
   }
-  const auto values = model_.state_->values(memory_);
-  std::fill(values[stream], values[stream + 1], 0.0F);
+  return stream * model_.state_->plan.value_count;
+}
+
+void StreamingPredictor::reset(int stream) {
+  std::fill_n(memory_.data() + start_of(stream), model_.state_->plan.value_count, 0.0F);
+}
+
+void StreamingPredictor::get_state(std::span<float> state, int stream) const {
+  model_.state_->require_state(state.size());
+  const float* values = memory_.data() + start_of(stream);
+  float* to = state.data();
+  for (const auto& [first, count, cursor] : model_.state_->plan.state) {
+    const float* oldest = values + first + (cursor < 0 ? 0 : static_cast<int>(values[cursor]));
+    to = std::rotate_copy(values + first, oldest, values + first + count, to);
+  }
+}
+
+void StreamingPredictor::set_state(std::span<const float> state, int stream) {
+  model_.state_->require_state(state.size());
+  reset(stream);
+  const float* from = state.data();
+  for (const internal::StatePart& part : model_.state_->plan.state)
+    std::copy_n(std::exchange(from, from + part.count), part.count, memory_.data() + start_of(stream) + part.first);
 }
 
 }  // namespace trainer

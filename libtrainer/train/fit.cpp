@@ -153,18 +153,29 @@ class Fit {
     return true;
   }
 
+  /// Padding can part two fields that a layer such as a strided convolution ties together.
+  void step_on(const Batch& batch, const Batch& padded) {
+    try {
+      trainer_.step(padded);
+    } catch (const InvalidArgument&) {
+      const auto steps = [](const Batch::Field& field) { return field.second.steps(); };
+      if (std::ranges::equal(batch.fields(), padded.fields(), {}, steps, steps)) throw;
+      trainer_.step(batch);
+    }
+  }
+
   void step() {
     const bool first_or_last =
         trainer_.steps() == state_.first_step || state_.batches_done + 1 == status_.batches;
     if (state_.batches_done % steps_per_timing == std::min(steps_per_timing, status_.batches) / 2)
       feeder_.time_next_batch();
-    const Batch batch = shapes_.pad(data_.deferred_batch(state_.batches_done), first_or_last);
+    const Batch batch = data_.deferred_batch(state_.batches_done);
     const double rate = trainer_.rate();
     const double middle = position(state_.batches_done + 0.5);
     status_.rate = rate * internal::rate_factor(options_.schedule, middle, options_.epochs, state_.plateaus);
     trainer_.set_rate(status_.rate);
     try {
-      trainer_.step(batch);
+      step_on(batch, shapes_.pad(batch, first_or_last));
     } catch (...) {
       trainer_.set_rate(rate);
       throw;

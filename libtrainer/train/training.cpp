@@ -2,10 +2,12 @@
 #include <cmath>
 #include <utility>
 
+#include <trainer/custom.hpp>
 #include <trainer/detail/concat.hpp>
 #include <trainer/training.hpp>
 
 #include "internal/context_state.hpp"
+#include "internal/registry.hpp"
 #include "internal/trainer_state.hpp"
 
 namespace trainer {
@@ -17,6 +19,15 @@ using internal::TrainingState;
 // Gradients are those of the summed loss, so this is a few hundred thousand in terms of the mean.
 constexpr float first_loss_scale = 128;
 constexpr int skipped_steps_to_diverge = 50;
+
+/// That of a Trainer that only applies its optimizer.
+struct NoLoss final : CustomLoss {
+  void compute(const Arguments& /*arguments*/) override {}
+};
+
+void require_loss(const Loss& loss) {
+  if (typeid(loss) == typeid(NoLoss)) throw InvalidArgument("this Trainer was made without a loss, so it can only update()");
+}
 
 Tensor view_of(const TrainingState& state) {
   return Tensor::view(reinterpret_cast<const std::int32_t*>(&state), {sizeof state / 4});
@@ -56,10 +67,22 @@ TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const O
           },
           Capture::at_once),
       evaluation(model.state(), Mode::infer, [this](Pass& pass) {
+        require_loss(*loss);
+        head_totals.offer(pass);
         const Sequences output = model.state().forward(pass);
         return std::vector{output.values, loss->evaluate(pass, output).terms};
-      }) {
+      }),
+      update_alone(model.state(), Mode::train, [this](Pass& pass) {
+        queue_given_gradients(pass);
+        queue_update(pass);
+        return std::vector<Tensor>();
+      }),
+      head_totals(model, loss.get()) {
   if (!loss) throw InvalidArgument("a Trainer needs a loss");
+  const Loss& chosen_loss = *loss;
+  const auto is_that = [&](const LossType& type) { return *type.type == typeid(chosen_loss); };
+  if (std::ranges::none_of(Registry::get().losses, is_that) && dynamic_cast<const CustomLoss*>(loss.get()) == nullptr)
+    model.state().runs_unguarded_code = true;
   if (!std::isfinite(options.clip) || options.clip < 0) {
     throw InvalidArgument(concat("clip must be 0 or more, not ", options.clip));
   }
@@ -86,7 +109,20 @@ void TrainerState::write_running(const TrainingState& state) const {
   model.context().copy(view_of(state), running);
 }
 
+void TrainerState::queue_given_gradients(Pass& pass) {
+  auto* state = static_cast<TrainingState*>(running.address());
+  Kernels& kernels = pass.state().kernels();
+  kernels.add_terms(pass.state().arena, static_cast<const LossTerm*>(pass.batch()["input"].values.address()), 1, &state->step);
+  if (model.precision() != Precision::fp16) return;
+  // The update undoes a loss scale that these never had.
+  float* all = model.state().gradients.data();
+  const Rows rows{1, static_cast<int>(model.state().gradients.size() / 16)};
+  if (all != nullptr) kernels.copy_columns(pass.state().arena, rows, 16, {all, 16}, {all, 16}, false, &state->loss_scale);
+}
+
 void TrainerState::queue_gradients(Pass& pass) {
+  require_loss(*loss);
+  head_totals.offer(pass);
   auto* state = static_cast<TrainingState*>(running.address());
   pass.state().loss_scale = &state->loss_scale;
   LossResult result = loss->evaluate(pass, model.state().forward(pass));
@@ -146,6 +182,8 @@ Trainer::Trainer(Model model, std::shared_ptr<Loss> loss, const Optimizer& optim
                  const TrainerOptions& options)
     : state_(
           std::make_unique<internal::TrainerState>(std::move(model), std::move(loss), optimizer, options)) {}
+Trainer::Trainer(Model model, const Optimizer& optimizer, const TrainerOptions& options)
+    : Trainer(std::move(model), NoLoss(), optimizer, options) {}
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
@@ -153,6 +191,7 @@ Trainer::~Trainer() = default;
 void Trainer::step(const Batch& batch) {
   internal::TrainerState& state = *state_;
   const std::vector<internal::BatchPart> parts = state.parts_of(batch);
+  state.head_totals.gather(batch, parts, state.parallel ? &state.parallel->group() : nullptr);
   try {
     if (state.parallel) {
       state.parallel->step(batch, parts);
@@ -174,6 +213,14 @@ void Trainer::step(const Batch& batch) {
   ++state.steps;
 }
 
+void Trainer::update(double count) {
+  if (state_->parallel) throw InvalidArgument("update() doesn't sum gradients over ranks; use step() with a loss");
+  const float term[] = {0, static_cast<float>(count), 0};
+  if (!(term[1] > 0) || !std::isfinite(term[1])) throw InvalidArgument(concat("count must be positive, not ", count));
+  state_->update_alone.run(Batch({Tensor::view(term, {1, 1, 3})}), {.step = state_->steps, .rate = static_cast<float>(state_->rate)});
+  ++state_->steps;
+}
+
 Progress Trainer::take_progress() {
   TrainingState running = state_->read_running();
   const Progress progress{{running.totals.loss, running.totals.count, running.totals.correct},
@@ -189,6 +236,7 @@ Progress Trainer::take_progress() {
 Evaluation Trainer::evaluate(const Batch& batch) {
   Evaluation result;
   Tensor terms;
+  if (state_->head_totals.are_needed()) state_->head_totals.gather(batch, state_->evaluation.parts_to_gather(batch), nullptr);
   state_->evaluation.run_and_gather(batch, [&](std::size_t index, const Shape& shape) {
     return (index == 0 ? result.output : terms) = Tensor(shape);
   });

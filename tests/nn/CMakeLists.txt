@@ -1,1 +1,1 @@
-trainer_test(nn USES train GPU)
+trainer_test(nn USES train streaming LIBRARIES reference GPU)

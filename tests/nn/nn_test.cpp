@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <random>
 #include <vector>
 
 #include <trainer/custom.hpp>
@@ -10,22 +9,12 @@
 #include <trainer/recurrent.hpp>
 #include <trainer/training.hpp>
 
-#include "support/contexts.hpp"
+#include "nn/support.hpp"
 
 using namespace trainer;
+using namespace test;
 
 namespace {
-
-Context cpu() { return Context({.device = "cpu"}); }
-
-Tensor noise(const Shape& shape, unsigned seed) {
-  std::mt19937 random(seed);
-  Tensor tensor(shape);
-  for (float& value : tensor.values()) value = std::uniform_real_distribution<float>(-1, 1)(random);
-  return tensor;
-}
-
-Tensor ids(const Shape& shape, const std::vector<std::int32_t>& values) { return {shape, values}; }
 
 Batch regression(int steps, int batch, unsigned seed) {
   Tensor lengths({batch}, DType::int32);
@@ -38,20 +27,6 @@ Model regressor(const Context& context, int hidden = 8) {
   model.add<Lstm>({.input = 3, .hidden = hidden, .layers = 2, .bidirectional = true, .dropout = 0.2F});
   model.add<Linear>({2 * hidden, 2});
   return model;
-}
-
-std::vector<float> weights(const Model& model) {
-  std::vector<float> all;
-  for (const NamedTensor& parameter : model.parameters()) {
-    const Tensor copy = model.context().download(parameter.tensor);
-    all.insert(all.end(), copy.values().begin(), copy.values().end());
-  }
-  return all;
-}
-
-/// Whether they agree to rounding; NaN doesn't.
-bool near(const std::vector<float>& a, const std::vector<float>& b) {
-  return std::ranges::equal(a, b, [](float x, float y) { return std::abs(x - y) < 2e-6F; });
 }
 
 template <class Visit>

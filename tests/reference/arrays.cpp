@@ -103,7 +103,8 @@ StoredCase read_case(const std::string& path) {
     std::vector<int> shape(rank);
     for (int& extent : shape) file >> extent;
     Array array(shape);
-    for (double& value : array.values) file >> value;
+    std::string number;  // streams don't read "nan"
+    for (double& value : array.values) value = file >> number ? std::stod(number) : 0;
     if (!file) break;
     array.ids = type == "int";
     (role == "given" ? stored.given : stored.expected)[name] = std::move(array);

@@ -42,6 +42,26 @@ Model mixed_model(const Context& context, std::uint64_t seed = 0) {
   return model;
 }
 
+/// 3 features to 4, through every other layer that streams. Its first layers don't say how wide the input is.
+Model branched_model() {
+  Model model(cpu());
+  model.add<Activation>({Activation::Kind::gelu});
+  model.add<Output>({"start"});
+  auto& sum = model.add<Sum>();
+  sum.branch().add<Slice>({1, 2});
+  sum.branch().add<Conv1d>({.input = 3, .output = 2, .kernel = 3, .dilation = 2, .causal = true});
+  auto& residual = model.add<Residual>();
+  residual.add<Lstm>({.input = 2, .hidden = 5, .layers = 2});
+  residual.add<LayerNorm>({5});
+  residual.add<Conv1d>({.input = 5, .output = 2, .kernel = 1});
+  auto& both = model.add<Concat>();
+  both.branch().add<Activation>({Activation::Kind::tanh});
+  Sequential& early = both.branch();
+  early.add<Input>({"start"});
+  early.add<Slice>({0, 2});
+  return model;
+}
+
 Model small_model(std::uint64_t seed = 0) {
   Model model(cpu(), {.seed = seed});
   model.add<Lstm>({.input = 1, .hidden = 8});
@@ -147,6 +167,45 @@ TEST_CASE("a copy of a predictor goes its own way, and an update keeps the state
   CHECK(run(copy, {1, 2}) == next);
 }
 
+TEST_CASE("branches and convolutions stream as they predict, and their state can be moved") {
+  const Model model = branched_model();
+  const StreamingModel weights(model);
+  REQUIRE(weights.input() == 3);
+  REQUIRE(weights.state_size() == 4 * 3 + 2 * 2 * 5);
+  const Floats input = draw(15 * 2 * 3);
+  Floats output(15 * 2 * 4), state(weights.state_size());
+  StreamingPredictor first(weights, 2), second(weights, 2);
+  const long before = test::heap_allocations();
+  first.run(std::span(input).first(7 * 6), std::span(output).first(7 * 8));
+  for (const int stream : {0, 1}) first.get_state(state, stream), second.set_state(state, stream);
+  second.run(std::span(input).subspan(7 * 6), std::span(output).subspan(7 * 8));
+  const long taken = test::heap_allocations() - before;
+  CHECK(taken == 0);
+  CHECK(relative_error(output, model.predict(Batch({Tensor({15, 2, 3}, input)}))) < 1e-5);
+  CHECK_ERROR(first.set_state(Floats(3)), InvalidArgument, "has 32 values, not 3");
+  CHECK_ERROR(first.get_state(state, 2), InvalidArgument, "from 0 to 1, not 2");
+}
+
+TEST_CASE("fields stream side by side, and a stream's state is a layer's first and final state") {
+  Model model(cpu());
+  auto& inputs = model.add<Concat>();
+  inputs.branch();
+  Sequential& knob = inputs.branch();
+  knob.add<Input>({"knob"});
+  knob.add<Repeat>({});
+  model.add<Lstm>({.input = 2, .hidden = 3, .layers = 2, .projection = 2, .initial_state = "first", .final_state = "last"});
+  const Floats x{1, -2, 3}, setting{0.5F};
+  Floats state = draw(10);
+  const Batch expected = model.predict_all(
+      Batch({Tensor({3, 1, 1}, x)}).set("knob", {Tensor({1, 1}, setting)}).set("first", {Tensor({1, 10}, state)}));
+  CHECK_ERROR(StreamingModel(model), InvalidArgument, "reads \"knob\", which StreamingOptions::fields must list");
+  StreamingPredictor predictor(StreamingModel(model, {.fields = {{"knob", 1}, {"input", 1}}}));
+  predictor.set_state(state);
+  CHECK(relative_error(run(predictor, {0.5F, 1, 0.5F, -2, 0.5F, 3}), expected["output"].values) < 1e-5);
+  predictor.get_state(state);
+  CHECK(relative_error(state, expected["last"].values) < 1e-5);
+}
+
 TEST_CASE("a predictor takes nothing from the heap") {
   const Model model = mixed_model(cpu());
   const StreamingModel weights(model);
@@ -243,6 +302,8 @@ TEST_CASE("what can't stream is refused by name") {
   };
   CHECK_ERROR(streaming([](Sequential& s) { s.add<Gru>({.input = 2, .hidden = 3, .bidirectional = true}); }),
               InvalidArgument, "layer 1.0 can't run a step at a time: its reverse direction");
+  CHECK_ERROR(streaming([](Sequential& s) { s.add<Conv1d>({.input = 2, .output = 2, .kernel = 3, .padding = 1}); }), InvalidArgument, "not causal");
+  CHECK_ERROR(streaming([](Sequential& s) { s.add<FinalState>(), s.add<Repeat>({}); }), InvalidArgument, "whole sequence");
   CHECK_ERROR(streaming([](Sequential& s) { s.add<MeanPool>().set_name("mean"); }), InvalidArgument,
               "layer 1.mean");
   CHECK_ERROR(streaming([](Sequential& s) { s.add<Embedding>({.symbols = 2, .width = 2}); }), InvalidArgument,

@@ -39,10 +39,12 @@ void PassState::expect_ids(const Sequences& ids, int lowest, int limit, std::str
   if (!arena.planning()) return;
   Demands::Ids demand{.lowest = lowest, .limit = limit, .noun = std::string(noun)};
   for (const auto& [name, field] : batch.fields()) {
-    if (field.values.address() == ids.values.address()) demand.field = name;
-    if (ids.lengths && field.lengths.address() == ids.lengths.address()) demand.lengths_field = name;
+    const std::string& given = name == "target" ? target_field : name;
+    if (field.values.address() == ids.values.address()) demand.field = given;
+    if (ids.lengths && field.lengths.address() == ids.lengths.address()) demand.lengths_field = given;
   }
-  if (!demand.field.empty() && (!ids.lengths || !demand.lengths_field.empty())) demands.ids.push_back(demand);
+  demand.has_computed_lengths = ids.lengths && demand.lengths_field.empty();
+  if (!demand.field.empty()) demands.ids.push_back(demand);
 }
 
 void PassState::zero(const Tensor& tensor) const {
@@ -67,7 +69,7 @@ std::shared_ptr<void> PassState::take_record(const Layer& layer, const Tensor& o
   if (mode != Mode::train || open.empty())
     throw InvalidArgument(
         concat("backward of layer ", layer.path(), " must follow its forward, in Mode::train"));
-  require_shape(Pass(*this), layer.path(), "output gradient", output_gradient, open.back().output);
+  if (output_gradient) require_shape(Pass(*this), layer.path(), "output gradient", output_gradient, open.back().output);
   std::shared_ptr<void> kept = std::move(open.back().kept);
   open.pop_back();
   return kept;

@@ -9,6 +9,7 @@
 #include "internal/batch_checks.hpp"
 #include "internal/context_state.hpp"
 #include "internal/model_state.hpp"
+#include "internal/planning_arena.hpp"
 
 namespace trainer::internal {
 namespace {
@@ -21,6 +22,17 @@ constexpr std::size_t max_plans = 256;
 constexpr std::size_t max_device_addresses = 24;
 
 int ceil_div(int total, int part) { return (total + part - 1) / part; }
+
+/// Whether padding gives the same steps to two fields that differ in theirs.
+bool padding_confuses(const Batch& batch) {
+  for (const Batch::Field& one : batch.fields()) {
+    for (const Batch::Field& other : batch.fields()) {
+      const int steps = one.second.steps(), others = other.second.steps();
+      if (steps != others && bucket_of(steps) == bucket_of(others)) return true;
+    }
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -70,6 +82,7 @@ std::vector<Tensor> Runner::call_body(Arena& arena, const BatchLayout& layout,
                   &header->inputs,
                   &header->one};
   state.recomputes = model_.recomputes;
+  if (arena.planning()) PlanningArena::make_lengths_full(state.batch);
   Pass pass(state);
   std::vector<Tensor> results = body_(pass);
   if (demands != nullptr) *demands = std::move(state.demands);
@@ -78,7 +91,7 @@ std::vector<Tensor> Runner::call_body(Arena& arena, const BatchLayout& layout,
 
 Runner::Plan Runner::make_plan(const BatchLayout& layout) {
   Plan plan;
-  StepArena arena;
+  PlanningArena arena(model_);
   Backend& backend = model_.context.state().backend();
   const auto trace = [&] {
     const auto block = arena.take_bytes(layout.bytes(), Use::activations);
@@ -138,6 +151,9 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
   const BatchLayout& layout = planned.layout;
   Plan& plan = planned.plan;
   check_batch(batch, plan.demands);
+  if (plan.demands.whole_batch && (options.first > 0 || (options.count > 0 && options.count < batch.size()))) {
+    throw InvalidArgument(concat("a custom layer or loss needs the whole batch of ", batch.size(), " at once"));
+  }
 
   ContextState& context = model_.context.state();
   context.reserve_arena(plan.usage);
@@ -181,12 +197,19 @@ int Runner::largest_part(const Batch& batch, int most, int among) {
   };
   while (true) {
     ArenaUsage usage;
+    bool whole_batch = false;
     try {
-      usage = plan_for(batch, {.count = count}).plan.usage;
+      const Plan& plan = plan_for(batch, {.count = count}).plan;
+      usage = plan.usage;
+      whole_batch = plan.demands.whole_batch;
     } catch (const TooManySequences& excess) {
       if (count == 1) throw;
       shrink_to(excess.share);
       continue;
+    }
+    if (whole_batch && count < batch.size()) {
+      throw InvalidArgument(concat("a custom layer or loss needs the whole batch of ", batch.size(),
+                                   " at once, so it can't be shared by ranks or run in parts of ", count));
     }
     if (usage.extent <= context.arena_capacity()) return count;
     const std::size_t room = context.room_for_arena();
@@ -196,7 +219,11 @@ int Runner::largest_part(const Batch& batch, int most, int among) {
         return count;
       }
     } catch (const OutOfMemory&) {  // the room was an estimate, and another process may have taken it
-      if (count == 1) throw;
+      if (count == 1 || whole_batch) throw;
+    }
+    if (whole_batch) {
+      throw OutOfMemory(concat("a custom layer or loss needs the whole batch at once, which takes ", format_bytes(usage.extent),
+                               ", and only ", format_bytes(room), " is available; use smaller batches"));
     }
     if (count == 1) {
       throw OutOfMemory(concat("a single sequence needs ", format_bytes(usage.extent), " on ",
@@ -252,20 +279,40 @@ std::vector<BatchPart> Runner::parts_by_length(const Batch& batch, int most) {
   return parts;
 }
 
+std::vector<BatchPart> Runner::parts_to_gather(const Batch& batch) {
+  std::vector<BatchPart> parts = parts_by_length(batch);
+  if (parts.empty()) append_slices({batch, 0, batch.size()}, sequences_that_fit(batch), parts);
+  return parts;
+}
+
+std::vector<Shape> Runner::result_shapes(const Batch& batch, int count) {
+  const auto [layout, plan] = plan_for(batch, {.count = count});
+  std::vector<Shape> shapes = plan.shapes;
+  if (layout.is_padded() && (plan.demands.maps_steps || padding_confuses(batch))) {
+    const BatchLayout exact = lay_out(batch, {.count = count}, false);
+    auto& known = plan.unpadded_shapes;
+    if (known.size() == max_plans) known.clear();
+    if (!known.contains(exact.key())) known.emplace(exact.key(), make_plan(exact).shapes);
+    shapes = known.at(exact.key());
+  } else if (layout.is_padded()) {
+    for (Shape& shape : shapes) shape = shape.with(0, layout.unpadded(shape[0]));
+  }
+  for (Shape& shape : shapes) shape = shape.with(1, batch.size());
+  return shapes;
+}
+
 void Runner::run_and_gather(const Batch& batch,
                             const std::function<Tensor(std::size_t, const Shape&)>& destination,
                             bool zeroed) {
   Backend& backend = model_.context.state().backend();
-  std::vector<BatchPart> parts = parts_by_length(batch);
-  const bool cut = !parts.empty();
-  if (!cut) append_slices({batch, 0, batch.size()}, sequences_that_fit(batch), parts);
+  const std::vector<BatchPart> parts = parts_to_gather(batch);
+  const bool cut = parts.size() > 1;
   // A destination may refuse, so they are all asked for before a carried state can move on.
   std::vector<Tensor> wholes;
   std::vector<std::int64_t> steps;
-  const Planned planned = plan_for(batch, {.count = parts.front().count});
-  for (const Shape& shape : planned.plan.shapes) {
-    steps.push_back(planned.layout.unpadded(shape[0]));
-    wholes.push_back(destination(wholes.size(), shape.with(0, steps.back()).with(1, batch.size())));
+  for (const Shape& shape : result_shapes(batch, parts.front().count)) {
+    steps.push_back(shape[0]);
+    wholes.push_back(destination(wholes.size(), shape));
     const Tensor& whole = wholes.back();
     if (cut && !zeroed && whole.location() == Location::host) std::memset(whole.address(), 0, whole.bytes());
     if (cut && !zeroed && whole.location() == Location::device) backend.zero(whole.address(), whole.bytes());
@@ -298,6 +345,7 @@ struct Program::State {
 
 Program::Program(Model model, Mode mode, Body body) {
   if (!body) throw InvalidArgument("a Program needs a body");
+  model.state().runs_unguarded_code = true;
   state_ = std::make_shared<State>(std::move(model), mode, std::move(body));
 }
 

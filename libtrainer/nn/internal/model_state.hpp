@@ -30,11 +30,18 @@ class ModelState {
   std::vector<Range> trainable() const;
   /// Runs the layers on the field "input", if the batch has one.
   Sequences forward(Pass& pass);
+  /// Throws InvalidArgument, saying that it can't do `what`, if a weight is infinite or NaN.
+  void require_finite(std::string_view what) const;
 
   Context context;
   ModelOptions options;
   Sequential layers;
   Runner prediction;
+  Runner all_outputs;  ///< Gives the values and the lengths of each of `output_names`.
+  Runner warming;
+  std::vector<std::string> output_names;  ///< Set by any plan of `all_outputs`.
+  /// Whether a plan calls code of the user's: a Program's body, or a class derived from Layer or Loss itself.
+  bool runs_unguarded_code = false;
 
   // Set by build().
   bool built = false;
@@ -44,6 +51,7 @@ class ModelState {
   Tensor gradients;
   std::vector<Entry> entries;  ///< In the order of forward, and of the flat buffers.
   std::vector<NamedTensor> carried_states;
+  std::vector<const Layer*> unguarded_layers;
 
   /// Set for good once a training step has fitted in no other way: every recurrent layer then recomputes.
   bool recomputes = false;
@@ -51,9 +59,13 @@ class ModelState {
   std::uint64_t revision = 0;
 
  private:
+  std::vector<Tensor> list_outputs(Pass& pass);
   void collect(Layer& layer, std::vector<Layer*>& all);
   void make_engines(const std::vector<Layer*>& all);
 };
+
+/// Whether a host tensor of floats has no infinity and no NaN.
+bool is_finite(const Tensor& values);
 
 /// A parameter's first values, on the host. They depend only on the key and the parameter's shape and Init.
 Tensor draw_parameter(const Parameter& parameter, std::uint64_t key);

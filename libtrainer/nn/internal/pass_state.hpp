@@ -24,11 +24,15 @@ struct Demands {
     int lowest;
     int limit;
     std::string noun;  ///< "label", "id".
+    bool has_computed_lengths = false;  ///< Then only the field's own lengths can say which steps are real.
   };
 
   std::vector<Ids> ids;
   int max_sequences = std::numeric_limits<int>::max();
   bool capturable = true;
+  bool whole_batch = false;      ///< The batch must not be split.
+  bool maps_steps = false;       ///< Some value's steps are not those of a field.
+  bool ignores_restart = false;  ///< The batch has a field "restart", and the model no state to go on from.
 };
 
 /// A batch past what a kernel or a library can index. A caller that can run it in parts catches this.
@@ -50,6 +54,17 @@ struct PassState {
   const float* loss_scale;  ///< Points to 1 unless a Trainer scales the loss.
 
   bool recomputes = false;  ///< Whether every recurrent layer is to, whatever its own options say.
+  /// Whose carried states the layers start from and, unless this is a trial, move on.
+  Mode carried = mode;
+  bool is_trial = false;
+
+  // For losses.
+  std::string target_field = "target";  ///< What the caller's batch calls the field that is "target" now.
+  bool counting = false;                ///< Only the terms are wanted, though the pass may be training.
+  bool loss_has_parameters = false;     ///< Set by a loss that adds to gradients of parameters itself.
+  LossTotals* head_totals = nullptr;    ///< HeadFactors::whole
+  bool gathers_head_totals = false;     ///< The pass is to add its own to those.
+
   Demands demands;
   /// If set, told during backward that queued work has finished the gradients from this address to the end
   /// of the model's flat buffer. Addresses never rise.
@@ -75,6 +90,12 @@ struct PassState {
   }
   /// In place of a backward that isn't needed: drops what the layer, and all within it, kept last.
   void forget(const Layer& layer);
+  /// What the layer kept last; null if there is nothing.
+  template <class Kept>
+  Kept* latest(const Layer& layer) {
+    const std::vector<Record>& open = runs[&layer].open;
+    return open.empty() ? nullptr : static_cast<Kept*>(open.back().kept.get());
+  }
   void record(const Layer& layer, const Shape& output, std::shared_ptr<void> kept);
   std::shared_ptr<void> take_record(const Layer& layer, const Tensor& output_gradient);
 
@@ -83,6 +104,25 @@ struct PassState {
   /// tensor.
   int reversed(const Sequences& value) const;
   void set_reversed(const Sequences& value, int features);
+
+  /// A value by name. Its link says where its gradient goes: -1, for a field of the batch, is nowhere.
+  struct Found {
+    Sequences value;
+    int link = -1;
+  };
+  /// Names a value for the rest of the pass, and returns its link.
+  int publish(const Layer& source, const std::string& name, const Sequences& value);
+  /// The latest value of that name, or else the batch's field.
+  Found find(std::string_view name);
+  /// The same for a layer that will pass a gradient back to it.
+  Found read(const Layer& reader, std::string_view name);
+  /// Whether the layer, or one within it, has published or read such a value. Its backward must then run, even
+  /// with no gradient from above.
+  bool is_linked(const Layer& layer) const;
+  void add_gradient(int link, const Tensor& gradient);
+  /// The sum, for the value's source; "none" if nothing was added.
+  Tensor take_gradient(int link);
+
   /// Throws unless the layer belongs to a built model.
   static void require_built(const Layer& layer) { layer.model(); }
 
@@ -92,6 +132,7 @@ struct PassState {
   };
   struct Runs {
     int count = 0;
+    bool linked = false;
     std::vector<Record> open;  ///< Those that have had no backward yet.
   };
   struct Reversed {
@@ -100,7 +141,15 @@ struct PassState {
     int width;
     int features;
   };
+  struct Named {
+    std::string name;
+    Sequences value;
+    Tensor gradient;
+    bool is_closed = false;
+  };
   std::map<const Layer*, Runs> runs;
+  std::vector<Named> named;
+  std::vector<std::string> fields_read;  ///< Those that find() has given.
   std::vector<Reversed> reversed_values;
 };
 
@@ -116,6 +165,7 @@ std::uint64_t hash_name(std::string_view name);
 
 // These throw InvalidArgument, naming the option or the layer.
 void require_size(std::string_view option, int size);
+void require_output_name(std::string_view of, const std::string& name);
 void require_rate(std::string_view option, float rate);
 /// Throws TooManySequences past `max_batch`.
 void require_within_bounds(std::string_view layer_path, const Rows& rows, int max_batch);

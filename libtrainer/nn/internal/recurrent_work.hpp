@@ -6,6 +6,7 @@
 #include <trainer/recurrent.hpp>
 
 #include "internal/recurrent_engine.hpp"
+#include "internal/registry.hpp"
 
 namespace trainer::internal {
 
@@ -16,5 +17,8 @@ struct RecurrentWork {
   std::unique_ptr<RecurrentEngine> recomputing_engine;  ///< Made when it is first needed.
   std::array<RecurrentState, 2> carried;  ///< By Mode, so that validation doesn't disturb training.
 };
+
+onnx::Flow recurrent_to_onnx(const Recurrent& stack, onnx::Exporter& onnx, onnx::Flow flow);
+Signal recurrent_to_stream(const Recurrent& stack, StreamPlan& plan, Signal x);
 
 }  // namespace trainer::internal

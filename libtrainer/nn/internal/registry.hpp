@@ -2,13 +2,15 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <typeinfo>
 #include <variant>
 #include <vector>
 
-#include <trainer/containers.hpp>
+#include <trainer/loss.hpp>
+#include <trainer/model.hpp>
 
 namespace trainer::onnx {
 class Exporter;
@@ -20,10 +22,31 @@ namespace trainer::internal {
 class StreamPlan;
 struct Signal;
 
+/// A member that is an enum, whose values files spell as these names.
+struct Choice {
+  std::span<const std::string_view> names;
+  std::size_t index;
+  std::function<void(std::size_t)> choose;
+};
+
+template <class Enum>
+Choice choice_of(Enum& member, std::span<const std::string_view> names) {
+  return {names, static_cast<std::size_t>(member), [&member](std::size_t index) { member = static_cast<Enum>(index); }};
+}
+
 /// A member of an options struct, under its name in files. One that a file lacks keeps its default.
 struct Option {
+  enum class Saved {
+    always,
+    /// For one that release 0.1's layer lacks, and that is empty or 0 by default. That release would ignore it, so
+    /// the file gets format 2; other files, and the checkpoints' hashes of them, stay as they were.
+    if_set,
+    never,  ///< It says how to train, and not what the model computes.
+  };
+
   std::string_view name;
-  std::variant<bool*, int*, float*, std::string*, std::vector<std::string>*> value;
+  std::variant<bool*, int*, float*, std::string*, std::vector<float>*, std::vector<std::string>*, Choice> value;
+  Saved saved = Saved::always;
 };
 using OptionList = std::vector<Option>;
 using OptionVisitor = std::function<void(const OptionList&)>;
@@ -41,7 +64,14 @@ struct LayerType {
   static void adopt(Layer& container, std::unique_ptr<Layer> child) { container.adopt(std::move(child)); }
 };
 
-/// The built-in layers. Each file NAME.cpp of layers/ adds its own in a function define_NAME.
+/// A built-in loss, for callers that choose it by name.
+struct LossType {
+  std::string_view name;
+  const std::type_info* type;
+  std::shared_ptr<Loss> (*make)(const OptionVisitor& fill, const Model& model);
+};
+
+/// The built-in layers and losses. Each file NAME.cpp of layers/ and losses/ adds its own in a function define_NAME.
 struct Registry {
   static const Registry& get();
 
@@ -49,6 +79,7 @@ struct Registry {
   const LayerType* find(const Layer& layer) const;
 
   std::vector<LayerType> layers;
+  std::vector<LossType> losses;
 };
 
 }  // namespace trainer::internal

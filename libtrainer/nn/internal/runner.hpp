@@ -43,6 +43,11 @@ class Runner {
   /// Empty if that leaves the batch whole, or if the body can't take it so.
   std::vector<BatchPart> parts_by_length(const Batch& batch, int most = 0);
 
+  /// The parts that run_and_gather() runs.
+  std::vector<BatchPart> parts_to_gather(const Batch& batch);
+  /// The shapes of the results for the whole batch, free of any padding, from the plan for `count` sequences.
+  std::vector<Shape> result_shapes(const Batch& batch, int count);
+
   /// Runs a batch in parts that fit, for a body whose results are all [steps, batch, width], and copies each
   /// to the tensor that `destination(index, shape)` gives for it. It waits only if one is on the host.
   /// With `zeroed`, those tensors hold zeros, so their padding needn't be touched.
@@ -60,6 +65,8 @@ class Runner {
     std::vector<Shape> shapes;        ///< Of the results.
     std::vector<Tensor> results;      ///< What a replay of the graph gives; they point into the arena.
     std::uint64_t used_at = 0;
+    /// The same before padding, by the key of that layout, where it takes a plan to tell.
+    std::map<std::vector<std::int64_t>, std::vector<Shape>> unpadded_shapes;
   };
 
   struct Planned {

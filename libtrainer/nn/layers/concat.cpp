@@ -7,7 +7,7 @@ using namespace internal;
 namespace {
 
 struct Kept {
-  std::vector<int> widths;
+  std::vector<int> starts;  ///< Of each branch among the features, and their end.
   Tensor input_lengths;
   Tensor output_lengths;
 };
@@ -24,55 +24,84 @@ Flow to_onnx(const Concat& layer, Exporter& onnx, const Flow& flow) {
   return parts[0].with(onnx.graph.concat(values, 2), reversed);
 }
 
+Signal to_stream(const Concat& layer, StreamPlan& plan, const Signal& x) {
+  const std::vector<Signal> parts = plan.side_by_side(layer, x);
+  int width = 0;
+  for (const Signal& part : parts) {
+    if (part.width == 0) plan.refuse(layer, "give the width of its input in StreamingOptions::fields");
+    width += part.width;
+  }
+  Signal y = plan.new_signal(width, parts[0]), rest = y;
+  for (const Signal& part : parts) {
+    plan.add_stage(layer, part, {part.width}, [=](const StreamStep& step) {
+      step.vector.copy_rows({step[part]}, step.streams, part.width, {step[rest]});
+    });
+    rest.offset += part.width;
+    y.remembers = y.remembers || part.remembers;
+  }
+  return y;
+}
+
 }  // namespace
+
+std::vector<Sequences> internal::forward_branches(Pass& pass, const Layer& parent, const Sequences& input) {
+  if (parent.children().empty()) throw InvalidArgument(concat("layer ", parent.path(), " has no branches"));
+  std::vector<Sequences> parts;
+  for (const auto& branch : parent.children()) {
+    const Sequences& part = parts.emplace_back(branch->forward(pass, input));
+    require_features(pass, branch->path(), part, 0);
+    require_shape(pass, branch->path(), "output", part.values, parts[0].values.shape().with(2, part.features()));
+  }
+  return parts;
+}
+
+Tensor internal::backward_branches(Pass& pass, const Layer& parent, const Tensor& input_lengths, bool wants_input_gradient,
+                                   const std::function<Tensor(std::size_t)>& gradient_of) {
+  Sequences sum;
+  for (std::size_t i = parent.children().size(); i-- > 0;) {
+    Layer& branch = *parent.children()[i];
+    if (wants_input_gradient || branch.learns() || pass.state().is_linked(branch)) {
+      sum = add(pass, sum, {branch.backward(pass, gradient_of(i), wants_input_gradient), input_lengths});
+    } else {
+      pass.state().forget(branch);
+    }
+  }
+  return sum.values;
+}
 
 Sequential& Concat::branch() { return static_cast<Sequential&>(adopt(std::make_unique<Sequential>())); }
 
 Sequences Concat::forward(Pass& pass, const Sequences& input) {
-  if (children().empty()) throw InvalidArgument(concat("layer ", path(), " has no branches"));
   PassState& state = pass.state();
-  std::vector<Sequences> parts;
-  std::vector<int> widths;
-  int width = 0, reversed = 0;
-  for (const auto& branch : children()) {
-    const Sequences& part = parts.emplace_back(branch->forward(pass, input));
-    require_features(pass, branch->path(), part, 0);
-    require_shape(pass, branch->path(), "output", part.values,
-                  parts[0].values.shape().with(2, part.features()));
-    width += widths.emplace_back(part.features());
+  const std::vector<Sequences> parts = forward_branches(pass, *this, input);
+  std::vector<int> starts{0};
+  int reversed = 0;
+  for (const Sequences& part : parts) {
+    starts.push_back(starts.back() + part.features());
     if (state.reversed(part) != 0) reversed = -1;
   }
-  const Sequences output{pass.tensor(parts[0].values.shape().with(2, width)), parts[0].lengths};
+  const Sequences output{pass.tensor(parts[0].values.shape().with(2, starts.back())), parts[0].lengths};
   View columns = view_of(output.values);
   for (const Sequences& part : parts) {
     state.kernels().map(state.arena, rows_of(output), part.features(), {read_of(part)}, columns);
     columns = columns.from(part.features());
   }
   state.set_reversed(output, reversed);
-  return state.keep(*this, output, Kept{widths, input.lengths, output.lengths});
+  return state.keep(*this, output, Kept{starts, input.lengths, output.lengths});
 }
 
 Tensor Concat::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
   const auto kept = pass.state().recall<Kept>(*this, output_gradient);
   const Sequences whole{output_gradient, kept.output_lengths};
-  Sequences sum;
-  for (int i = std::ssize(children()) - 1, first = whole.features(); i >= 0; --i) {
-    Layer& branch = *children()[i];
-    first -= kept.widths[i];
-    if (!wants_input_gradient && !branch.learns()) {
-      pass.state().forget(branch);
-      continue;
-    }
-    const Sequences part =
-        map(pass, {output_gradient.shape().with(2, kept.widths[i]), whole.lengths}, {read_of(whole, first)});
-    const Sequences own{branch.backward(pass, part.values, wants_input_gradient), kept.input_lengths};
-    if (own.values) sum = sum.values ? map(pass, sum, {Add{read_of(sum), read_of(own)}}) : own;
-  }
-  return sum.values;
+  return backward_branches(pass, *this, kept.input_lengths, wants_input_gradient, [&](std::size_t i) -> Tensor {
+    if (!output_gradient) return {};
+    const Shape shape = output_gradient.shape().with(2, kept.starts[i + 1] - kept.starts[i]);
+    return map(pass, {shape, whole.lengths}, {read_of(whole, kept.starts[i])}).values;
+  });
 }
 
 void define_concat(Registry& registry) {
-  define_layer<Concat, nullptr, to_onnx, nullptr>(registry, "concat");
+  define_layer<Concat, nullptr, to_onnx, to_stream>(registry, "concat");
 }
 
 }  // namespace trainer

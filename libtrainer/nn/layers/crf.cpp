@@ -78,7 +78,7 @@ Sequences Crf::forward(Pass& pass, const Sequences& input) {
 }
 
 Tensor Crf::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  if (pass.state().recall<Kept>(*this, output_gradient).best)
+  if (pass.state().recall<Kept>(*this, output_gradient).best && output_gradient)
     throw InvalidArgument(concat("layer ", path(), " is a Crf, which only a CrfLoss on it can train"));
   return wants_input_gradient ? output_gradient : Tensor();
 }
@@ -91,13 +91,18 @@ LossResult CrfLoss::evaluate(Pass& pass, const Sequences& output) {
       kept = own;
   }
   if (kept == nullptr) throw InvalidArgument("a CrfLoss needs its Crf as the last layer of the model");
-  const Tensor best = std::exchange(kept->best, {});
+  const Tensor best = pass.state().counting ? kept->best : std::exchange(kept->best, {});
   const Sequences scores{kept->scores, output.lengths};
   LossResult result = new_loss_result(pass, scores, 1);
-  const Tensor& labels = require_target(pass, "CrfLoss", DType::int32, {scores.steps(), scores.batch()});
+  Tensor labels = require_target(pass, "CrfLoss", DType::int32, {scores.steps(), scores.batch()});
   PassState& state = pass.state();
   state.expect_ids({labels, scores.lengths}, -1, scores.features(), "label");
-  const bool learns = pass.training() && !layer_->frozen();
+  if (const Sequences& target = pass.batch()["target"]; target.lengths) {
+    labels = pass.tensor(labels.shape(), DType::int32);
+    for_rows(pass, rows_of(target), 1, {OwnLabels{target.values.data<std::int32_t>(), labels.data<std::int32_t>()}});
+  }
+  const bool learns = result.gradient && !layer_->frozen();
+  state.loss_has_parameters = state.loss_has_parameters || learns;
   state.kernels().crf(
       state.arena, loss_operands(pass, scores, result),
       {labels.data<std::int32_t>(), best.data(), weights_of<const float>(*layer_, &Parameter::value),
@@ -105,6 +110,16 @@ LossResult CrfLoss::evaluate(Pass& pass, const Sequences& output) {
   return result;
 }
 
-void define_crf(Registry& registry) { define_layer<Crf, options_of, to_onnx, nullptr>(registry, "crf"); }
+void define_crf(Registry& registry) {
+  define_layer<Crf, options_of, to_onnx, nullptr>(registry, "crf");
+  const auto make = [](const OptionVisitor& fill, const Model& model) -> std::shared_ptr<Loss> {
+    fill({});
+    for (const auto& layer : model.layers().children()) {
+      if (auto* crf = dynamic_cast<Crf*>(layer.get())) return std::make_shared<CrfLoss>(*crf);
+    }
+    throw InvalidArgument("the loss \"crf\" needs a model with a layer \"crf\"");
+  };
+  registry.losses.push_back({"crf", &typeid(CrfLoss), make});
+}
 
 }  // namespace trainer

@@ -29,9 +29,9 @@ Signal to_stream(const Embedding& layer, StreamPlan& plan, const Signal& x) {
   const Tensor weight = plan.parameter(layer, 0);
   const std::int64_t table = plan.add_weights(weight.shape().elements());
   std::copy_n(weight.data(), weight.size(), &plan.weights[table]);
-  plan.symbols = layer.options().symbols;
+  plan.symbols = plan.symbols > 0 ? std::min(plan.symbols, layer.options().symbols) : layer.options().symbols;
   const Signal y = plan.new_signal(layer.options().width);
-  plan.add_stage(layer, x, {plan.symbols, y.width}, [=](const StreamStep& step) {
+  plan.add_stage(layer, x, {layer.options().symbols, y.width}, [=](const StreamStep& step) {
     step.vector.copy_rows({{step.weights + table, y.width}, step.ids}, step.streams, y.width, {step[y]});
   });
   return y;
@@ -57,7 +57,7 @@ Sequences Embedding::forward(Pass& pass, const Sequences& input) {
 Tensor Embedding::backward(Pass& pass, const Tensor& output_gradient, bool /*wants_input_gradient*/) {
   PassState& state = pass.state();
   const auto input = state.recall<Sequences>(*this, output_gradient);
-  if (frozen()) return {};
+  if (frozen() || !output_gradient) return {};
   state.kernels().embed_backward(state.arena, operands_of(*this, input), output_gradient.data(),
                                  parameters()[0].gradient.data());
   return {};

@@ -7,7 +7,7 @@ using namespace internal;
 namespace {
 
 constexpr std::string_view mixed =
-    "follows a Concat of bidirectional layers; put a FinalState into each branch instead";
+    "follows a Concat of bidirectional layers, or another mixture of directions; put a FinalState after each such layer instead";
 
 struct Kept {
   Extents input;
@@ -47,7 +47,7 @@ Sequences FinalState::forward(Pass& pass, const Sequences& input) {
 
 Tensor FinalState::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
   const auto kept = pass.state().recall<Kept>(*this, output_gradient);
-  if (!wants_input_gradient) return {};
+  if (!wants_input_gradient || !output_gradient) return {};
   return map(pass, kept.input, {LastStepGradient{view_of(output_gradient), kept.split}}).values;
 }
 

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <cmath>
 
 #include "internal/layer_support.hpp"
@@ -26,23 +25,8 @@ Flow to_onnx(const Linear& layer, Exporter& onnx, Flow flow) {
 }
 
 Signal to_stream(const Linear& layer, StreamPlan& plan, const Signal& x) {
-  const int input = layer.options().input, output = layer.options().output, width = plan.padded(output);
-  plan.require_width(layer, x, input);
-  const std::int64_t bias = plan.add_weights((input + 1LL) * width), weight = bias + width;
-  std::copy_n(plan.parameter(layer, 1).data(), output, &plan.weights[bias]);
-  plan.vector.pack_transposed_panels({plan.parameter(layer, 0).data(), input}, output,
-                                     {&plan.weights[weight], input});
-  const Signal y = plan.new_signal(output, x);
-  plan.add_stage(layer, x, {input, output}, [=](const StreamStep& step) {
-    step.vector.multiply({step.streams,
-                          width,
-                          input,
-                          step[x],
-                          {step.weights + weight, input},
-                          step[y],
-                          {step.weights + bias, 0}});
-  });
-  return y;
+  plan.require_width(layer, x, layer.options().input);
+  return plan.add_linear(layer, x, layer.options().output);
 }
 
 }  // namespace
@@ -67,6 +51,7 @@ Sequences Linear::forward(Pass& pass, const Sequences& input) {
 Tensor Linear::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
   PassState& state = pass.state();
   const auto input = state.recall<Sequences>(*this, output_gradient);
+  if (!output_gradient) return {};
   Tensor gradient = wants_input_gradient ? pass.tensor(input.values.shape()) : Tensor();
   state.kernels().linear_backward(state.arena, operands_of(pass, *this, input), output_gradient.data(),
                                   gradient.data(), frozen() ? nullptr : parameters()[0].gradient.data(),

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "internal/layer_support.hpp"
-#include "internal/packed_cell.hpp"
 #include "internal/recomputation.hpp"
 #include "internal/recurrent_work.hpp"
 
@@ -22,6 +21,8 @@ struct Kept {
   DropoutMask mask;
   std::vector<CellWeights<const float>> weights;
   Tensor dropped_weights;  ///< The recurrent matrices after dropout, or none.
+  int initial_link = -1;   ///< Of the named states.
+  int final_link = -1;
 };
 
 void check(const RecurrentOptions& options, const CellTraits& traits) {
@@ -43,6 +44,9 @@ void check(const RecurrentOptions& options, const CellTraits& traits) {
                                  options.projection));
   }
   if (options.carried_sequences != 0) require_size("carried_sequences", options.carried_sequences);
+  if (options.carried_sequences != 0 && !options.initial_state.empty())
+    throw InvalidArgument("a layer starts from its carried state or from an initial_state, not both");
+  if (!options.final_state.empty()) require_output_name("a final_state", options.final_state);
   if (options.carried_sequences != 0 && options.bidirectional) {
     throw InvalidArgument(
         "a bidirectional layer can't carry state: its reverse direction starts in the future");
@@ -85,7 +89,7 @@ RecurrentEngine& engine_for(const Pass& pass, const Recurrent& layer, const Rows
   const PassState& state = pass.state();
   RecurrentWork& work = layer.work();
   require_within_bounds(layer.path(), rows, work.engine->max_batch(rows.steps));
-  const bool recomputes = pass.training() && state.recomputes;
+  const bool recomputes = pass.training() && (state.recomputes || layer.options().recompute);
   if (recomputes && !work.recomputing_engine) {
     work.recomputing_engine = make_recomputing_engine(state.backend, work.shape, state.precision);
   }
@@ -115,6 +119,59 @@ std::vector<DroppedMatrix> divert_recurrent(const Pass& pass, const std::string&
   return matrices;
 }
 
+/// Where h and c lie in a state that is one value for each sequence, [1, batch, cells * (h + c)].
+std::array<View, 2> parts_of(const Tensor& packed, const RecurrentShape& shape) {
+  const std::int64_t size = packed.shape()[2], cells = std::int64_t{shape.layers} * shape.directions;
+  return {View{packed.data(), shape.state(), size}, View{packed.data() + cells * shape.state(), shape.hidden, size}};
+}
+
+RecurrentState unpack(const Pass& pass, const RecurrentShape& shape, const Tensor& packed) {
+  if (!packed) return {};
+  const Rows rows{shape.layers * shape.directions, static_cast<int>(packed.shape()[1])};
+  const auto [h, c] = parts_of(packed, shape);
+  const auto copy = [&](const View& from, int width) {
+    return map(pass, {state_shape(shape, rows.batch, width), {}}, {Read{from, rows}}).values;
+  };
+  return {copy(h, shape.state()), shape.has_cell_state() ? copy(c, shape.hidden) : Tensor()};
+}
+
+Tensor pack(const Pass& pass, const Recurrent& layer, const RecurrentState& parts) {
+  if (!parts.h) return {};
+  Tensor packed = pass.tensor({1, parts.h.shape()[1], layer.state_size()});
+  const auto [h, c] = parts_of(packed, layer.work().shape);
+  for (const auto& [from, to] : {std::pair(Sequences{parts.h}, h), {Sequences{parts.c}, c}}) {
+    if (from.values) pass.state().kernels().map(pass.state().arena, rows_of(from), from.features(), {read_of(from)}, to);
+  }
+  return packed;
+}
+
+/// A field of flags for the input; null if `field` is.
+const std::int32_t* flags_of(const Sequences* field, std::string_view name, const Shape& shape) {
+  if (field == nullptr) return nullptr;
+  if (field->values.dtype() == DType::int32 && field->values.shape() == shape) return field->values.data<std::int32_t>();
+  throw InvalidArgument(concat("the batch's field \"", name, "\" must be int32 ", shape.to_string(), ", not ",
+                               field->values.dtype() == DType::int32 ? "int32 " : "float ", field->values.shape().to_string()));
+}
+
+RecurrentState load_carried(const Pass& pass, const Recurrent& layer, int batch) {
+  PassState& state = pass.state();
+  state.demands.max_sequences = std::min(state.demands.max_sequences, layer.options().carried_sequences);
+  const std::int32_t* restart = flags_of(pass.batch().find("restart"), "restart", {1, batch});
+  const auto load = [&](const Tensor& all) {
+    return all ? map(pass, {all.shape().with(1, batch), {}}, {LoadState{view_of(all), state.inputs, restart}}).values : Tensor();
+  };
+  const RecurrentState& carried = layer.work().carried[static_cast<int>(state.carried)];
+  return {load(carried.h), load(carried.c)};
+}
+
+void store_carried(const Pass& pass, const Recurrent& layer, const RecurrentState& last) {
+  const PassState& state = pass.state();
+  const RecurrentState& carried = layer.work().carried[static_cast<int>(state.carried)];
+  for (const auto& [from, to] : {std::pair(Sequences{last.h}, carried.h), {Sequences{last.c}, carried.c}}) {
+    if (to) for_rows(pass, rows_of(from), from.features(), {StoreState{view_of(from.values), view_of(to), state.inputs}});
+  }
+}
+
 OptionList options_of(RecurrentOptions& options) {
   return {{"input", &options.input},
           {"hidden", &options.hidden},
@@ -125,106 +182,11 @@ OptionList options_of(RecurrentOptions& options) {
           {"weight_dropout", &options.weight_dropout},
           {"projection", &options.projection},
           {"carried_sequences", &options.carried_sequences},
-          {"orthogonal", &options.orthogonal}};
-}
-
-Tensor product(const Tensor& left, const Tensor& right) {
-  const std::int64_t rows = left.shape()[0], inner = left.shape()[1], columns = right.shape()[1];
-  Tensor result({rows, columns});
-  const float *a = left.data(), *b = right.data();
-  for (std::int64_t row = 0; row < rows; ++row) {
-    std::vector<double> sums(columns);
-    for (std::int64_t k = 0; k < inner; ++k) {
-      for (std::int64_t j = 0; j < columns; ++j) sums[j] += double{a[row * inner + k]} * b[k * columns + j];
-    }
-    std::copy(sums.begin(), sums.end(), result.data() + row * columns);
-  }
-  return result;
-}
-
-/// An operator for each layer of the stack. ONNX's LSTM has no projection, and needs none: the recurrent
-/// product W_hh (W_hr h) is (W_hh W_hr) h, and the outputs of all steps are projected afterwards.
-Flow to_onnx(const Recurrent& stack, Exporter& onnx, Flow flow) {
-  struct Operator {
-    std::vector<int> gates;  // ONNX's i o f c among our i f g o, and z r h among r z n
-    std::vector<onnx::Attribute> attributes;
-  };
-  const RecurrentShape& shape = stack.work().shape;
-  Operator form = std::array{Operator{{0, 3, 1, 2}, {}},
-                             Operator{{1, 0, 2}, {{"linear_before_reset", 1}}}}[static_cast<int>(shape.cell)];
-  form.attributes.push_back({"hidden_size", shape.hidden});
-  form.attributes.push_back({"direction", shape.directions == 2 ? "bidirectional" : "forward"});
-  const auto append = [&](std::vector<float>& to, const Tensor& gates) {
-    const std::size_t block = gates.size() / shape.gates();
-    for (const int gate : form.gates)
-      to.insert(to.end(), gates.data() + gate * block, gates.data() + (gate + 1) * block);
-  };
-
-  onnx::Graph& graph = onnx.graph;
-  const std::int64_t directions = shape.directions, rows = std::int64_t{shape.gates()} * shape.hidden;
-  Value values = onnx.features(flow, shape.input);
-  const Value lengths = onnx.lengths(flow);
-  for (int layer = 0, parameter = 0; layer < shape.layers; ++layer) {
-    std::vector<float> weights, recurrences, biases, projections;
-    for (int direction = 0; direction < directions; ++direction) {
-      append(weights, onnx.download(stack, parameter++));
-      Tensor recurrence = onnx.download(stack, parameter++);
-      append(biases, onnx.download(stack, parameter++));
-      append(biases, onnx.download(stack, parameter++));
-      if (shape.projection > 0) {
-        const Tensor projection = onnx.download(stack, parameter++);
-        recurrence = product(recurrence, projection);
-        projections.insert(projections.end(), projection.data(), projection.data() + projection.size());
-      }
-      append(recurrences, recurrence);
-    }
-    values = graph.op(traits_of(shape.cell).name,  // [steps, directions, batch, hidden]
-                      {values, graph.floats(weights, {directions, rows, shape.input_of(layer)}),
-                       graph.floats(recurrences, {directions, rows, shape.hidden}),
-                       graph.floats(biases, {directions, 2 * rows}), lengths},
-                      form.attributes);
-    if (shape.projection > 0) {
-      const Value matrices = graph.floats(projections, {directions, shape.projection, shape.hidden});
-      values = graph.op("MatMul", {values, graph.transpose(matrices, {0, 2, 1})});
-    }
-    values =
-        graph.op("Reshape", {graph.transpose(values, {0, 2, 1, 3}), graph.integers({0, 0, shape.output()})});
-  }
-  return flow.with(values, shape.output() - shape.state());
-}
-
-Signal to_stream(const Recurrent& stack, StreamPlan& plan, Signal x) {
-  const RecurrentShape& shape = stack.work().shape;
-  if (shape.directions == 2)
-    plan.refuse(stack, "its reverse direction starts in the future; use Model::predict");
-  if (x.ended) plan.refuse(stack, "it follows a FinalState, so it sees only one step; use Model::predict");
-  plan.require_width(stack, x, shape.input);
-  for (int layer = 0, parameter = 0; layer < shape.layers; ++layer) {
-    const cpu::CellLayout layout(shape, layer, plan.vector.panel_width);
-    std::array<Tensor, 5> own;
-    for (int i = 0; i < (layout.projects ? 5 : 4); ++i) own[i] = plan.parameter(stack, parameter++);
-    const std::int64_t weights = plan.add_weights(cpu::PackedCell::size(layout));
-    const cpu::PackedCell packed(plan.vector, layout, &plan.weights[weights]);
-    for (int part = 0; part < packed.parts(); ++part)
-      packed.pack({own[0].data(), own[1].data(), own[2].data(), own[3].data(), own[4].data()}, part);
-
-    // The scratch holds the cell's four slots, its earlier c, and its output.
-    const int units = layout.padded_hidden;
-    const Signal h = plan.new_signal(shape.state()), c = plan.new_signal(shape.hidden),
-                 scratch = plan.new_signal(6 * units);
-    plan.add_stage(stack, x, {layout.input, layout.hidden, layout.state}, [=](const StreamStep& step) {
-      const cpu::PackedCell cell(step.vector, layout, step.weights + weights);
-      const cpu::Matrix<float> gates = step[scratch], result = gates.from(0, 5 * units);
-      // The new h goes elsewhere first, because later units still read the old one.
-      if (!layout.has_cell_state) step.vector.copy_rows({step[h]}, step.streams, units, {result});
-      cell.step(step[x], step[h],
-                {step.streams, units, units, gates, result, step[c], gates.from(0, 4 * units)}, {0, units});
-      if (layout.projects) return cell.project(step.streams, result, step[h], {0, layout.padded_state});
-      step.vector.copy_rows({result}, step.streams, units, {step[h]});
-    });
-    x = h;
-  }
-  return x;
+          {"orthogonal", &options.orthogonal},
+          {"resets", &options.resets, Option::Saved::if_set},
+          {"initial_state", &options.initial_state, Option::Saved::if_set},
+          {"final_state", &options.final_state, Option::Saved::if_set},
+          {"recompute", &options.recompute, Option::Saved::never}};
 }
 
 }  // namespace
@@ -257,35 +219,26 @@ Recurrent::~Recurrent() = default;
 
 int Recurrent::output() const { return work_->shape.output(); }
 
-Sequences Recurrent::forward(Pass& pass, const Sequences& input) {
-  if (options_.carried_sequences == 0) return forward(pass, input, {}, nullptr);
+int Recurrent::state_size() const {
+  const RecurrentShape& shape = work_->shape;
+  return shape.layers * shape.directions * (shape.state() + (shape.has_cell_state() ? shape.hidden : 0));
+}
 
+Sequences Recurrent::forward(Pass& pass, const Sequences& input) {
   require_input(pass, *this, input, options_.input);
   PassState& state = pass.state();
-  state.demands.max_sequences = std::min(state.demands.max_sequences, options_.carried_sequences);
-  const std::int32_t* restart = nullptr;
-  if (const Sequences* field = pass.batch().find("restart")) {
-    if (field->values.dtype() != DType::int32 || field->values.shape() != Shape{1, input.batch()}) {
-      throw InvalidArgument("the batch's field \"restart\" must be int32 [batch]");
-    }
-    restart = field->values.data<std::int32_t>();
+  const bool carries = options_.carried_sequences > 0, names_last = !options_.final_state.empty();
+  RecurrentState first = carries ? load_carried(pass, *this, input.batch()) : RecurrentState(), last;
+  PassState::Found given;
+  if (!options_.initial_state.empty()) {
+    given = state.read(*this, options_.initial_state);
+    require_shape(pass, path(), concat("initial state \"", options_.initial_state, '"'), given.value.values, {1, input.batch(), state_size()});
+    first = unpack(pass, work_->shape, given.value.lengths ? map(pass, given.value, {read_of(given.value)}).values : given.value.values);
   }
-  const RecurrentState& carried = work_->carried[static_cast<int>(state.mode)];
-  RecurrentState initial, final_state;
-  for (const auto part : {&RecurrentState::h, &RecurrentState::c}) {
-    const Tensor& all = carried.*part;
-    if (!all) continue;
-    initial.*part =
-        map(pass, {all.shape().with(1, input.batch()), {}}, {LoadState{view_of(all), state.inputs, restart}})
-            .values;
-  }
-  Sequences output = forward(pass, input, initial, &final_state);
-  for (const auto part : {&RecurrentState::h, &RecurrentState::c}) {
-    const Sequences last{final_state.*part};
-    if (!last.values) continue;
-    for_rows(pass, rows_of(last), last.features(),
-             {StoreState{view_of(last.values), view_of(carried.*part), state.inputs}});
-  }
+  Sequences output = forward(pass, input, first, carries || names_last ? &last : nullptr);
+  if (carries && !state.is_trial) store_carried(pass, *this, last);
+  const int final_link = names_last ? state.publish(*this, options_.final_state, {pack(pass, *this, last)}) : -1;
+  if (Kept* kept = state.latest<Kept>(*this)) kept->initial_link = given.link, kept->final_link = final_link;
   return output;
 }
 
@@ -296,6 +249,9 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input, const Recurrent
   require_state(pass, path(), shape, input.batch(), "initial", initial_state);
   PassState& state = pass.state();
   RecurrentEngine& engine = engine_for(pass, *this, rows_of(input));
+
+  const Sequences* flags = options_.resets.empty() ? nullptr : &pass.batch()[options_.resets];
+  const std::int32_t* resets = flags_of(flags, options_.resets, {input.steps(), input.batch()});
 
   Kept kept{.input = input, .initial = initial_state, .gave_final_state = final_state != nullptr};
   kept.weights = weight_table<const float>(*this, shape, &Parameter::value);
@@ -312,7 +268,7 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input, const Recurrent
   kept.mask = state.mask(*this, options_.dropout, options_.dropout_per_sequence);
   kept.tape = engine.forward(state.arena, {rows_of(input), kept.weights, input.values.data(),
                                            initial_state.h.data(), initial_state.c.data(), kept.output.data(),
-                                           last.h.data(), last.c.data(), kept.mask, pass.training()});
+                                           last.h.data(), last.c.data(), kept.mask, pass.training(), resets});
   const Sequences output{drop(pass, kept.mask.at(shape.layers - 1), {kept.output, input.lengths}),
                          input.lengths};
   if (final_state != nullptr) *final_state = last;
@@ -321,7 +277,14 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input, const Recurrent
 }
 
 Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  return backward(pass, output_gradient, wants_input_gradient, {}, nullptr);
+  PassState& state = pass.state();
+  const Kept* kept = state.latest<Kept>(*this);
+  const int initial_link = kept != nullptr ? kept->initial_link : -1;
+  const RecurrentState last = unpack(pass, work_->shape, state.take_gradient(kept != nullptr ? kept->final_link : -1));
+  RecurrentState first;
+  Tensor gradient = backward(pass, output_gradient, wants_input_gradient, last, initial_link >= 0 ? &first : nullptr);
+  state.add_gradient(initial_link, pack(pass, *this, first));
+  return gradient;
 }
 
 Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient,
@@ -334,13 +297,19 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
     throw InvalidArgument(
         concat("layer ", path(), " got a gradient for a final state that forward didn't give"));
   }
+  if (!output_gradient && !final_gradient.h && !final_gradient.c) {
+    if (initial_gradient != nullptr) *initial_gradient = {};
+    return {};
+  }
   PassState& state = pass.state();
 
   Tensor input_gradient = wants_input_gradient ? pass.tensor(kept.input.values.shape()) : Tensor();
   const bool wants_state = initial_gradient != nullptr;
   const RecurrentState first =
       new_state(pass, shape, batch, wants_state && kept.initial.h, wants_state && kept.initial.c);
-  const Tensor undropped = drop(pass, kept.mask.at(shape.layers - 1), {output_gradient, kept.input.lengths});
+  const Tensor undropped = output_gradient ? drop(pass, kept.mask.at(shape.layers - 1), {output_gradient, kept.input.lengths})
+                                           : pass.tensor(kept.input.values.shape().with(2, shape.output()));
+  if (!output_gradient) state.zero(undropped);
 
   std::vector<CellWeights<float>> targets;
   if (!frozen()) targets = weight_table<float>(*this, shape, &Parameter::gradient);
@@ -361,8 +330,8 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
 }
 
 void define_recurrent(Registry& registry) {
-  define_layer<Lstm, options_of, to_onnx, to_stream>(registry, "lstm");
-  define_layer<Gru, options_of, to_onnx, to_stream>(registry, "gru");
+  define_layer<Lstm, options_of, recurrent_to_onnx, recurrent_to_stream>(registry, "lstm");
+  define_layer<Gru, options_of, recurrent_to_onnx, recurrent_to_stream>(registry, "gru");
 }
 
 }  // namespace trainer

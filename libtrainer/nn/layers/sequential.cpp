@@ -12,10 +12,7 @@ Flow to_onnx(const Sequential& layer, Exporter& onnx, Flow flow) {
   return onnx.in_turn(layer, std::move(flow));
 }
 
-Signal to_stream(const Sequential& layer, StreamPlan& plan, Signal signal) {
-  for (const auto& child : layer.children()) signal = plan.add(*child, signal);
-  return signal;
-}
+Signal to_stream(const Sequential& layer, StreamPlan& plan, const Signal& x) { return plan.in_turn(layer, x); }
 
 }  // namespace
 
@@ -34,11 +31,11 @@ Tensor internal::backward_in_turn(Pass& pass, const Layer& parent, Tensor gradie
                                   bool wants_input_gradient) {
   PassState& state = pass.state();
   const auto& layers = parent.children();
-  const auto learns = [](const auto& layer) { return layer->learns(); };
-  const auto lowest = wants_input_gradient ? layers.begin() : std::ranges::find_if(layers, learns);
+  const auto matters = [&](const auto& layer) { return layer->learns() || state.is_linked(*layer); };
+  const auto lowest = wants_input_gradient ? layers.begin() : std::ranges::find_if(layers, matters);
   for (auto next = layers.end(); next != layers.begin();) {
     Layer& layer = **--next;
-    if (next < lowest || !gradient) {
+    if (next < lowest || (!gradient && !state.is_linked(layer))) {
       state.forget(layer);
       continue;
     }

@@ -53,6 +53,7 @@ Sequences Spelling::forward(Pass& pass, const Sequences& input) {
 }
 
 Tensor Spelling::backward(Pass& pass, const Tensor& output_gradient, bool /*wants_input_gradient*/) {
+  if (!output_gradient) return backward_in_turn(pass, *this, {}, false);
   const Shape& shape = output_gradient.shape();
   return backward_in_turn(pass, *this, output_gradient.reshaped({1, shape[0] * shape[1], shape[2]}), false);
 }

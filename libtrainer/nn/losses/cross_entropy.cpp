@@ -7,6 +7,12 @@ namespace trainer {
 
 using namespace internal;
 
+namespace {
+
+OptionList options_of(CrossEntropy::Options& options) { return {{"class_weights", &options.class_weights}}; }
+
+}  // namespace
+
 CrossEntropy::CrossEntropy(Options options) : options_(std::move(options)) {
   for (const float weight : options_.class_weights) {
     if (!std::isfinite(weight) || weight < 0) {
@@ -34,5 +40,9 @@ LossResult CrossEntropy::evaluate(Pass& pass, const Sequences& output) {
                                 class_weights_.data());
   return result;
 }
+
+std::string CrossEntropy::settings() const { return exactly(options_.class_weights); }
+
+void define_cross_entropy(Registry& registry) { define_loss<CrossEntropy, options_of>(registry, "cross_entropy"); }
 
 }  // namespace trainer

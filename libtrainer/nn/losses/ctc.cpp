@@ -18,4 +18,6 @@ LossResult CtcLoss::evaluate(Pass& pass, const Sequences& output) {
   return result;
 }
 
+void define_ctc(internal::Registry& registry) { internal::define_loss<CtcLoss>(registry, "ctc"); }
+
 }  // namespace trainer

@@ -73,9 +73,13 @@ Value Graph::input(const std::string& name, Type type, const std::vector<Extent>
   return name;
 }
 
-void Graph::output(const Value& value) {
-  node("Identity", {value}, "output", {});
-  write_value_info(graph_, graph_output, "output", float32, {"output_steps", "batch", "outputs"});
+void Graph::output(const Value& value, const std::string& name) {
+  if (has_input(name)) {
+    throw InvalidArgument(detail::concat("\"", name, "\" would be both an input and an output of the ONNX graph; give the output another name"));
+  }
+  node("Identity", {value}, {name}, {});
+  std::string& place = name == "output" ? graph_ : further_outputs_;
+  write_value_info(place, graph_output, name, float32, {name + "_steps", "batch", name == "output" ? "outputs" : name + "_features"});
 }
 
 Value Graph::constant(Type type, const Integers& shape, std::span<const std::byte> elements) {
@@ -104,27 +108,32 @@ Value Graph::integers(const Integers& values) {
 
 Value Graph::integer(std::int64_t value) { return constant(int64, {}, std::as_bytes(std::span(&value, 1))); }
 
-void Graph::node(std::string_view type, const std::vector<Value>& inputs, const Value& output,
+void Graph::node(std::string_view type, const std::vector<Value>& inputs, const std::vector<Value>& outputs,
                  const std::vector<Attribute>& attributes) {
   enum Field { input_names = 1, output_names = 2, op_type = 4, attribute = 5 };
   Message all(graph_), node(all, graph_node);
   for (const Value& input : inputs) node.add_string(input_names, input);
-  node.add_string(output_names, output);
+  for (const Value& output : outputs) node.add_string(output_names, output);
   node.add_string(op_type, std::string(type));
   for (const Attribute& each : attributes) write_attribute({node, attribute}, each);
 }
 
 Value Graph::op(std::string_view type, const std::vector<Value>& inputs,
                 const std::vector<Attribute>& attributes) {
-  Value value = detail::concat('/', type, '_', values_++);
-  node(type, inputs, value, attributes);
-  return value;
+  return op(type, inputs, attributes, 1)[0];
+}
+
+std::vector<Value> Graph::op(std::string_view type, const std::vector<Value>& inputs, const std::vector<Attribute>& attributes, int count) {
+  std::vector<Value> outputs(count);
+  for (Value& output : outputs) output = detail::concat('/', type, '_', values_++);
+  node(type, inputs, outputs, attributes);
+  return outputs;
 }
 
 std::string Graph::serialise(const std::map<std::string, std::string, std::less<>>& metadata) const {
   enum Field { ir = 1, producer = 2, producer_version = 3, graph = 7, opset_import = 8, metadata_props = 14 };
   enum InnerField { opset_version = 2, entry_key = 1, entry_value = 2 };
-  std::string bytes, named = graph_;
+  std::string bytes, named = graph_ + further_outputs_;
   Message(named).add_string(graph_name, "model");
   Message model(bytes);
   model.add_int64(ir, ir_version);

@@ -31,8 +31,9 @@ class Graph {
  public:
   /// Declares the input unless it is there already.
   Value input(const std::string& name, Type type, const std::vector<Extent>& shape);
-  /// Gives a float tensor [steps, batch, features] as "output".
-  void output(const Value& value);
+  bool has_input(const std::string& name) const { return inputs_.contains(name); }
+  /// Gives a float tensor [steps, batch, features] under that name.
+  void output(const Value& value, const std::string& name = "output");
 
   Value floats(std::span<const float> values, const Integers& shape);
   Value doubles(std::span<const double> values);
@@ -43,6 +44,8 @@ class Graph {
   /// Adds a node and returns its first output.
   Value op(std::string_view type, const std::vector<Value>& inputs,
            const std::vector<Attribute>& attributes = {});
+  /// The same with `count` outputs.
+  std::vector<Value> op(std::string_view type, const std::vector<Value>& inputs, const std::vector<Attribute>& attributes, int count);
   Value cast(const Value& value, Type type) { return op("Cast", {value}, {{"to", type}}); }
   Value unsqueeze(const Value& value, const Integers& axes) {
     return op("Unsqueeze", {value, integers(axes)});
@@ -60,6 +63,9 @@ class Graph {
   }
   /// int64 [count], from 0.
   Value range(const Value& count) { return op("Range", {integer(0), count, integer(1)}); }
+  Value slice(const Value& value, std::int64_t first, std::int64_t count, std::int64_t axis) {
+    return op("Slice", {value, integers({first}), integers({first + count}), integers({axis})});
+  }
   /// Those entries of an axis.
   Value pick(const Value& value, const Integers& entries, std::int64_t axis) {
     return op("Gather", {value, integers(entries)}, {{"axis", axis}});
@@ -70,10 +76,11 @@ class Graph {
 
  private:
   Value constant(Type type, const Integers& shape, std::span<const std::byte> elements);
-  void node(std::string_view type, const std::vector<Value>& inputs, const Value& output,
+  void node(std::string_view type, const std::vector<Value>& inputs, const std::vector<Value>& outputs,
             const std::vector<Attribute>& attributes);
 
   std::string graph_;  // the fields of a GraphProto so far
+  std::string further_outputs_;  // more of them, held back so that "output" comes first
   std::map<std::string, Type> inputs_;
   int values_ = 0;
 };

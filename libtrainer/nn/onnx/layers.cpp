@@ -23,6 +23,7 @@ void Exporter::refuse(const Layer& layer, std::string_view why) {
 }
 
 Flow Exporter::read(const std::string& field) const {
+  if (const auto output = outputs.find(field); output != outputs.end()) return output->second;
   const auto found = given_.find(field);
   return found != given_.end() ? Flow{found->second.values, found->second.lengths} : Flow{.field = field};
 }
@@ -61,6 +62,7 @@ Value Exporter::parameter(const Layer& layer, int index) {
 Value add_layers(Graph& graph, const Model& model, const Fields& given) {
   Exporter exporter(graph, model.context(), given);
   Flow flow = exporter.add(model.layers(), exporter.read("input"));
+  for (auto& [name, output] : exporter.outputs) graph.output(exporter.cleared(output), name);
   return exporter.cleared(flow);
 }
 

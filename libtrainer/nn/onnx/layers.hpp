@@ -23,9 +23,10 @@ struct Flow {
   Value lengths;      ///< Empty while they are still those of `field`, or if all sequences are full.
   std::string field;  ///< Empty once nothing more is to come from it.
   int reversed = 0;   ///< As PassState::reversed.
+  int forwards = 0;  ///< The features before those, if there are any of those.
 
   /// Other values on the same steps.
-  Flow with(Value other, int backwards = 0) const { return {std::move(other), lengths, field, backwards}; }
+  Flow with(Value other, int backwards = 0) const { return {std::move(other), lengths, field, backwards, forwards}; }
 };
 
 /// What the ONNX forms of the layers share.
@@ -39,6 +40,7 @@ class Exporter {
   Flow in_turn(const Layer& layer, Flow flow);
   [[noreturn]] static void refuse(const Layer& layer, std::string_view why);
 
+  /// A field, or an earlier Output.
   Flow read(const std::string& field) const;
   /// `inner` are the extents after steps and batch.
   Value values(Flow& flow, Type type, const std::vector<Extent>& inner);
@@ -60,6 +62,7 @@ class Exporter {
   Value parameter(const Layer& layer, int index);
 
   Graph& graph;
+  std::map<std::string, Flow> outputs;  ///< Those with names.
 
  private:
   const Context& context_;
@@ -67,7 +70,7 @@ class Exporter {
 };
 
 /// Adds a built model's layers and returns its output, with zeros in the padding. Any field that it reads and
-/// that is not `given` becomes an input of the graph.
+/// that is not `given` becomes an input of the graph, and each Output an output.
 Value add_layers(Graph& graph, const Model& model, const Fields& given = {});
 
 /// The graph's input for the lengths of a field: "lengths" for "input", and else as "title_lengths".

@@ -85,6 +85,11 @@ struct LossOperands {
   LossTerm* terms;      ///< [rows], or [batch] for a loss over whole sequences; all written.
   float* gradient;      ///< [rows, width]: `*scale` times that of the summed loss; null if not wanted.
   const float* scale;   ///< Null if `gradient` is.
+  const std::int32_t* target_lengths = nullptr;  ///< [batch], or null. A loss over rows stops at these too.
+
+  constexpr bool has_target(const Row& row) const {
+    return row.is_real() && (target_lengths == nullptr || row.step < target_lengths[row.sequence]);
+  }
 };
 
 /// Label sequences with lengths of their own.

@@ -7,6 +7,7 @@
 #include <trainer/training.hpp>
 
 #include "internal/data_parallel.hpp"
+#include "internal/head_totals.hpp"
 #include "internal/model_state.hpp"
 #include "internal/runner.hpp"
 #include "internal/update.hpp"
@@ -42,6 +43,8 @@ struct TrainerState {
   Runner accumulate;  ///< Forward and backward.
   Runner conclude;    ///< The same, then the update.
   Runner evaluation;
+  Runner update_alone;  ///< For gradients that a Program has made. Its batch is their LossTerm.
+  HeadTotals head_totals;
   std::unique_ptr<DataParallel> parallel;  ///< Null unless the context has a group.
 
  private:
@@ -49,6 +52,7 @@ struct TrainerState {
 
   /// How many sequences of this batch to run at a time. It logs when that first falls short of the batch.
   int part_size(const Batch& batch);
+  void queue_given_gradients(Pass& pass);
   void queue_gradients(Pass& pass);
   void queue_update(Pass& pass);
 };

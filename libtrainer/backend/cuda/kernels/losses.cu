@@ -13,7 +13,7 @@ __global__ void cross_entropy_of_rows(LossOperands operands, const std::int32_t*
   const int width = operands.width;
   const float* scores = operands.output + row * width;
   float* gradient = operands.gradient != nullptr ? operands.gradient + row * width : nullptr;
-  const int label = row_at(operands.rows, static_cast<int>(row)).is_real() ? labels[row] : -1;
+  const int label = operands.has_target(row_at(operands.rows, static_cast<int>(row))) ? labels[row] : -1;
   if (label < 0 || label >= width) {
     if (lane == 0) operands.terms[row] = label < 0 ? LossTerm{} : LossTerm{nanf(""), 1, 0};
     for (int i = lane; gradient != nullptr && i < width; i += 32) gradient[i] = 0;

@@ -36,7 +36,42 @@ class TRAINER_API Concat final : public Layer {
   Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
 };
 
-/// Ignores its input and gives a field of the batch instead. It starts a branch of a Concat.
+/// Gives its input to each branch and adds their results. The lengths are the first branch's. A branch without
+/// layers gives the input itself.
+class TRAINER_API Sum final : public Layer {
+ public:
+  Sequential& branch();
+
+  Sequences forward(Pass& pass, const Sequences& input) override;
+  Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
+};
+
+/// Layers one after another, plus their input.
+class TRAINER_API Residual final : public Sequential {
+ public:
+  Sequences forward(Pass& pass, const Sequences& input) override;
+  Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
+};
+
+/// Passes its input on, and gives it a name. Later layers, the heads of a loss and Model::predict_all find it
+/// under that name, and gradients flow back from all of them. It hides a field of the batch of the same name.
+class TRAINER_API Output final : public Layer {
+ public:
+  struct Options {
+    std::string field{};
+  };
+
+  explicit Output(Options options);
+  const Options& options() const { return options_; }
+
+  Sequences forward(Pass& pass, const Sequences& input) override;
+  Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
+
+ private:
+  Options options_;
+};
+
+/// Ignores its input, and gives a field of the batch or an earlier Output instead.
 class TRAINER_API Input final : public Layer {
  public:
   struct Options {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include <trainer/layer.hpp>
@@ -15,8 +18,11 @@ enum class Execution {
                ///< graph may replay that work without calling it.
 };
 
-/// The base of a user's layer. It keeps its input's steps, batch and lengths, and may change the features.
-/// Padding may hold anything, and must stay out of the gradients of parameters.
+/// Gives a field of the batch, in the memory that the code runs on. Throws InvalidArgument if there is none.
+using FieldReader = std::function<Sequences(std::string_view name)>;
+
+/// The base of a user's layer, whose code is never called while a step is planned. Padding may hold anything, and
+/// must stay out of the gradients of parameters. On a GPU, ragged sequences may have been padded further.
 class TRAINER_API CustomLayer : public Layer {
  public:
   struct Forward {
@@ -25,6 +31,8 @@ class TRAINER_API CustomLayer : public Layer {
     std::vector<Tensor> parameters;  ///< In the order declared.
     bool training;
     Stream stream;
+    FieldReader field{};
+    Tensor output_lengths{};  ///< Only with output_steps(): int32 [batch], full, to be changed.
   };
   struct Backward {
     Sequences input;
@@ -34,6 +42,8 @@ class TRAINER_API CustomLayer : public Layer {
     std::vector<Tensor> parameters;
     std::vector<Tensor> parameter_gradients;  ///< To be added to.
     Stream stream;
+    FieldReader field{};
+    Tensor output_lengths{};  ///< None if all are full.
   };
 
   Sequences forward(Pass& pass, const Sequences& input) final;
@@ -43,6 +53,11 @@ class TRAINER_API CustomLayer : public Layer {
   explicit CustomLayer(Execution execution = Execution::host) : execution_(execution) {}
 
   virtual int output_features(int input_features) const { return input_features; }
+  /// For a layer that doesn't keep its input's steps and lengths.
+  virtual std::optional<int> output_steps(int /*input_steps*/) const { return std::nullopt; }
+  /// True if a sequence's result depends on the others. The batch is then never split: one that doesn't fit, or
+  /// that ranks would share, is refused.
+  virtual bool needs_whole_batch() const { return false; }
   virtual void compute(const Forward& forward) = 0;
   virtual void differentiate(const Backward& backward) = 0;
 
@@ -56,9 +71,12 @@ class TRAINER_API CustomLoss : public Loss {
  public:
   struct Arguments {
     Sequences output;
-    Sequences target;   ///< Of any shape and type, as transcripts need: check that it is what you expect.
+    /// Of any shape and type, as transcripts need: check that it is what you expect, and mind its lengths. None
+    /// if the batch has no such field.
+    Sequences target;
     LossResult result;  ///< Zeros, to be filled in at the real steps; terms are [steps, batch, 3].
     Stream stream;
+    FieldReader field{};
   };
 
   LossResult evaluate(Pass& pass, const Sequences& output) final;
@@ -66,6 +84,9 @@ class TRAINER_API CustomLoss : public Loss {
  protected:
   explicit CustomLoss(Execution execution = Execution::host) : execution_(execution) {}
 
+  /// True if a sequence's result depends on the others. The batch is then never split: one that doesn't fit, or
+  /// that ranks would share, is refused.
+  virtual bool needs_whole_batch() const { return false; }
   virtual void compute(const Arguments& arguments) = 0;
 
  private:

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -46,6 +47,13 @@ class TRAINER_API Model {
   Tensor predict(const Batch& batch) const;
   /// The same into the caller's tensor. Into the device's memory, it is only queued.
   void predict(const Batch& batch, const Tensor& output) const;
+  /// The output as the field "output", and each Output and final state under its name: on the host, all with
+  /// their lengths.
+  Batch predict_all(const Batch& batch) const;
+  /// The shape that predict_all() would give one of its fields. It reads only the batch's shapes.
+  Shape output_shape(const Batch& batch, std::string_view name = "output") const;
+  /// Moves the states that are carried in training on through a batch, without dropout and without learning.
+  void warm_up(const Batch& batch) const;
 
   /// All parameters by full name, such as "1.weight_ih_l0", in the context's memory. To change one, copy
   /// into it.

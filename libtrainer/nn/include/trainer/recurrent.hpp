@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include <trainer/layer.hpp>
 
@@ -26,6 +27,17 @@ struct RecurrentOptions {
   /// gradient flows between batches. One-way layers only.
   int carried_sequences = 0;
   bool orthogonal = false;  ///< Starts each gate's recurrent matrix orthogonal instead of uniform.
+  /// The name of a field, int32 [steps, batch]. Where it is not 0, the sequence starts anew from zeros at that
+  /// step, in every layer and direction, as if its pieces ran apart.
+  std::string resets{};
+  /// The name of a field or an earlier Output, float [1, batch, state_size()], that holds the first state: the h
+  /// of each layer and direction, and then the c of each. Without it, that is zeros.
+  std::string initial_state{};
+  /// Gives the last state, in the same form, as an Output of this name.
+  std::string final_state{};
+  /// Training keeps the state of only some steps, and computes the others again in backward: less memory, for
+  /// more time. Not saved in files.
+  bool recompute = false;
 };
 
 /// [layers * directions, batch, width], in the context's memory. A GRU has no c. "None" stands for zeros.
@@ -44,11 +56,13 @@ class TRAINER_API Recurrent : public Layer {
   const Options& options() const { return options_; }
   /// The number of features that it gives.
   int output() const;
+  /// The floats of one sequence's state.
+  int state_size() const;
 
   Sequences forward(Pass& pass, const Sequences& input) override;
   Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
 
-  /// With explicit states. `final_state` may be null.
+  /// With explicit states, in place of those that the options name or carry. `final_state` may be null.
   Sequences forward(Pass& pass, const Sequences& input, const RecurrentState& initial_state,
                     RecurrentState* final_state);
   /// `final_gradient` needs a forward that gave the final state. `initial_gradient` may be null, and

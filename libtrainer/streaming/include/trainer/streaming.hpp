@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include <trainer/model.hpp>
@@ -13,23 +15,33 @@ namespace internal {
 class StreamingState;
 }
 
+struct StreamingOptions {
+  /// The fields that lie side by side in a step's input, each with its number of features. Without any, a step
+  /// is the field "input", as wide as the first layer with weights says.
+  std::vector<std::pair<std::string, int>> fields{};
+};
+
 /// A copy of a one-way model's weights, laid out for the CPU to run a step at a time. Copies refer to the
 /// same weights, need neither the model nor its context, and may be used from any number of threads at once.
 ///
-/// The model may be on any device, and may consist of an Embedding (first), Linear, Dropout (which does
-/// nothing here), one-way Lstm and Gru, FinalState (the answer so far, at each step) and Sequential.
+/// The model may be on any device, and may have any built-in layer that gives a step for each step and reads no
+/// later one. Dropout does nothing here, and FinalState gives the answer so far. A recurrent layer's resets and
+/// first state are not read from fields: call the predictor's reset() and set_state().
 class TRAINER_API StreamingModel {
  public:
   /// Throws InvalidArgument, naming the layer, if the model can't run a step at a time.
-  explicit StreamingModel(const Model& model);
+  explicit StreamingModel(const Model& model, const StreamingOptions& options = {});
 
   /// The features of a step; 0 if the model takes ids.
   int input() const;
   int output() const;
+  /// The floats of one stream's state, layer by layer: a recurrent layer's as in RecurrentOptions::initial_state,
+  /// and a convolution's earlier input steps, oldest first.
+  int state_size() const;
 
   /// Takes the present weights of a model with the same layers, on the thread that uses that model. It
   /// neither waits for predictors nor delays them: each keeps its state, and uses these weights from its next
-  /// run().
+  /// run(). Weights that are not finite are refused, and the old ones stay.
   void update(const Model& model) const;
 
  private:
@@ -56,8 +68,14 @@ class TRAINER_API StreamingPredictor {
   /// Back to the start of a sequence, for all streams or for one.
   void reset();
   void reset(int stream);
+  /// Copies one stream's state_size() floats out, or in.
+  void get_state(std::span<float> state, int stream = 0) const;
+  void set_state(std::span<const float> state, int stream = 0);
 
  private:
+  /// Where the values of a stream start in `memory_`.
+  std::size_t start_of(int stream) const;
+
   StreamingModel model_;
   int streams_;
   std::vector<float> memory_;

@@ -1,0 +1,64 @@
+#include "internal/layer_support.hpp"
+
+namespace trainer {
+
+using namespace internal;
+
+namespace {
+
+constexpr std::string_view kinds[] = {"relu", "tanh", "sigmoid", "gelu"};
+
+/// Calls `use` with the layer's functor.
+auto with_function(const Activation& layer, const auto& use) {
+  const std::variant<Relu, Tanh, Sigmoid, Gelu> functions[] = {Relu(), Tanh(), Sigmoid(), Gelu()};
+  return std::visit(use, functions[static_cast<int>(layer.options().kind)]);
+}
+
+OptionList options_of(Activation::Options& options) { return {{"kind", choice_of(options.kind, kinds)}}; }
+
+Value onnx_form(Relu /*function*/, onnx::Graph& graph, const Value& x) { return graph.op("Relu", {x}); }
+Value onnx_form(Tanh /*function*/, onnx::Graph& graph, const Value& x) { return graph.op("Tanh", {x}); }
+Value onnx_form(Sigmoid /*function*/, onnx::Graph& graph, const Value& x) { return graph.op("Sigmoid", {x}); }
+Value onnx_form(Gelu /*function*/, onnx::Graph& graph, const Value& x) {
+  const Value erf = graph.op("Erf", {graph.op("Mul", {x, graph.scalar(0.70710678F)})});
+  return graph.op("Mul", {graph.op("Mul", {x, graph.scalar(0.5F)}), graph.op("Add", {erf, graph.scalar(1)})});
+}
+
+Flow to_onnx(const Activation& layer, Exporter& onnx, Flow flow) {
+  const Value x = onnx.features(flow);
+  return flow.with(with_function(layer, [&](auto function) { return onnx_form(function, onnx.graph, x); }), flow.reversed);
+}
+
+Signal to_stream(const Activation& layer, StreamPlan& plan, const Signal& x) {
+  const auto kind = static_cast<int>(layer.options().kind);
+  return with_function(layer, [&](auto function) { return plan.add_elementwise(layer, x, kind, function); });
+}
+
+}  // namespace
+
+Activation::Activation(const Options& options) : options_(options) {
+  if (static_cast<std::size_t>(options.kind) >= std::size(kinds)) throw InvalidArgument("Activation's kind is unknown");
+}
+
+Sequences Activation::forward(Pass& pass, const Sequences& input) {
+  require_input(pass, *this, input, 0);
+  const Sequences output = with_function(*this, [&]<class F>(F function) {
+    return map(pass, input, {Apply<F>{view_of(input.values), function}});
+  });
+  pass.state().set_reversed(output, pass.state().reversed(input));
+  return pass.state().keep(*this, output, input);
+}
+
+Tensor Activation::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
+  const auto input = pass.state().recall<Sequences>(*this, output_gradient);
+  if (!wants_input_gradient || !output_gradient) return {};
+  return with_function(*this, [&]<class F>(F function) {
+    return map(pass, input, {ApplyGradient<F>{view_of(input.values), view_of(output_gradient), function}}).values;
+  });
+}
+
+void define_activation(Registry& registry) {
+  define_layer<Activation, options_of, to_onnx, to_stream>(registry, "activation");
+}
+
+}  // namespace trainer

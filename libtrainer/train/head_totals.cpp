@@ -1,0 +1,39 @@
+#include "internal/head_totals.hpp"
+
+#include "internal/context_state.hpp"
+#include "internal/model_state.hpp"
+
+namespace trainer::internal {
+
+HeadTotals::HeadTotals(const Model& model, Loss* loss)
+    : model_(model), heads_(dynamic_cast<Heads*>(loss)), trial_(model.state(), Mode::infer, [this](Pass& pass) {
+        offer(pass);
+        pass.state().is_trial = pass.state().gathers_head_totals = true;
+        heads_->evaluate(pass, model_.state().forward(pass));
+        return std::vector<Tensor>();
+      }) {
+  if (heads_ == nullptr) return;
+  const auto words = static_cast<std::int64_t>((heads_->size() + 1) * sizeof(LossTotals) / 4);
+  totals_ = model.context().tensor({words}, DType::int32, Use::optimizer_state);
+}
+
+void HeadTotals::gather(const Batch& batch, const std::vector<BatchPart>& parts, const Group* group) {
+  if (heads_ == nullptr) return;
+  if (totals_.bytes() != (heads_->size() + 1) * sizeof(LossTotals))
+    throw InvalidArgument("a head was added after the Trainer was made; make a new one");
+  const Context& context = model_.context();
+  if (are_set_) context.state().backend().zero(totals_.address(), totals_.bytes());
+  const bool shared = group != nullptr && group->size() > 1;
+  are_set_ = shared || parts.size() > 1;
+  if (!are_set_) return;
+
+  for (const auto& [part, first, count] : parts) trial_.run(part, {.first = first, .count = count});
+  std::vector<LossTotals> sums(heads_->size() + 1);
+  const Tensor view = Tensor::view(reinterpret_cast<std::int32_t*>(sums.data()), totals_.shape());
+  context.copy(totals_, view);
+  if (shared) group->communicator().sum({sums.data(), totals_.bytes() / sizeof(double), true});
+  sums[0].count = batch.size();
+  context.copy(view, totals_);
+}
+
+}  // namespace trainer::internal
