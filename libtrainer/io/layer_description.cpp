@@ -15,29 +15,37 @@ using detail::Json;
 namespace {
 
 template <class T>
-void read_value(T* value, const Json& stored) { *value = stored.as<T>(); }
+void read_value(T* value, const Json& stored) {
+  *value = stored.as<T>();
+}
 
 void read_value(const Choice& choice, const Json& stored) {
   const auto found = std::ranges::find(choice.names, stored.as<std::string>());
   if (found != choice.names.end()) return choice.choose(found - choice.names.begin());
-  throw DataError(concat(stored.dump(), " is not one of ", Json(std::vector(choice.names.begin(), choice.names.end())).dump()));
+  throw DataError(concat(stored.dump(), " is not one of ",
+                         Json(std::vector(choice.names.begin(), choice.names.end())).dump()));
 }
 
 template <class T>
-Json json_of(T* value) { return *value; }
+Json json_of(T* value) {
+  return *value;
+}
 Json json_of(const Choice& choice) { return choice.names[choice.index]; }
 
 template <class T>
-bool is_set(T* value) { return *value != T(); }
+bool is_set(T* value) {
+  return *value != T();
+}
 bool is_set(const Choice& choice) { return choice.index != 0; }
 
 bool is_saved(const Option& option) {
   return option.saved == Option::Saved::always ||
-         (option.saved == Option::Saved::if_set && std::visit([](const auto& value) { return is_set(value); }, option.value));
+         (option.saved == Option::Saved::if_set &&
+          std::visit([](const auto& value) { return is_set(value); }, option.value));
 }
 
-/// Sets options from a description. A key that is neither one of them nor one of `others` would change the model
-/// if a later release read it, so it is refused.
+/// Sets options from a description. A key that is neither one of them nor one of `others` would change the
+/// model if a later release read it, so it is refused.
 OptionVisitor filler(const Json& description, std::vector<std::string_view> others) {
   return [description, others = std::move(others)](const OptionList& options) {
     const auto type = description["type"].as<std::string>();
@@ -45,7 +53,8 @@ OptionVisitor filler(const Json& description, std::vector<std::string_view> othe
       if (key == "type" || std::ranges::count(others, key) > 0) continue;
       const auto option = std::ranges::find(options, key, &Option::name);
       if (option == options.end())
-        throw DataError(concat(type, " has no option \"", key, "\" in this release; correct it, or use a newer one"));
+        throw DataError(
+            concat(type, " has no option \"", key, "\" in this release; correct it, or use a newer one"));
       try {
         std::visit([&](const auto& value) { read_value(value, description[key]); }, option->value);
       } catch (const DataError& error) {
@@ -58,21 +67,26 @@ OptionVisitor filler(const Json& description, std::vector<std::string_view> othe
 /// `tensors` is how many parameters the description may still ask for.
 std::unique_ptr<Layer> make_layer(const Json& description, std::size_t& tensors) {
   const auto name = description["type"].as<std::string>();
-  if (name == "custom") throw DataError("it has a custom layer; put the model together in code and call load_weights");
+  if (name == "custom")
+    throw DataError("it has a custom layer; put the model together in code and call load_weights");
   const std::vector<LayerType>& types = Registry::get().layers;
   const auto type = std::ranges::find(types, name, &LayerType::name);
-  if (type == types.end()) throw DataError(concat("this release has no layer \"", name, "\"; use a newer one"));
-  std::unique_ptr<Layer> layer = type->make(filler(description, {"name", type->is_container ? "children" : "name"}));
+  if (type == types.end())
+    throw DataError(concat("this release has no layer \"", name, "\"; use a newer one"));
+  std::unique_ptr<Layer> layer =
+      type->make(filler(description, {"name", type->is_container ? "children" : "name"}));
   if (layer->parameters().size() > tensors) throw DataError("it has more parameters than tensors");
   tensors -= layer->parameters().size();
   if (const auto given = description.find("name")) layer->set_name(given->as<std::string>());
   if (type->is_container) {
-    for (const Json& child : description["children"].items()) LayerType::adopt(*layer, make_layer(child, tensors));
+    for (const Json& child : description["children"].items())
+      LayerType::adopt(*layer, make_layer(child, tensors));
   }
   return layer;
 }
 
-std::shared_ptr<Loss> make_one_loss(const Json& description, const Model& model, const std::vector<std::string_view>& others) {
+std::shared_ptr<Loss> make_one_loss(const Json& description, const Model& model,
+                                    const std::vector<std::string_view>& others) {
   const auto name = description["type"].as<std::string>();
   std::string names;
   for (const LossType& type : Registry::get().losses) {
@@ -90,10 +104,12 @@ bool needs_format_2(const Layer& layer) {
   bool found = false;
   if (const LayerType* type = Registry::get().find(layer)) {
     type->show_options(layer, [&](const OptionList& options) {
-      for (const Option& option : options) found = found || (option.saved == Option::Saved::if_set && is_saved(option));
+      for (const Option& option : options)
+        found = found || (option.saved == Option::Saved::if_set && is_saved(option));
     });
   }
-  return found || std::ranges::any_of(layer.children(), [](const auto& child) { return needs_format_2(*child); });
+  return found ||
+         std::ranges::any_of(layer.children(), [](const auto& child) { return needs_format_2(*child); });
 }
 
 }  // namespace
@@ -108,7 +124,9 @@ Json describe_layers(const Layer& container) {
     if (type != nullptr) {
       type->show_options(*layer, [&](const OptionList& options) {
         for (const Option& option : options) {
-          if (is_saved(option)) description.set(option.name, std::visit([](const auto& value) { return json_of(value); }, option.value));
+          if (is_saved(option))
+            description.set(option.name,
+                            std::visit([](const auto& value) { return json_of(value); }, option.value));
         }
       });
       if (type->is_container) description.set("children", describe_layers(*layer));
@@ -119,7 +137,8 @@ Json describe_layers(const Layer& container) {
 }
 
 void rebuild_layers(const Json& layers, Sequential& container, std::size_t tensors) {
-  for (const Json& description : layers.items()) LayerType::adopt(container, make_layer(description, tensors));
+  for (const Json& description : layers.items())
+    LayerType::adopt(container, make_layer(description, tensors));
 }
 
 void add_layer(const Json& description, Sequential& container) {

@@ -36,7 +36,8 @@ void fill(const Model& model, TensorFile file, std::string_view prefix) {
     const Tensor values = all.slice(entry.range.first, shape.elements()).reshaped(shape);
     file.read(concat(prefix, entry.name), values, nullptr);
     if (!internal::is_finite(values))
-      file.refuse(concat("has an infinity or a NaN in \"", prefix, entry.name, "\"; its training blew up, so use an earlier file"));
+      file.refuse(concat("has an infinity or a NaN in \"", prefix, entry.name,
+                         "\"; its training blew up, so use an earlier file"));
   }
   if (all.size() > 0) model.context().copy(all, state.values);
 }
@@ -73,11 +74,16 @@ Model rebuild(const Context& context, TensorFile file) {
 void save(const Model& model, const std::filesystem::path& path, const Metadata& metadata) {
   const std::vector<NamedTensor> parameters = model.parameters();
   model.state().require_finite("save");
-  internal::write_tensors(path, "model", model.context(), parameters, internal::model_metadata(model, metadata));
+  internal::write_tensors(path, "model", model.context(), parameters,
+                          internal::model_metadata(model, metadata));
 }
 
-Model load(const Context& context, const std::filesystem::path& path) { return rebuild(context, TensorFile(path)); }
-Model load(const Context& context, std::span<const std::byte> bytes) { return rebuild(context, TensorFile(bytes)); }
+Model load(const Context& context, const std::filesystem::path& path) {
+  return rebuild(context, TensorFile(path));
+}
+Model load(const Context& context, std::span<const std::byte> bytes) {
+  return rebuild(context, TensorFile(bytes));
+}
 
 void load_weights(const Model& model, const std::filesystem::path& path, std::string_view prefix) {
   fill(model, TensorFile(path), prefix);

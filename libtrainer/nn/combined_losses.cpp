@@ -12,13 +12,15 @@ namespace {
 
 void require_part(const Loss* loss, const char* whole) {
   if (loss == nullptr) throw InvalidArgument(concat(whole, " needs a loss"));
-  if (dynamic_cast<const Heads*>(loss) != nullptr) throw InvalidArgument(concat(whole, " can't hold a Heads, which must be the outermost loss"));
+  if (dynamic_cast<const Heads*>(loss) != nullptr)
+    throw InvalidArgument(concat(whole, " can't hold a Heads, which must be the outermost loss"));
 }
 
 std::string settings_of(const Loss& loss) { return concat(typeid(loss).name(), '(', loss.settings(), ')'); }
 
 /// A head's loss, while the pass's "target" is the head's and its gradient has that scale.
-LossResult evaluate_head(Pass& pass, Loss& loss, const HeadOptions& head, const Sequences& output, const float* scale) {
+LossResult evaluate_head(Pass& pass, Loss& loss, const HeadOptions& head, const Sequences& output,
+                         const float* scale) {
   PassState& state = pass.state();
   Batch other = state.batch;
   if (head.target != "target") other.set("target", state.batch[head.target]);
@@ -47,7 +49,8 @@ LossResult evaluate_head(Pass& pass, Loss& loss, const HeadOptions& head, const 
 
 }  // namespace
 
-Weighted::Weighted(std::shared_ptr<Loss> loss, std::string field) : loss_(std::move(loss)), field_(std::move(field)) {
+Weighted::Weighted(std::shared_ptr<Loss> loss, std::string field)
+    : loss_(std::move(loss)), field_(std::move(field)) {
   require_part(loss_.get(), "Weighted");
 }
 
@@ -55,17 +58,20 @@ LossResult Weighted::evaluate(Pass& pass, const Sequences& output) {
   PassState& state = pass.state();
   state.loss_has_parameters = false;
   LossResult result = loss_->evaluate(pass, output);
-  if (state.loss_has_parameters) throw InvalidArgument("Weighted can't weigh the gradients of a Crf's own parameters");
+  if (state.loss_has_parameters)
+    throw InvalidArgument("Weighted can't weigh the gradients of a Crf's own parameters");
   const Sequences& weights = pass.batch()[field_];
   const Shape shape = result.terms.shape(), per_step = shape.with(2, 1), per_sequence = per_step.with(0, 1);
   const Shape& given = weights.values.shape();
   if (weights.values.dtype() != DType::float32 || (given != per_step && given != per_sequence)) {
     throw InvalidArgument(concat("the weights \"", field_, "\" must be float ", per_sequence.to_string(),
-                                 shape[0] > 1 ? " or " + per_step.to_string() : "", ", not ", given.to_string()));
+                                 shape[0] > 1 ? " or " + per_step.to_string() : "", ", not ",
+                                 given.to_string()));
   }
   const Extents terms(shape, shape[0] > 1 ? output.lengths : Tensor());
   result.terms = map(pass, terms, {WeightedTerm{view_of(result.terms), read_of(weights)}}).values;
-  if (result.gradient) result.gradient = map(pass, output, {Scaled{view_of(result.gradient), read_of(weights)}}).values;
+  if (result.gradient)
+    result.gradient = map(pass, output, {Scaled{view_of(result.gradient), read_of(weights)}}).values;
   return result;
 }
 
@@ -79,15 +85,16 @@ Heads& Heads::add(std::shared_ptr<Loss> loss, HeadOptions options) {
   return *this;
 }
 
-// The update divides all gradients by one count, here the number of sequences. So each head's gradient is scaled
-// by that number over the head's own count, which must be known first.
+// The update divides all gradients by one count, here the number of sequences. So each head's gradient is
+// scaled by that number over the head's own count, which must be known first.
 LossResult Heads::evaluate(Pass& pass, const Sequences& output) {
   if (heads_.empty()) throw InvalidArgument("Heads needs at least one head");
   PassState& state = pass.state();
   const auto slots = static_cast<std::int64_t>(heads_.size() + 1);
   const Tensor memory = pass.tensor({slots, sizeof(LossTotals) / 4}, DType::int32);
   state.zero(memory);
-  LossTotals* own = state.gathers_head_totals ? state.head_totals : static_cast<LossTotals*>(memory.address());
+  LossTotals* own =
+      state.gathers_head_totals ? state.head_totals : static_cast<LossTotals*>(memory.address());
 
   const Sequences terms{pass.tensor({1, output.batch(), 3})};
   Sequences gradient;
@@ -95,14 +102,18 @@ LossResult Heads::evaluate(Pass& pass, const Sequences& output) {
     const auto& [loss, head] = heads_[slot - 1];
     const PassState::Found found = head.output.empty() ? PassState::Found{output} : state.find(head.output);
     if (!head.output.empty() && found.link < 0)
-      throw InvalidArgument(concat("a head reads \"", head.output, "\", which is a field of the batch and no Output"));
+      throw InvalidArgument(
+          concat("a head reads \"", head.output, "\", which is a field of the batch and no Output"));
     const Sequences counted{evaluate_head(pass, *loss, head, found.value, nullptr).terms};
-    state.kernels().add_terms(state.arena, static_cast<const LossTerm*>(counted.values.address()), rows_of(counted).count(), own + slot);
+    state.kernels().add_terms(state.arena, static_cast<const LossTerm*>(counted.values.address()),
+                              rows_of(counted).count(), own + slot);
     const HeadFactors of_head{own, state.head_totals, slot, output.batch(), head.weight, state.loss_scale};
     const Tensor factors = map(pass, {Shape{1, 1, 2}, {}}, {of_head}).values;
     const Tensor sums = sum_steps(pass, rows_of(counted), 3, {read_of(counted)});
-    state.kernels().map(state.arena, rows_of(terms), 3,
-                        {AddHead{view_of(terms.values), view_of(sums), factors.data(), head.weight, slot == 1}}, view_of(terms.values));
+    state.kernels().map(
+        state.arena, rows_of(terms), 3,
+        {AddHead{view_of(terms.values), view_of(sums), factors.data(), head.weight, slot == 1}},
+        view_of(terms.values));
     if (!pass.training()) continue;
     const Tensor part = evaluate_head(pass, *loss, head, found.value, factors.data() + 1).gradient;
     if (found.link >= 0) {
@@ -116,7 +127,8 @@ LossResult Heads::evaluate(Pass& pass, const Sequences& output) {
 
 std::string Heads::settings() const {
   std::string text;
-  for (const auto& [loss, head] : heads_) text += concat(settings_of(*loss), head.output, ' ', head.target, exactly({&head.weight, 1}), ';');
+  for (const auto& [loss, head] : heads_)
+    text += concat(settings_of(*loss), head.output, ' ', head.target, exactly({&head.weight, 1}), ';');
   return text;
 }
 

@@ -61,7 +61,13 @@ Sequences CustomLayer::forward(Pass& pass, const Sequences& input) {
   pass.state().zero(output);
   if (is_due(pass, execution_, needs_whole_batch())) {
     Mirror mirror(pass, execution_);
-    Forward arguments{mirror.read(input), mirror.write(output), {}, pass.training(), pass.stream(), mirror.fields(), steps ? mirror.write(lengths) : Tensor()};
+    Forward arguments{mirror.read(input),
+                      mirror.write(output),
+                      {},
+                      pass.training(),
+                      pass.stream(),
+                      mirror.fields(),
+                      steps ? mirror.write(lengths) : Tensor()};
     for (const Parameter& parameter : parameters())
       arguments.parameters.push_back(mirror.read(parameter.value));
     compute(arguments);
@@ -83,9 +89,15 @@ Tensor CustomLayer::backward(Pass& pass, const Tensor& output_gradient, bool wan
   }
   if (is_due(pass, execution_, needs_whole_batch())) {
     Mirror mirror(pass, execution_);
-    Backward arguments{
-        mirror.read(input), mirror.read(output.values), mirror.read(output_gradient), mirror.write(gradient), {}, {},
-        pass.stream(), mirror.fields(), mirror.read(output.lengths)};
+    Backward arguments{mirror.read(input),
+                       mirror.read(output.values),
+                       mirror.read(output_gradient),
+                       mirror.write(gradient),
+                       {},
+                       {},
+                       pass.stream(),
+                       mirror.fields(),
+                       mirror.read(output.lengths)};
     for (const Parameter& parameter : parameters())
       arguments.parameters.push_back(mirror.read(parameter.value));
     for (const Tensor& sum : sums) arguments.parameter_gradients.push_back(mirror.write(sum));
@@ -106,7 +118,8 @@ LossResult CustomLoss::evaluate(Pass& pass, const Sequences& output) {
     compute({mirror.read(output),
              target != nullptr ? mirror.read(*target) : Sequences(),
              {mirror.write(result.terms), mirror.write(result.gradient)},
-             pass.stream(), mirror.fields()});
+             pass.stream(),
+             mirror.fields()});
     mirror.write_back();
   }
   // Both copies are in place: they clear the padding, and the second applies the loss scale.

@@ -23,11 +23,12 @@ ModelState::ModelState(Context on, const ModelOptions& chosen)
       options(chosen),
       prediction(*this, Mode::infer, [this](Pass& pass) { return std::vector{forward(pass).values}; }),
       all_outputs(*this, Mode::infer, [this](Pass& pass) { return list_outputs(pass); }),
-      warming(*this, Mode::infer, [this](Pass& pass) {
-        pass.state().carried = Mode::train;
-        forward(pass);
-        return std::vector<Tensor>();
-      }),
+      warming(*this, Mode::infer,
+              [this](Pass& pass) {
+                pass.state().carried = Mode::train;
+                forward(pass);
+                return std::vector<Tensor>();
+              }),
       recomputes(context.options().recompute) {}
 
 Sequences ModelState::forward(Pass& pass) {
@@ -36,7 +37,8 @@ Sequences ModelState::forward(Pass& pass) {
   require_features(pass, "output", output, 0);
   PassState& state = pass.state();
   state.demands.ignores_restart = pass.batch().find("restart") != nullptr && carried_states.empty() &&
-                                  unguarded_layers.empty() && std::ranges::count(state.fields_read, "restart") == 0;
+                                  unguarded_layers.empty() &&
+                                  std::ranges::count(state.fields_read, "restart") == 0;
   return output;
 }
 
@@ -44,7 +46,8 @@ std::vector<Tensor> ModelState::list_outputs(Pass& pass) {
   std::vector<std::string> names{"output"};
   std::vector<Sequences> outputs{forward(pass)};
   for (const PassState::Named& named : pass.state().named) {
-    if (std::ranges::count(names, named.name) == 0) outputs.push_back(pass.state().find(names.emplace_back(named.name)).value);
+    if (std::ranges::count(names, named.name) == 0)
+      outputs.push_back(pass.state().find(names.emplace_back(named.name)).value);
   }
   std::vector<Tensor> results;
   for (const Sequences& output : outputs) {
@@ -63,8 +66,9 @@ void ModelState::require_finite(std::string_view what) const {
   for (const Entry& entry : entries) {
     const Tensor& value = entry.parameter->value;
     if (is_finite(value.location() == Location::host ? value : context.download(value))) continue;
-    throw InvalidArgument(concat("can't ", what, " a model whose ", entry.name,
-                                 " is infinite or NaN; go back to earlier weights, and lower the learning rate"));
+    throw InvalidArgument(
+        concat("can't ", what, " a model whose ", entry.name,
+               " is infinite or NaN; go back to earlier weights, and lower the learning rate"));
   }
 }
 
@@ -135,7 +139,8 @@ void ModelState::build() {
   make_engines(all);
   unguarded_layers.clear();
   for (const Layer* layer : all) {
-    if (Registry::get().find(*layer) == nullptr && dynamic_cast<const CustomLayer*>(layer) == nullptr) unguarded_layers.push_back(layer);
+    if (Registry::get().find(*layer) == nullptr && dynamic_cast<const CustomLayer*>(layer) == nullptr)
+      unguarded_layers.push_back(layer);
   }
   runs_unguarded_code = runs_unguarded_code || !unguarded_layers.empty();
 
@@ -250,7 +255,8 @@ Batch Model::predict_all(const Batch& batch) const {
 Shape Model::output_shape(const Batch& batch, std::string_view name) const {
   const std::vector<Shape> shapes = state_->all_outputs.result_shapes(batch, 1);
   const auto found = std::ranges::find(state_->output_names, name);
-  if (found == state_->output_names.end()) throw InvalidArgument(concat("the model has no output \"", name, '"'));
+  if (found == state_->output_names.end())
+    throw InvalidArgument(concat("the model has no output \"", name, '"'));
   return shapes[2 * (found - state_->output_names.begin())];
 }
 

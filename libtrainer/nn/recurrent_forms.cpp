@@ -51,10 +51,13 @@ Flow recurrent_to_onnx(const Recurrent& stack, Exporter& onnx, Flow flow) {
   const int parts = shape.has_cell_state() ? 2 : 1;  // h, and c
   Value first;
   if (!options.initial_state.empty()) {
-    if (shape.projection > 0) onnx.refuse(stack, "has a projection and an initial_state, which ONNX's LSTM can't take");
+    if (shape.projection > 0)
+      onnx.refuse(stack, "has a projection and an initial_state, which ONNX's LSTM can't take");
     Flow given = onnx.read(options.initial_state);
     const Value packed = onnx.features(given, stack.state_size());
-    first = graph.transpose(graph.op("Reshape", {packed, graph.integers({-1, parts * directions * shape.layers, shape.hidden})}), {1, 0, 2});
+    first = graph.transpose(
+        graph.op("Reshape", {packed, graph.integers({-1, parts * directions * shape.layers, shape.hidden})}),
+        {1, 0, 2});
   }
   std::array<std::vector<Value>, 2> last;
   for (int layer = 0, parameter = 0; layer < shape.layers; ++layer) {
@@ -77,15 +80,19 @@ Flow recurrent_to_onnx(const Recurrent& stack, Exporter& onnx, Flow flow) {
     for (int part = 0; part < parts && !first.empty(); ++part)
       inputs.push_back(graph.slice(first, (part * shape.layers + layer) * directions, directions, 0));
     // [steps, directions, batch, hidden], then the last states [directions, batch, hidden]
-    std::vector<Value> results = graph.op(traits_of(shape.cell).name, inputs, form.attributes, options.final_state.empty() ? 1 : 1 + parts);
+    std::vector<Value> results = graph.op(traits_of(shape.cell).name, inputs, form.attributes,
+                                          options.final_state.empty() ? 1 : 1 + parts);
     if (shape.projection > 0) {
-      const Value matrices = graph.transpose(graph.floats(projections, {directions, shape.projection, shape.hidden}), {0, 2, 1});
-      for (std::size_t i = 0; i < 2 && i < results.size(); ++i) results[i] = graph.op("MatMul", {results[i], matrices});
+      const Value matrices =
+          graph.transpose(graph.floats(projections, {directions, shape.projection, shape.hidden}), {0, 2, 1});
+      for (std::size_t i = 0; i < 2 && i < results.size(); ++i)
+        results[i] = graph.op("MatMul", {results[i], matrices});
     }
     for (int part = 0; part + 1 < std::ssize(results); ++part) {
       // An empty sequence keeps its first state.
       const Value moved = graph.op("Greater", {onnx.ends(flow), graph.integer(0)});
-      const Value state = graph.op("Where", {moved, results[part + 1], first.empty() ? graph.scalar(0) : inputs[5 + part]});
+      const Value state =
+          graph.op("Where", {moved, results[part + 1], first.empty() ? graph.scalar(0) : inputs[5 + part]});
       last[part].push_back(graph.op("Flatten", {graph.transpose(state, {1, 0, 2})}));
     }
     values = results[0];
@@ -138,7 +145,8 @@ Signal recurrent_to_stream(const Recurrent& stack, StreamPlan& plan, Signal x) {
     x.remembers = true;
   }
   for (const StatePart& part : cell_states) plan.add_state(part);
-  if (const std::string& name = stack.options().final_state; !name.empty()) plan.outputs.insert(name), plan.named.erase(name);
+  if (const std::string& name = stack.options().final_state; !name.empty())
+    plan.outputs.insert(name), plan.named.erase(name);
   return x;
 }
 

@@ -24,14 +24,16 @@ struct InputWidth : std::exception {
 StreamPlan::StreamPlan(const Model& model, const Fields& fields) {
   model.state().build();
   model.state().require_finite("stream");
-  for (const auto& [name, width] : fields) require_size(concat("the width of the field \"", name, '"'), width);
+  for (const auto& [name, width] : fields)
+    require_size(concat("the width of the field \"", name, '"'), width);
   try {
     build(model, fields.empty() ? Fields{{"input", 0}} : fields);
   } catch (const InputWidth& found) {
     build(model, {{"input", found.width}});
   }
   if (input == 0 && symbols == 0)
-    throw InvalidArgument("no layer says how many features a step has; give that in StreamingOptions::fields");
+    throw InvalidArgument(
+        "no layer says how many features a step has; give that in StreamingOptions::fields");
   if (output.width == 0) throw InvalidArgument("the model's output must be float features, not its ids");
 }
 
@@ -66,8 +68,9 @@ std::vector<Signal> StreamPlan::side_by_side(const Layer& layer, const Signal& f
 Signal StreamPlan::read(const Layer& reader, const std::string& name) const {
   const auto found = named.find(name);
   if (found != named.end()) return found->second;
-  refuse(reader, outputs.contains(name) ? concat('"', name, "\" is a final state; use Model::predict")
-                                        : concat("it reads \"", name, "\", which StreamingOptions::fields must list"));
+  refuse(reader, outputs.contains(name)
+                     ? concat('"', name, "\" is a final state; use Model::predict")
+                     : concat("it reads \"", name, "\", which StreamingOptions::fields must list"));
 }
 
 Signal StreamPlan::add_linear(const Layer& layer, const Signal& x, int width) {
@@ -77,7 +80,13 @@ Signal StreamPlan::add_linear(const Layer& layer, const Signal& x, int width) {
   vector.pack_transposed_panels({parameter(layer, 0).data(), x.width}, width, {&weights[weight], x.width});
   const Signal y = new_signal(width, x);
   add_stage(layer, x, {x.width, width}, [=](const StreamStep& step) {
-    step.vector.multiply({step.streams, columns, x.width, step[x], {step.weights + weight, x.width}, step[y], {step.weights + bias, 0}});
+    step.vector.multiply({step.streams,
+                          columns,
+                          x.width,
+                          step[x],
+                          {step.weights + weight, x.width},
+                          step[y],
+                          {step.weights + bias, 0}});
   });
   return y;
 }

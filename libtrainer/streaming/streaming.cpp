@@ -15,7 +15,10 @@ using detail::concat;
 
 class internal::StreamingState {
  public:
-  StreamingState(const Model& model, const StreamingOptions& options) : plan(model, options.fields), fields(options.fields) { publish(plan); }
+  StreamingState(const Model& model, const StreamingOptions& options)
+      : plan(model, options.fields), fields(options.fields) {
+    publish(plan);
+  }
 
   void publish(StreamPlan& from) {
     const std::vector<float> weights = std::move(from.weights);
@@ -148,7 +151,8 @@ void StreamingPredictor::set_state(std::span<const float> state, int stream) {
   reset(stream);
   const float* from = state.data();
   for (const internal::StatePart& part : model_.state_->plan.state)
-    std::copy_n(std::exchange(from, from + part.count), part.count, memory_.data() + start_of(stream) + part.first);
+    std::copy_n(std::exchange(from, from + part.count), part.count,
+                memory_.data() + start_of(stream) + part.first);
 }
 
 }  // namespace trainer

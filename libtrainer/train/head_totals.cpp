@@ -6,7 +6,9 @@
 namespace trainer::internal {
 
 HeadTotals::HeadTotals(const Model& model, Loss* loss)
-    : model_(model), heads_(dynamic_cast<Heads*>(loss)), trial_(model.state(), Mode::infer, [this](Pass& pass) {
+    : model_(model),
+      heads_(dynamic_cast<Heads*>(loss)),
+      trial_(model.state(), Mode::infer, [this](Pass& pass) {
         offer(pass);
         pass.state().is_trial = pass.state().gathers_head_totals = true;
         heads_->evaluate(pass, model_.state().forward(pass));

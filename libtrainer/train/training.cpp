@@ -26,7 +26,8 @@ struct NoLoss final : CustomLoss {
 };
 
 void require_loss(const Loss& loss) {
-  if (typeid(loss) == typeid(NoLoss)) throw InvalidArgument("this Trainer was made without a loss, so it can only update()");
+  if (typeid(loss) == typeid(NoLoss))
+    throw InvalidArgument("this Trainer was made without a loss, so it can only update()");
 }
 
 Tensor view_of(const TrainingState& state) {
@@ -66,22 +67,25 @@ TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const O
             return std::vector<Tensor>();
           },
           Capture::at_once),
-      evaluation(model.state(), Mode::infer, [this](Pass& pass) {
-        require_loss(*loss);
-        head_totals.offer(pass);
-        const Sequences output = model.state().forward(pass);
-        return std::vector{output.values, loss->evaluate(pass, output).terms};
-      }),
-      update_alone(model.state(), Mode::train, [this](Pass& pass) {
-        queue_given_gradients(pass);
-        queue_update(pass);
-        return std::vector<Tensor>();
-      }),
+      evaluation(model.state(), Mode::infer,
+                 [this](Pass& pass) {
+                   require_loss(*loss);
+                   head_totals.offer(pass);
+                   const Sequences output = model.state().forward(pass);
+                   return std::vector{output.values, loss->evaluate(pass, output).terms};
+                 }),
+      update_alone(model.state(), Mode::train,
+                   [this](Pass& pass) {
+                     queue_given_gradients(pass);
+                     queue_update(pass);
+                     return std::vector<Tensor>();
+                   }),
       head_totals(model, loss.get()) {
   if (!loss) throw InvalidArgument("a Trainer needs a loss");
   const Loss& chosen_loss = *loss;
   const auto is_that = [&](const LossType& type) { return *type.type == typeid(chosen_loss); };
-  if (std::ranges::none_of(Registry::get().losses, is_that) && dynamic_cast<const CustomLoss*>(loss.get()) == nullptr)
+  if (std::ranges::none_of(Registry::get().losses, is_that) &&
+      dynamic_cast<const CustomLoss*>(loss.get()) == nullptr)
     model.state().runs_unguarded_code = true;
   if (!std::isfinite(options.clip) || options.clip < 0) {
     throw InvalidArgument(concat("clip must be 0 or more, not ", options.clip));
@@ -112,12 +116,14 @@ void TrainerState::write_running(const TrainingState& state) const {
 void TrainerState::queue_given_gradients(Pass& pass) {
   auto* state = static_cast<TrainingState*>(running.address());
   Kernels& kernels = pass.state().kernels();
-  kernels.add_terms(pass.state().arena, static_cast<const LossTerm*>(pass.batch()["input"].values.address()), 1, &state->step);
+  kernels.add_terms(pass.state().arena, static_cast<const LossTerm*>(pass.batch()["input"].values.address()),
+                    1, &state->step);
   if (model.precision() != Precision::fp16) return;
   // The update undoes a loss scale that these never had.
   float* all = model.state().gradients.data();
   const Rows rows{1, static_cast<int>(model.state().gradients.size() / 16)};
-  if (all != nullptr) kernels.copy_columns(pass.state().arena, rows, 16, {all, 16}, {all, 16}, false, &state->loss_scale);
+  if (all != nullptr)
+    kernels.copy_columns(pass.state().arena, rows, 16, {all, 16}, {all, 16}, false, &state->loss_scale);
 }
 
 void TrainerState::queue_gradients(Pass& pass) {
@@ -214,10 +220,13 @@ void Trainer::step(const Batch& batch) {
 }
 
 void Trainer::update(double count) {
-  if (state_->parallel) throw InvalidArgument("update() doesn't sum gradients over ranks; use step() with a loss");
+  if (state_->parallel)
+    throw InvalidArgument("update() doesn't sum gradients over ranks; use step() with a loss");
   const float term[] = {0, static_cast<float>(count), 0};
-  if (!(term[1] > 0) || !std::isfinite(term[1])) throw InvalidArgument(concat("count must be positive, not ", count));
-  state_->update_alone.run(Batch({Tensor::view(term, {1, 1, 3})}), {.step = state_->steps, .rate = static_cast<float>(state_->rate)});
+  if (!(term[1] > 0) || !std::isfinite(term[1]))
+    throw InvalidArgument(concat("count must be positive, not ", count));
+  state_->update_alone.run(Batch({Tensor::view(term, {1, 1, 3})}),
+                           {.step = state_->steps, .rate = static_cast<float>(state_->rate)});
   ++state_->steps;
 }
 
@@ -236,7 +245,8 @@ Progress Trainer::take_progress() {
 Evaluation Trainer::evaluate(const Batch& batch) {
   Evaluation result;
   Tensor terms;
-  if (state_->head_totals.are_needed()) state_->head_totals.gather(batch, state_->evaluation.parts_to_gather(batch), nullptr);
+  if (state_->head_totals.are_needed())
+    state_->head_totals.gather(batch, state_->evaluation.parts_to_gather(batch), nullptr);
   state_->evaluation.run_and_gather(batch, [&](std::size_t index, const Shape& shape) {
     return (index == 0 ? result.output : terms) = Tensor(shape);
   });

@@ -26,7 +26,10 @@ constexpr bool ends_at(std::size_t last_offset, std::size_t last_size) {
 }
 static_assert(ends_at<trainer_context_options>(offsetof(trainer_context_options, recompute),
                                                sizeof(int32_t)));
-static_assert(ends_at<trainer_sequences>(offsetof(trainer_sequences, on_device), sizeof(int32_t)));
+static_assert(ends_at<trainer_sequences>(offsetof(trainer_sequences, next), sizeof(void*)));
+static_assert(ends_at<trainer_output>(offsetof(trainer_output, next), sizeof(void*)));
+static_assert(ends_at<trainer_tensor_info>(offsetof(trainer_tensor_info, is_state), sizeof(int32_t)));
+static_assert(ends_at<trainer_stream_options>(offsetof(trainer_stream_options, widths), sizeof(void*)));
 static_assert(ends_at<trainer_recurrent_options>(offsetof(trainer_recurrent_options, dropout),
                                                  sizeof(float)));
 static_assert(ends_at<trainer_training_options>(offsetof(trainer_training_options, clip), sizeof(double)));

@@ -16,11 +16,13 @@ namespace {
 std::vector<float> gradients(const Model& model) { return joined(model.context(), model.gradients()); }
 
 void check_running_twice(const Context& context) {
-  const Model model = model_of(context, R"([{"type":"linear","input":2,"output":3},{"type":"activation","kind":"tanh"},
+  const Model model =
+      model_of(context, R"([{"type":"linear","input":2,"output":3},{"type":"activation","kind":"tanh"},
       {"type":"gru","input":3,"hidden":4,"bidirectional":true},{"type":"final_state"},{"type":"linear","input":8,"output":2}])");
   Sequential& tower = model.layers();
   tower.children()[0]->set_frozen(true);
-  const Batch batch = Batch({noise({5, 3, 2}, 1)}).set("other", {noise({7, 3, 2}, 2)}).set("dy", {noise({1, 3, 2}, 3)});
+  const Batch batch =
+      Batch({noise({5, 3, 2}, 1)}).set("other", {noise({7, 3, 2}, 2)}).set("dy", {noise({1, 3, 2}, 3)});
   const auto run = [&](bool interleaved) {
     model.clear_gradients();
     Program program(model, Mode::train, [&](Pass& pass) {
@@ -39,25 +41,37 @@ void check_running_twice(const Context& context) {
 
 void check_resets_and_states(const Context& context) {
   Model model(context), plain(context);
-  const int size = model.add<Lstm>({.input = 2, .hidden = 4, .layers = 2, .resets = "resets", .initial_state = "state", .final_state = "last"}).state_size();
+  const int size = model
+                       .add<Lstm>({.input = 2,
+                                   .hidden = 4,
+                                   .layers = 2,
+                                   .resets = "resets",
+                                   .initial_state = "state",
+                                   .final_state = "last"})
+                       .state_size();
   plain.add<Lstm>({.input = 2, .hidden = 4, .layers = 2});
   REQUIRE(size == 16);
   const Tensor x = noise({9, 1, 2}, 1), resets = ids({9, 1}, {0, 0, 0, 0, 0, 1, 0, 0, 0});
   const auto run = [&](int first, int count, const Tensor& state) {
-    return model.predict_all(Batch({x.slice(first, count)}).set("resets", {resets.slice(first, count)}).set("state", {state}));
+    return model.predict_all(
+        Batch({x.slice(first, count)}).set("resets", {resets.slice(first, count)}).set("state", {state}));
   };
-  const Batch whole = run(0, 9, Tensor({1, size})), start = run(0, 3, Tensor({1, size})), rest = run(3, 6, start["last"].values);
+  const Batch whole = run(0, 9, Tensor({1, size})), start = run(0, 3, Tensor({1, size})),
+              rest = run(3, 6, start["last"].values);
   CHECK(near(whole["output"].values.slice(0, 5).values(), plain.predict(Batch({x.slice(0, 5)})).values()));
   CHECK(near(whole["output"].values.slice(5, 4).values(), plain.predict(Batch({x.slice(5, 4)})).values()));
   CHECK(near(whole["output"].values.slice(3, 6).values(), rest["output"].values.values()));
   CHECK(near(whole["last"].values.values(), rest["last"].values.values()));
-  CHECK_ERROR(model.predict(Batch({x}).set("state", {Tensor({1, size})})), InvalidArgument, "no field \"resets\"");
-  CHECK_ERROR(run(0, 9, Tensor({1, 3})), InvalidArgument, "initial state \"state\" of layer 0 must be float [1, 1, 16]");
+  CHECK_ERROR(model.predict(Batch({x}).set("state", {Tensor({1, size})})), InvalidArgument,
+              "no field \"resets\"");
+  CHECK_ERROR(run(0, 9, Tensor({1, 3})), InvalidArgument,
+              "initial state \"state\" of layer 0 must be float [1, 1, 16]");
 }
 
 void check_heads_in_parts(ContextOptions options) {
   constexpr int steps = 40, count = 96;
-  Tensor lengths({count}, DType::int32), labels({steps, count}, DType::int32), values = noise({1, count, 1}, 2);
+  Tensor lengths({count}, DType::int32), labels({steps, count}, DType::int32),
+      values = noise({1, count, 1}, 2);
   for (int b = 0; b < count; ++b) {
     lengths.data<std::int32_t>()[b] = 1 + b * (steps - 1) / count;  // so the parts' counts differ
     if (b % 7 < 3 && b < 40) values.data()[b] = NAN;
@@ -66,11 +80,13 @@ void check_heads_in_parts(ContextOptions options) {
   const Batch batch = Batch({noise({steps, count, 3}, 1), lengths}, {values}).set("labels", {labels});
   std::size_t needed = 0;
   const auto train = [&] {
-    const Model model = model_of(Context(options), R"([{"type":"lstm","input":3,"hidden":32,"carried_sequences":96},
+    const Model model =
+        model_of(Context(options), R"([{"type":"lstm","input":3,"hidden":32,"carried_sequences":96},
         {"type":"output","field":"x"},{"type":"linear","input":32,"output":3},{"type":"crf","tags":3},{"type":"output","field":"tags"},
         {"type":"input","field":"x"},{"type":"final_state"},{"type":"linear","input":32,"output":1}])");
     Heads heads;
-    heads.add(CrfLoss(dynamic_cast<Crf&>(*model.layers().children()[3])), {.output = "tags", .target = "labels", .weight = 0.5F});
+    heads.add(CrfLoss(dynamic_cast<Crf&>(*model.layers().children()[3])),
+              {.output = "tags", .target = "labels", .weight = 0.5F});
     Trainer training(model, heads.add(HuberLoss(), {.weight = 2}), Sgd{});
     needed = training.bytes_needed(batch);
     for (int step = 0; step < 3; ++step) training.step(batch);
@@ -107,7 +123,8 @@ void check_target_lengths(const Context& context) {
 void check_result_steps(const Context& context) {
   const Model model = model_of(context, R"([{"type":"mean_pool"},{"type":"repeat","field":"plan"}])");
   for (const int steps : {15, 11, 13}) {  // all padded alike on a GPU
-    const Batch batch = Batch({noise({13, 2, 1}, 1), ids({2}, {13, 2})}).set("plan", {Tensor({steps, 2, 1}), ids({2}, {3, steps})});
+    const Batch batch = Batch({noise({13, 2, 1}, 1), ids({2}, {13, 2})})
+                            .set("plan", {Tensor({steps, 2, 1}), ids({2}, {3, steps})});
     CHECK(model.predict(batch).shape() == Shape{steps, 2, 1});
   }
 }
@@ -118,9 +135,11 @@ class Thinning final : public CustomLayer {
   void compute(const Forward& f) override {
     const Sequences gain = f.field("gain");
     for (int b = 0; b < f.input.batch(); ++b) {
-      const int length = f.output_lengths.data<std::int32_t>()[b] = (f.input.lengths.data<std::int32_t>()[b] + 1) / 2;
+      const int length = f.output_lengths.data<std::int32_t>()[b] =
+          (f.input.lengths.data<std::int32_t>()[b] + 1) / 2;
       for (int t = 0; t < length; ++t)
-        f.output.data()[t * f.input.batch() + b] = gain.values.data()[b] * f.input.values.data()[2 * t * f.input.batch() + b];
+        f.output.data()[t * f.input.batch() + b] =
+            gain.values.data()[b] * f.input.values.data()[2 * t * f.input.batch() + b];
     }
   }
   void differentiate(const Backward& /*backward*/) override {}
@@ -130,19 +149,24 @@ void check_custom_steps(const Context& context) {
   Model model(context);
   model.add<Thinning>();
   const float x[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, gain[] = {2, -1};
-  const Sequences y = model.predict_all(Batch({Tensor({5, 2, 1}, x), ids({2}, {5, 2})}).set("gain", {Tensor({2, 1}, gain)}))["output"];
+  const Sequences y = model.predict_all(
+      Batch({Tensor({5, 2, 1}, x), ids({2}, {5, 2})}).set("gain", {Tensor({2, 1}, gain)}))["output"];
   CHECK(std::ranges::equal(y.values.values(), std::vector{2, -2, 10, 0, 18, 0}));
   CHECK(std::ranges::equal(y.lengths.values<std::int32_t>(), std::vector{3, 1}));
 }
 
 void check_own_update(const Context& context) {
   const Batch batch({noise({6, 4, 2}, 1)}, {noise({6, 4, 3}, 2)});
-  const auto make = [&] { return model_of(context, R"([{"type":"gru","input":2,"hidden":3,"dropout":0.2}])"); };
+  const auto make = [&] {
+    return model_of(context, R"([{"type":"gru","input":2,"hidden":3,"dropout":0.2}])");
+  };
   const Model own = make(), usual = make();
-  Trainer optimizer(own, Adam{.rate = 0.01}, {.clip = 0.1}), training(usual, MeanSquaredError(), Adam{.rate = 0.01}, {.clip = 0.1});
+  Trainer optimizer(own, Adam{.rate = 0.01}, {.clip = 0.1}),
+      training(usual, MeanSquaredError(), Adam{.rate = 0.01}, {.clip = 0.1});
   MeanSquaredError loss;
   Program program(own, Mode::train, [&](Pass& pass) {
-    own.layers().backward(pass, loss.evaluate(pass, own.layers().forward(pass, pass.batch()["input"])).gradient, false);
+    own.layers().backward(
+        pass, loss.evaluate(pass, own.layers().forward(pass, pass.batch()["input"])).gradient, false);
     return std::vector<Tensor>();
   });
   for (int step = 0; step < 4; ++step) {
@@ -157,7 +181,9 @@ void check_own_update(const Context& context) {
 }
 
 void check_warming(const Context& context) {
-  const auto make = [&] { return model_of(context, R"([{"type":"lstm","input":2,"hidden":3,"carried_sequences":2}])"); };
+  const auto make = [&] {
+    return model_of(context, R"([{"type":"lstm","input":2,"hidden":3,"carried_sequences":2}])");
+  };
   const Model warmed = make(), stepped = make();
   const Batch batch({noise({6, 2, 2}, 1)}, {noise({6, 2, 3}, 2)});
   warmed.warm_up(batch);
@@ -170,8 +196,12 @@ void check_warming(const Context& context) {
 }  // namespace
 
 TEST_CASE("a layer can run twice before its backward") { check_running_twice(cpu()); }
-TEST_CASE("resets equal running the pieces apart, and a final state starts the rest") { check_resets_and_states(cpu()); }
-TEST_CASE("heads train alike as a whole and in parts") { check_heads_in_parts({.device = "cpu", .threads = 1}); }
+TEST_CASE("resets equal running the pieces apart, and a final state starts the rest") {
+  check_resets_and_states(cpu());
+}
+TEST_CASE("heads train alike as a whole and in parts") {
+  check_heads_in_parts({.device = "cpu", .threads = 1});
+}
 TEST_CASE("labels past their own lengths are left out") { check_target_lengths(cpu()); }
 TEST_CASE("a result has the steps of the field that it follows") { check_result_steps(cpu()); }
 TEST_CASE("a custom layer reads other fields, and changes steps and lengths") { check_custom_steps(cpu()); }
@@ -181,7 +211,8 @@ TEST_CASE("warming up moves the state of training, and no weight") { check_warmi
 TEST_CASE("shared layers, states, heads and lengths on the GPU", "[gpu]") {
   const auto context = gpu_context({.precision = Precision::fp32});
   if (!context) return;
-  for (const auto check : {check_running_twice, check_resets_and_states, check_target_lengths, check_result_steps, check_custom_steps, check_own_update, check_warming})
+  for (const auto check : {check_running_twice, check_resets_and_states, check_target_lengths,
+                           check_result_steps, check_custom_steps, check_own_update, check_warming})
     check(*context);
   check_heads_in_parts(context->options());
   check_own_update(*gpu_context({.precision = Precision::fp16}));
@@ -192,8 +223,8 @@ TEST_CASE("each run of a Dropout has its own mask, and backward has the same") {
   auto& dropout = model.add<Dropout>({});
   Program program(model, Mode::train, [&](Pass& pass) {
     const Sequences& x = pass.batch()["input"];
-    return std::vector{dropout.forward(pass, x).values, dropout.forward(pass, x).values, dropout.backward(pass, x.values, true),
-                       dropout.backward(pass, x.values, true)};
+    return std::vector{dropout.forward(pass, x).values, dropout.forward(pass, x).values,
+                       dropout.backward(pass, x.values, true), dropout.backward(pass, x.values, true)};
   });
   const std::vector<Tensor> found = program.run(Batch({noise({4, 4, 4}, 1)}));
   CHECK(!near(found[0].values(), found[1].values()));
@@ -208,14 +239,16 @@ TEST_CASE("which features run backwards belongs to the value, whatever ran in be
   auto& middle = model.add<Slice>({3, 3});
   Program program(model, Mode::infer, [&](Pass& pass) {
     const Sequences x = pass.batch()["input"], y = trunk.forward(pass, x);
-    return std::vector{y.values, last.forward(pass, x).values, last.forward(pass, {y.values, y.lengths}).values,
+    return std::vector{y.values, last.forward(pass, x).values,
+                       last.forward(pass, {y.values, y.lengths}).values,
                        last.forward(pass, middle.forward(pass, y)).values};
   });
   const Tensor x = noise({3, 1, 1}, 1);
   const std::vector<Tensor> found = program.run(Batch({x}));
   const float* y = found[0].data();
   CHECK(found[1].data()[0] == x.data()[2]);
-  CHECK(std::ranges::equal(found[2].values(), std::vector{y[16], y[17], y[18], y[19], y[4], y[5], y[6], y[7]}));
+  CHECK(
+      std::ranges::equal(found[2].values(), std::vector{y[16], y[17], y[18], y[19], y[4], y[5], y[6], y[7]}));
   CHECK(std::ranges::equal(found[3].values(), std::vector{y[19], y[4], y[5]}));
 }
 
@@ -227,7 +260,8 @@ TEST_CASE("a gradient that is left out stands for zeros") {
     Program(model, Mode::train, [&](Pass& pass) {
       RecurrentState last;
       lstm.forward(pass, pass.batch()["input"], {}, &last);
-      return std::vector{lstm.backward(pass, with_zeros ? pass.batch()["zeros"].values : Tensor(), true, last, nullptr)};
+      return std::vector{
+          lstm.backward(pass, with_zeros ? pass.batch()["zeros"].values : Tensor(), true, last, nullptr)};
     }).run(Batch({noise({4, 2, 2}, 1)}).set("zeros", {Tensor({4, 2, 3})}));
     return gradients(model);
   };
@@ -240,7 +274,8 @@ TEST_CASE("code that doesn't ask whether it is being planned works on the CPU") 
     Shift() { declare("shift", {1}, {}); }
     Sequences forward(Pass& pass, const Sequences& input) override {
       const Tensor output = pass.tensor({1, 1, 1});
-      output.data()[0] = input.values.data()[input.lengths.data<std::int32_t>()[0] - 1] + parameters()[0].value.data()[0];
+      output.data()[0] =
+          input.values.data()[input.lengths.data<std::int32_t>()[0] - 1] + parameters()[0].value.data()[0];
       return {output};
     }
     Tensor backward(Pass& /*pass*/, const Tensor& gradient, bool /*wanted*/) override {
@@ -251,7 +286,8 @@ TEST_CASE("code that doesn't ask whether it is being planned works on the CPU") 
   Model model(cpu());
   model.add<Shift>();
   const float x[] = {5, 3, 9};
-  Trainer(model, MeanSquaredError(), Sgd{.rate = 1}).step({{Tensor({3, 1, 1}, x), ids({1}, {2})}, {Tensor({1, 1})}});
+  Trainer(model, MeanSquaredError(), Sgd{.rate = 1})
+      .step({{Tensor({3, 1, 1}, x), ids({1}, {2})}, {Tensor({1, 1})}});
   CHECK(weights(model) == std::vector{-7.0F});
 }
 
@@ -263,7 +299,8 @@ TEST_CASE("a loss that needs its whole batch is never split") {
       a.result.terms.data()[1] = static_cast<float>(a.output.batch());
     }
   };
-  const Model model = model_of(Context({.device = "cpu", .memory_limit = 4_MiB, .threads = 1}), R"([{"type":"linear","input":1,"output":500}])");
+  const Model model = model_of(Context({.device = "cpu", .memory_limit = 4_MiB, .threads = 1}),
+                               R"([{"type":"linear","input":1,"output":500}])");
   Trainer training(model, Contrast(), Sgd{});
   CHECK_ERROR(training.step(Batch({noise({100, 64, 1}, 1)})), OutOfMemory, "needs the whole batch");
   CHECK_ERROR(training.evaluate(Batch({noise({100, 64, 1}, 1)})), OutOfMemory, "needs the whole batch");
@@ -280,25 +317,40 @@ TEST_CASE("going on from a batch needs a carried state") {
 }
 
 TEST_CASE("wrong options and wrong uses of the small layers and losses are named") {
-  const auto predict = [](const char* layers) { return model_of(cpu(), layers).predict(Batch({noise({3, 2, 2}, 1)})); };
-  CHECK_ERROR(predict(R"([{"type":"conv1d","input":2,"output":1,"kernel":4}])"), InvalidArgument, "spans 4 steps");
-  CHECK_ERROR(predict(R"([{"type":"conv1d","input":2,"output":1,"kernel":1,"causal":true,"padding":1}])"), InvalidArgument, "pads itself");
+  const auto predict = [](const char* layers) {
+    return model_of(cpu(), layers).predict(Batch({noise({3, 2, 2}, 1)}));
+  };
+  CHECK_ERROR(predict(R"([{"type":"conv1d","input":2,"output":1,"kernel":4}])"), InvalidArgument,
+              "spans 4 steps");
+  CHECK_ERROR(predict(R"([{"type":"conv1d","input":2,"output":1,"kernel":1,"causal":true,"padding":1}])"),
+              InvalidArgument, "pads itself");
   CHECK_ERROR(predict(R"([{"type":"slice","first":1,"count":2}])"), InvalidArgument, "gets only 2");
   CHECK_ERROR(predict(R"([{"type":"repeat"}])"), InvalidArgument, "not 3 steps");
-  CHECK_ERROR(predict(R"([{"type":"residual","children":[{"type":"mean_pool"}]}])"), InvalidArgument, "must be float [3, 2, 2]");
-  CHECK_ERROR(predict(R"([{"type":"input","field":"late"},{"type":"output","field":"late"}])"), InvalidArgument, "no earlier Output");
+  CHECK_ERROR(predict(R"([{"type":"residual","children":[{"type":"mean_pool"}]}])"), InvalidArgument,
+              "must be float [3, 2, 2]");
+  CHECK_ERROR(predict(R"([{"type":"input","field":"late"},{"type":"output","field":"late"}])"),
+              InvalidArgument, "no earlier Output");
   CHECK_ERROR(predict(R"([{"type":"output","field":"output"}])"), InvalidArgument, "needs a name");
-  CHECK_ERROR(predict(R"([{"type":"gru","input":2,"hidden":1,"bidirectional":true},{"type":"reverse"},{"type":"final_state"}])"), InvalidArgument, "mixture of directions");
+  CHECK_ERROR(
+      predict(
+          R"([{"type":"gru","input":2,"hidden":1,"bidirectional":true},{"type":"reverse"},{"type":"final_state"}])"),
+      InvalidArgument, "mixture of directions");
   CHECK_ERROR(predict(R"([{"type":"activation","kind":"swish"}])"), DataError, "\"swish\" is not one of");
-  CHECK_ERROR(predict(R"([{"type":"linear","input":2,"output":1,"bias":false}])"), DataError, "no option \"bias\"");
+  CHECK_ERROR(predict(R"([{"type":"linear","input":2,"output":1,"bias":false}])"), DataError,
+              "no option \"bias\"");
   CHECK_ERROR(predict(R"([{"type":"mean_pool","children":[]}])"), DataError, "no option \"children\"");
   CHECK_ERROR(QuantileLoss({{0.5F, 1}}), InvalidArgument, "below 1");
   CHECK_ERROR(HuberLoss({.delta = 0}), InvalidArgument, "delta");
   CHECK_ERROR(Weighted(Heads()), InvalidArgument, "outermost");
 
   const Model model = model_of(cpu(), R"([{"type":"linear","input":2,"output":3}])");
-  const Batch batch = Batch({noise({3, 2, 2}, 1)}, {noise({3, 2, 3}, 2)}).set("weights", {Tensor({2, 2, 1})}).set("labels", {ids({3, 2}, {0, 1, 2, 3, 0, 0})});
-  CHECK_ERROR(Trainer(model, Weighted(MeanSquaredError()), Sgd{}).step(batch), InvalidArgument, "[1, 2, 1] or [3, 2, 1], not [2, 2, 1]");
-  CHECK_ERROR(Trainer(model, QuantileLoss({{0.1F, 0.9F}}), Sgd{}).step(batch), InvalidArgument, "2 outputs for each");
-  CHECK_ERROR(Trainer(model, Heads().add(CrossEntropy(), {.target = "labels"}), Sgd{}).step(batch), InvalidArgument, "label 3 at step 1 of sequence 1 of \"labels\"");
+  const Batch batch = Batch({noise({3, 2, 2}, 1)}, {noise({3, 2, 3}, 2)})
+                          .set("weights", {Tensor({2, 2, 1})})
+                          .set("labels", {ids({3, 2}, {0, 1, 2, 3, 0, 0})});
+  CHECK_ERROR(Trainer(model, Weighted(MeanSquaredError()), Sgd{}).step(batch), InvalidArgument,
+              "[1, 2, 1] or [3, 2, 1], not [2, 2, 1]");
+  CHECK_ERROR(Trainer(model, QuantileLoss({{0.1F, 0.9F}}), Sgd{}).step(batch), InvalidArgument,
+              "2 outputs for each");
+  CHECK_ERROR(Trainer(model, Heads().add(CrossEntropy(), {.target = "labels"}), Sgd{}).step(batch),
+              InvalidArgument, "label 3 at step 1 of sequence 1 of \"labels\"");
 }

@@ -33,7 +33,8 @@ TEST_CASE("weights that are not finite are neither saved, loaded nor streamed") 
   CHECK(read_file(path) == "old");
   CHECK_ERROR(stream.update(model), InvalidArgument, "0.bias");
 
-  internal::write_tensors(path, "model", model.context(), model.parameters(), internal::model_metadata(model, {}));
+  internal::write_tensors(path, "model", model.context(), model.parameters(),
+                          internal::model_metadata(model, {}));
   CHECK_ERROR(load(cpu(), path), DataError, "NaN in \"0.bias\"");
   CHECK_ERROR(load_weights(other, path), DataError, "NaN in \"0.bias\"");
   CHECK(weights(other) == weights(make()));
@@ -46,17 +47,22 @@ TEST_CASE("only a file that release 0.1 would misread has format 2") {
     return std::string(internal::TensorFile(folder.path() / "model").text("trainer.version"));
   };
   CHECK(version_of(R"([{"type":"gru","input":1,"hidden":1,"recompute":true}])") == "1");
-  CHECK(version_of(R"([{"type":"sequential","children":[{"type":"gru","input":1,"hidden":1,"resets":"r"}]}])") == "2");
+  CHECK(version_of(
+            R"([{"type":"sequential","children":[{"type":"gru","input":1,"hidden":1,"resets":"r"}]}])") ==
+        "2");
 }
 
 TEST_CASE("the stored sample of format 2 loads from its bytes, and predicts as it did") {
   const std::string file = read_file(TEST_FILES "/format-2/states.safetensors");
   const std::span<const std::byte> bytes = std::as_bytes(std::span(file));
   const float x[] = {1, -1, 0.5F}, state[] = {0.5F, -0.5F};
-  const Batch batch = Batch({Tensor({3, 1, 1}, x)}).set("resets", {ids({3, 1}, {0, 0, 1})}).set("first", {Tensor({1, 2}, state)});
+  const Batch batch = Batch({Tensor({3, 1, 1}, x)})
+                          .set("resets", {ids({3, 1}, {0, 0, 1})})
+                          .set("first", {Tensor({1, 2}, state)});
   const Batch outputs = load(cpu(), bytes).predict_all(batch);
   const Metadata expected = load_metadata(bytes);
   for (const char* name : {"output", "last"})
-    CHECK(near(outputs[name].values.values(), detail::Json::parse(expected.at(name)).as<std::vector<float>>()));
+    CHECK(
+        near(outputs[name].values.values(), detail::Json::parse(expected.at(name)).as<std::vector<float>>()));
   CHECK_ERROR(load(cpu(), bytes.first(bytes.size() - 1)), DataError, "truncated");
 }

@@ -71,7 +71,8 @@ Batch batch_of(const reference::Arrays& given) {
     const auto lengths = given.find(name + "_lengths");
     for (int b = 0; lengths != given.end() && b < field.shape[1]; ++b) {
       for (int t = static_cast<int>(lengths->second.values[b]); t < field.shape[0]; ++t)
-        std::fill_n(field.at(t, b), field.width(), field.ids ? 1 << 30 : std::numeric_limits<double>::quiet_NaN());
+        std::fill_n(field.at(t, b), field.width(),
+                    field.ids ? 1 << 30 : std::numeric_limits<double>::quiet_NaN());
     }
     batch.set(name, {to_tensor(field), lengths != given.end() ? to_tensor(lengths->second) : Tensor()});
   }
@@ -102,17 +103,21 @@ std::map<std::string, Array> run(const Model& model, Program& program, const Bat
 }
 
 void check(const Context& context, const Stored& stored, double tolerance) {
-  const reference::StoredCase pytorch = reference::read_case(TEST_FILES "/pytorch/" + std::string(stored.name) + ".txt");
+  const reference::StoredCase pytorch =
+      reference::read_case(TEST_FILES "/pytorch/" + std::string(stored.name) + ".txt");
   const Model original = test::model_of(context, stored.layers);
-  for (const auto& [name, tensor] : original.parameters()) context.copy(to_tensor(get(pytorch.given, name)), tensor);
+  for (const auto& [name, tensor] : original.parameters())
+    context.copy(to_tensor(get(pytorch.given, name)), tensor);
   const test::TemporaryFolder folder;
   save(original, folder.path() / "model");
   const Model model = load(context, folder.path() / "model");
 
-  const std::shared_ptr<Loss> loss = stored.loss != nullptr ? internal::make_loss(stored.loss, model) : nullptr;
+  const std::shared_ptr<Loss> loss =
+      stored.loss != nullptr ? internal::make_loss(stored.loss, model) : nullptr;
   Program program(model, Mode::train, [&](Pass& pass) {
     const Sequences output = model.layers().forward(pass, pass.batch()["input"]);
-    const LossResult result = loss ? loss->evaluate(pass, output) : LossResult{output.values, pass.batch()["d_output"].values};
+    const LossResult result =
+        loss ? loss->evaluate(pass, output) : LossResult{output.values, pass.batch()["d_output"].values};
     return std::vector{result.terms, model.layers().backward(pass, result.gradient, true)};
   });
   const Batch batch = batch_of(pytorch.given);
@@ -121,7 +126,8 @@ void check(const Context& context, const Stored& stored, double tolerance) {
     for (const auto& entry : pytorch.expected) {
       INFO(stored.name << ": " << entry.first << " in " << to_string(model.precision()));
       std::vector<double>& values = found.at(entry.first).values;
-      while (values.size() > entry.second.values.size() && values.back() == 0) values.pop_back();  // a GPU's padding
+      while (values.size() > entry.second.values.size() && values.back() == 0)
+        values.pop_back();  // a GPU's padding
       CHECK(relative_error(found.at(entry.first), entry.second) < tolerance);
     }
   }
@@ -141,8 +147,10 @@ TEST_CASE("layers and losses agree with PyTorch") {
 }
 
 TEST_CASE("layers and losses agree with PyTorch on the GPU", "[gpu]") {
-  for (const auto& [precision, tolerance] :
-       {std::pair(Precision::fp32, 1e-5), {Precision::tf32, 2e-3}, {Precision::fp16, 2e-3}, {Precision::bf16, 2e-2}}) {
+  for (const auto& [precision, tolerance] : {std::pair(Precision::fp32, 1e-5),
+                                             {Precision::tf32, 2e-3},
+                                             {Precision::fp16, 2e-3},
+                                             {Precision::bf16, 2e-2}}) {
     const auto context = test::gpu_context({.precision = precision});
     if (!context) return;
     for (const Stored& stored : cases) check(*context, stored, tolerance);

@@ -22,16 +22,20 @@ inline trainer::Tensor noise(const trainer::Shape& shape, unsigned seed) {
   return tensor;
 }
 
-inline trainer::Tensor ids(const trainer::Shape& shape, const std::vector<std::int32_t>& values) { return {shape, values}; }
+inline trainer::Tensor ids(const trainer::Shape& shape, const std::vector<std::int32_t>& values) {
+  return {shape, values};
+}
 
 /// From a list of layers as a model file has it.
 inline trainer::Model model_of(const trainer::Context& context, std::string_view layers) {
   trainer::Model model(context);
-  for (const auto& layer : trainer::detail::Json::parse(layers).items()) trainer::internal::add_layer(layer, model.layers());
+  for (const auto& layer : trainer::detail::Json::parse(layers).items())
+    trainer::internal::add_layer(layer, model.layers());
   return model;
 }
 
-inline std::vector<float> joined(const trainer::Context& context, const std::vector<trainer::NamedTensor>& tensors) {
+inline std::vector<float> joined(const trainer::Context& context,
+                                 const std::vector<trainer::NamedTensor>& tensors) {
   std::vector<float> all;
   for (const trainer::NamedTensor& named : tensors) {
     const trainer::Tensor copy = context.download(named.tensor);
@@ -40,7 +44,9 @@ inline std::vector<float> joined(const trainer::Context& context, const std::vec
   return all;
 }
 
-inline std::vector<float> weights(const trainer::Model& model) { return joined(model.context(), model.parameters()); }
+inline std::vector<float> weights(const trainer::Model& model) {
+  return joined(model.context(), model.parameters());
+}
 
 /// Whether they agree to rounding; NaN doesn't.
 inline bool near(std::span<const float> a, std::span<const float> b, float tolerance = 2e-6F) {

@@ -193,12 +193,19 @@ TEST_CASE("fields stream side by side, and a stream's state is a layer's first a
   Sequential& knob = inputs.branch();
   knob.add<Input>({"knob"});
   knob.add<Repeat>({});
-  model.add<Lstm>({.input = 2, .hidden = 3, .layers = 2, .projection = 2, .initial_state = "first", .final_state = "last"});
+  model.add<Lstm>({.input = 2,
+                   .hidden = 3,
+                   .layers = 2,
+                   .projection = 2,
+                   .initial_state = "first",
+                   .final_state = "last"});
   const Floats x{1, -2, 3}, setting{0.5F};
   Floats state = draw(10);
-  const Batch expected = model.predict_all(
-      Batch({Tensor({3, 1, 1}, x)}).set("knob", {Tensor({1, 1}, setting)}).set("first", {Tensor({1, 10}, state)}));
-  CHECK_ERROR(StreamingModel(model), InvalidArgument, "reads \"knob\", which StreamingOptions::fields must list");
+  const Batch expected = model.predict_all(Batch({Tensor({3, 1, 1}, x)})
+                                               .set("knob", {Tensor({1, 1}, setting)})
+                                               .set("first", {Tensor({1, 10}, state)}));
+  CHECK_ERROR(StreamingModel(model), InvalidArgument,
+              "reads \"knob\", which StreamingOptions::fields must list");
   StreamingPredictor predictor(StreamingModel(model, {.fields = {{"knob", 1}, {"input", 1}}}));
   predictor.set_state(state);
   CHECK(relative_error(run(predictor, {0.5F, 1, 0.5F, -2, 0.5F, 3}), expected["output"].values) < 1e-5);
@@ -302,8 +309,11 @@ TEST_CASE("what can't stream is refused by name") {
   };
   CHECK_ERROR(streaming([](Sequential& s) { s.add<Gru>({.input = 2, .hidden = 3, .bidirectional = true}); }),
               InvalidArgument, "layer 1.0 can't run a step at a time: its reverse direction");
-  CHECK_ERROR(streaming([](Sequential& s) { s.add<Conv1d>({.input = 2, .output = 2, .kernel = 3, .padding = 1}); }), InvalidArgument, "not causal");
-  CHECK_ERROR(streaming([](Sequential& s) { s.add<FinalState>(), s.add<Repeat>({}); }), InvalidArgument, "whole sequence");
+  CHECK_ERROR(
+      streaming([](Sequential& s) { s.add<Conv1d>({.input = 2, .output = 2, .kernel = 3, .padding = 1}); }),
+      InvalidArgument, "not causal");
+  CHECK_ERROR(streaming([](Sequential& s) { s.add<FinalState>(), s.add<Repeat>({}); }), InvalidArgument,
+              "whole sequence");
   CHECK_ERROR(streaming([](Sequential& s) { s.add<MeanPool>().set_name("mean"); }), InvalidArgument,
               "layer 1.mean");
   CHECK_ERROR(streaming([](Sequential& s) { s.add<Embedding>({.symbols = 2, .width = 2}); }), InvalidArgument,

@@ -14,7 +14,8 @@ void CpuKernels::cross_entropy(Arena& arena, const LossOperands& operands, const
   const int width = operands.width;
   machine_.for_rows(operands.rows, 2.0 * width + 64, [&](std::int64_t row, int step, int sequence) {
     float* gradient = operands.gradient == nullptr ? nullptr : operands.gradient + row * width;
-    const int label = operands.has_target({row, step, sequence, operands.rows.length(sequence)}) ? labels[row] : -1;
+    const int label =
+        operands.has_target({row, step, sequence, operands.rows.length(sequence)}) ? labels[row] : -1;
     if (label < 0 || label >= width) {
       operands.terms[row] = label < 0 ? LossTerm{} : LossTerm{std::numeric_limits<float>::quiet_NaN(), 1, 0};
       if (gradient != nullptr) std::fill_n(gradient, width, 0.0F);

@@ -73,6 +73,26 @@ Sequences view(const trainer_sequences* given, std::string_view name) {
           fields.lengths != nullptr ? Tensor::view(fields.lengths, {fields.batch}, side) : Tensor()};
 }
 
+Batch batch_of(const trainer_sequences* input, std::string_view role) {
+  Batch batch(view(input, concat(role, "input")));
+  for (const trainer_sequences* field = read(input, "input").next; field != nullptr;
+       field = read(field, "a field").next) {
+    const std::string_view name = required(read(field, "a field").name, "the name of a chained field");
+    if (batch.find(name) != nullptr) throw InvalidArgument(concat("the field \"", name, "\" is given twice"));
+    batch.set(name, view(field, concat(role, name)));
+  }
+  return batch;
+}
+
+Batch batch_of(const trainer_sequences* input, const trainer_sequences* target, std::string_view role) {
+  Batch batch = batch_of(input, role);
+  if (target == nullptr && batch.fields().size() > 1) return batch;
+  batch.set("target", view(target, concat(role, "target")));
+  if (read(target, "target").next != nullptr)
+    throw InvalidArgument("chain further fields to the input, not to the target");
+  return batch;
+}
+
 }  // namespace trainer::c
 
 const char* trainer_last_error() { return trainer::c::last_error; }

@@ -9,7 +9,7 @@
 
 #include <trainer/trainer.h>
 #include <trainer/detail/concat.hpp>
-#include <trainer/model.hpp>
+#include <trainer/model_file.hpp>
 
 // NOLINTBEGIN(readability-identifier-naming): C's names
 struct trainer_context {
@@ -17,6 +17,7 @@ struct trainer_context {
 };
 struct trainer_model {
   trainer::Model model;
+  trainer::Metadata metadata{};
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -42,6 +43,15 @@ T* required(T* pointer, std::string_view name) {
   return pointer;
 }
 
+/// What `make` builds from a caller's description, whose faults are those of an argument and not of a file.
+auto described(const auto& make) {
+  try {
+    return make();
+  } catch (const DataError& error) {
+    throw InvalidArgument(error.what());
+  }
+}
+
 inline std::string_view text_or(const char* text, std::string_view otherwise) {
   return text != nullptr ? text : otherwise;
 }
@@ -65,5 +75,9 @@ Struct read(const Struct* given, std::string_view name) {
 
 /// A view of the caller's arrays.
 Sequences view(const trainer_sequences* given, std::string_view name);
+/// A view of an input and the fields that are chained to it. `role` prefixes their names in messages.
+Batch batch_of(const trainer_sequences* input, std::string_view role = {});
+/// The same with a target, which may be null only if there are such fields.
+Batch batch_of(const trainer_sequences* input, const trainer_sequences* target, std::string_view role = {});
 
 }  // namespace trainer::c

@@ -1,10 +1,17 @@
 // Contexts and models.
+#include <iterator>
+#include <map>
+#include <utility>
+
 #include <trainer/export.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/model_file.hpp>
 #include <trainer/recurrent.hpp>
 
 #include "c/boundary.hpp"
+#include "internal/layer_description.hpp"
+#include "internal/model_state.hpp"
+#include "internal/registry.hpp"
 
 using namespace trainer;
 using namespace trainer::c;
@@ -34,8 +41,9 @@ ContextOptions context_options(const trainer_context_options& given) {
 
 template <class L, class... Options>
 void add(trainer_model* model, const char* name, Options... options) {
-  L& layer = required(model, "model")->model.add<L>(options...);
-  if (name != nullptr) layer.set_name(name);
+  auto layer = std::make_unique<L>(options...);
+  if (name != nullptr) layer->set_name(name);
+  internal::LayerType::adopt(required(model, "model")->model.layers(), std::move(layer));
 }
 
 RecurrentOptions recurrent_options(const trainer_recurrent_options* options) {
@@ -46,6 +54,18 @@ RecurrentOptions recurrent_options(const trainer_recurrent_options* options) {
           .bidirectional = given.bidirectional != 0,
           .dropout = given.dropout,
           .projection = given.projection};
+}
+
+/// The model's tensor of that name, which must have `count` floats.
+Tensor tensor_named(trainer_model* model, const char* name, std::size_t count) {
+  const Model& own = required(model, "model")->model;
+  for (const auto& tensors : {own.parameters(), own.carried_states()}) {
+    const auto found = std::ranges::find(tensors, required(name, "name"), &NamedTensor::name);
+    if (found == tensors.end()) continue;
+    if (found->tensor.size() == count) return found->tensor;
+    throw InvalidArgument(concat(name, " has ", found->tensor.size(), " values, not ", count));
+  }
+  throw InvalidArgument(concat("the model has no tensor \"", name, '"'));
 }
 
 }  // namespace
@@ -79,6 +99,14 @@ trainer_status trainer_model_create(trainer_context* context, uint64_t seed, tra
 }
 
 void trainer_model_destroy(trainer_model* model) { delete model; }
+
+trainer_status trainer_model_add(trainer_model* model, const char* description) {
+  return guarded([&] {
+    Sequential& layers = required(model, "model")->model.layers();
+    described(
+        [&] { internal::add_layer(detail::Json::parse(required(description, "description")), layers); });
+  });
+}
 
 trainer_status trainer_model_add_lstm(trainer_model* model, const char* name,
                                       const trainer_recurrent_options* options) {
@@ -125,21 +153,147 @@ trainer_status trainer_model_set_frozen(trainer_model* model, int32_t layer, int
 trainer_status trainer_model_predict(trainer_model* model, const trainer_sequences* input, float* output,
                                      size_t count) {
   return guarded([&] {
-    const Sequences sequences = view(input, "input");
+    const Batch batch = batch_of(input);
     const Tensor into = Tensor::view(required(output, "output"), {static_cast<std::int64_t>(count)},
-                                     sequences.values.location());
-    required(model, "model")->model.predict(Batch(sequences), into);
+                                     batch["input"].values.location());
+    required(model, "model")->model.predict(batch, into);
   });
 }
 
+trainer_status trainer_model_output_shape(trainer_model* model, const trainer_sequences* input,
+                                          const char* name, int32_t shape[3]) {
+  return guarded([&] {
+    const Shape found =
+        required(model, "model")->model.output_shape(batch_of(input), text_or(name, "output"));
+    for (int axis = 0; axis < 3; ++axis) required(shape, "shape")[axis] = static_cast<int32_t>(found[axis]);
+  });
+}
+
+trainer_status trainer_model_predict_all(trainer_model* model, const trainer_sequences* input,
+                                         const trainer_output* outputs) {
+  return guarded([&] {
+    const Model& own = required(model, "model")->model;
+    const Batch batch = batch_of(input);
+    // All are checked before a carried state can move on.
+    std::map<std::string_view, trainer_output> wanted;
+    for (const trainer_output* next = required(outputs, "outputs"); next != nullptr;) {
+      const trainer_output output = read(next, "an output");
+      const std::string_view name = text_or(output.name, "output");
+      if (!wanted.emplace(name, output).second)
+        throw InvalidArgument(concat('"', name, "\" is asked for twice"));
+      if (const Shape shape = own.output_shape(batch, name);
+          std::cmp_not_equal(output.count, shape.elements()))
+        throw InvalidArgument(
+            concat('"', name, "\" is ", shape.to_string(), ", not ", output.count, " values"));
+      required(output.values, "the values of an output");
+      next = output.next;
+    }
+    const Batch found = own.predict_all(batch);
+    for (const auto& [name, output] : wanted) {
+      std::ranges::copy(found[name].values.values(), output.values);
+      if (output.lengths != nullptr)
+        std::ranges::copy(found[name].lengths.values<std::int32_t>(), output.lengths);
+    }
+  });
+}
+
+trainer_status trainer_model_tensor_count(trainer_model* model, int32_t* count) {
+  return guarded([&] {
+    const Model& own = required(model, "model")->model;
+    *required(count, "count") = static_cast<int32_t>(own.parameters().size() + own.carried_states().size());
+  });
+}
+
+trainer_status trainer_model_tensor_info(trainer_model* model, int32_t index, trainer_tensor_info* info) {
+  return guarded([&] {
+    check_size(required(info, "info")->size, "info");
+    internal::ModelState& state = required(model, "model")->model.state();
+    state.build();
+    const std::ptrdiff_t parameters = std::ssize(state.entries),
+                         all = parameters + std::ssize(state.carried_states);
+    if (index < 0 || index >= all)
+      throw InvalidArgument(concat("there is no tensor ", index, "; the model has ", all, ", from 0"));
+    const NamedTensor* carried = index >= parameters ? &state.carried_states[index - parameters] : nullptr;
+    const std::string& name = carried != nullptr ? carried->name : state.entries[index].name;
+    const Shape& shape = carried != nullptr ? carried->tensor.shape() : state.entries[index].parameter->shape;
+    const trainer_tensor_info full{info->size,
+                                   name.c_str(),
+                                   static_cast<std::size_t>(shape.elements()),
+                                   {shape[0], shape[1], shape[2], shape[3]},
+                                   shape.rank(),
+                                   carried != nullptr ? 1 : 0};
+    std::memcpy(info, &full, std::min(info->size, sizeof full));
+  });
+}
+
+trainer_status trainer_model_get_tensor(trainer_model* model, const char* name, float* values, size_t count) {
+  return guarded([&] {
+    const Tensor tensor = tensor_named(model, name, count);
+    model->model.context().copy(tensor, Tensor::view(required(values, "values"), tensor.shape()));
+  });
+}
+
+trainer_status trainer_model_set_tensor(trainer_model* model, const char* name, const float* values,
+                                        size_t count) {
+  return guarded([&] {
+    const Tensor tensor = tensor_named(model, name, count),
+                 given = Tensor::view(required(values, "values"), tensor.shape());
+    if (!internal::is_finite(given))
+      throw InvalidArgument(concat("the values for ", name, " hold an infinity or a NaN"));
+    model->model.context().copy(given, tensor);
+  });
+}
+
+trainer_status trainer_model_reset_states(trainer_model* model) {
+  return guarded([&] { required(model, "model")->model.reset_carried_states(); });
+}
+
+trainer_status trainer_model_warm_up(trainer_model* model, const trainer_sequences* input) {
+  return guarded([&] { required(model, "model")->model.warm_up(batch_of(input)); });
+}
+
+trainer_status trainer_model_set_metadata(trainer_model* model, const char* key, const char* value) {
+  return guarded([&] {
+    Metadata& metadata = required(model, "model")->metadata;
+    Metadata entry{{required(key, "key"), std::string(text_or(value, ""))}};
+    internal::check_metadata(entry);
+    metadata.erase(entry.begin()->first);
+    if (value != nullptr) metadata.merge(entry);
+  });
+}
+
+const char* trainer_model_metadata(const trainer_model* model, const char* key) {
+  if (model == nullptr || key == nullptr) return nullptr;
+  const auto found = model->metadata.find(key);
+  return found != model->metadata.end() ? found->second.c_str() : nullptr;
+}
+
+const char* trainer_model_metadata_key(const trainer_model* model, int32_t index) {
+  if (model == nullptr || index < 0 || index >= std::ssize(model->metadata)) return nullptr;
+  return std::next(model->metadata.begin(), index)->first.c_str();
+}
+
 trainer_status trainer_model_save(const trainer_model* model, const char* path) {
-  return guarded([&] { save(required(model, "model")->model, required(path, "path")); });
+  return guarded([&] {
+    required(model, "model");
+    save(model->model, required(path, "path"), model->metadata);
+  });
 }
 
 trainer_status trainer_model_load(trainer_context* context, const char* path, trainer_model** model) {
   return guarded([&] {
     required(model, "model");
-    *model = new trainer_model{load(required(context, "context")->context, required(path, "path"))};
+    *model = new trainer_model{load(required(context, "context")->context, required(path, "path")),
+                               load_metadata(path)};
+  });
+}
+
+trainer_status trainer_model_load_bytes(trainer_context* context, const void* bytes, size_t count,
+                                        trainer_model** model) {
+  return guarded([&] {
+    required(model, "model");
+    const std::span all(static_cast<const std::byte*>(required(bytes, "bytes")), count);
+    *model = new trainer_model{load(required(context, "context")->context, all), load_metadata(all)};
   });
 }
 

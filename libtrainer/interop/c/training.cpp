@@ -3,10 +3,10 @@
 #include <utility>
 #include <vector>
 
-#include <trainer/ctc.hpp>
 #include <trainer/training.hpp>
 
 #include "c/boundary.hpp"
+#include "internal/layer_description.hpp"
 
 using namespace trainer;
 using namespace trainer::c;
@@ -23,7 +23,7 @@ namespace {
 class CallersArrays final : public Examples {
  public:
   CallersArrays(const trainer_sequences* input, const trainer_sequences* target, std::string_view role)
-      : all_(view(input, concat(role, "input")), view(target, concat(role, "target"))) {
+      : all_(batch_of(input, target, role)) {
     for (const auto& [name, field] : all_.fields()) {
       if (field.values.location() != Location::host)
         throw InvalidArgument(
@@ -43,15 +43,17 @@ class CallersArrays final : public Examples {
   int steps(std::size_t example) const override { return length(all_["input"], example); }
 
   Batch gather(std::span<const std::size_t> examples, Random* /*noise*/) override {
-    const Sequences &input = all_["input"], &target = all_["target"];
-    // A target with the input's steps may have a value for each, so the two are cut alike.
-    const bool in_step = target.steps() == input.steps();
+    // A field with the input's steps may have a value for each, so the two are cut alike.
+    const int steps = all_["input"].steps();
     int longest = 1;
-    for (const std::size_t example : examples) {
-      longest = std::max(
-          {longest, length(input, example), in_step && target.lengths ? length(target, example) : 0});
+    for (const auto& [name, field] : all_.fields()) {
+      if (field.steps() != steps || (!field.lengths && name != "input")) continue;
+      for (const std::size_t example : examples) longest = std::max(longest, length(field, example));
     }
-    return {cut(0, examples, longest), cut(1, examples, in_step ? longest : target.steps())};
+    Batch batch;
+    for (const auto& [name, field] : all_.fields())
+      batch.set(name, cut(batch.fields().size(), examples, field.steps() == steps ? longest : field.steps()));
+    return batch;
   }
 
  private:
@@ -74,13 +76,6 @@ class CallersArrays final : public Examples {
   Batch all_;
   std::vector<RowTable> tables_;  // of its fields, with a row for each step of each example
 };
-
-std::shared_ptr<Loss> loss_named(std::string_view name) {
-  if (name == "cross_entropy") return std::make_shared<CrossEntropy>();
-  if (name == "mse") return std::make_shared<MeanSquaredError>();
-  if (name == "ctc") return std::make_shared<CtcLoss>();
-  throw InvalidArgument(concat("loss must be cross_entropy, mse or ctc, not \"", name, '"'));
-}
 
 Optimizer optimizer_of(const trainer_training_options& given) {
   const auto with_given = [&](auto options) {
@@ -116,9 +111,11 @@ trainer_status trainer_training_create(trainer_model* model, const trainer_train
   return guarded([&] {
     required(training, "training");
     const trainer_training_options given = read(options, "options");
-    *training = new trainer_training{Trainer(required(model, "model")->model,
-                                             loss_named(text_or(given.loss, "cross_entropy")),
-                                             optimizer_of(given), {.clip = given.clip})};
+    const auto loss = described([&] {
+      return internal::make_loss(text_or(given.loss, "cross_entropy"), required(model, "model")->model);
+    });
+    *training = new trainer_training{
+        Trainer(required(model, "model")->model, loss, optimizer_of(given), {.clip = given.clip})};
   });
 }
 
@@ -154,8 +151,7 @@ void trainer_training_cancel(trainer_training* training) {
 
 trainer_status trainer_training_step(trainer_training* training, const trainer_sequences* input,
                                      const trainer_sequences* target) {
-  return guarded(
-      [&] { required(training, "training")->trainer.step({view(input, "input"), view(target, "target")}); });
+  return guarded([&] { required(training, "training")->trainer.step(batch_of(input, target)); });
 }
 
 trainer_status trainer_training_take_progress(trainer_training* training, trainer_score* score) {
@@ -167,7 +163,7 @@ trainer_status trainer_training_take_progress(trainer_training* training, traine
 trainer_status trainer_training_evaluate(trainer_training* training, const trainer_sequences* input,
                                          const trainer_sequences* target, trainer_score* score) {
   return guarded([&] {
-    const Batch batch(view(input, "input"), view(target, "target"));
+    const Batch batch = batch_of(input, target);
     write_score(score, [&] { return required(training, "training")->trainer.evaluate(batch).totals; });
   });
 }

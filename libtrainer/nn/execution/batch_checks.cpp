@@ -46,12 +46,14 @@ void check_all_restart(const Batch& batch) {
   const Tensor& restart = batch["restart"].values;
   if (restart.dtype() != DType::int32 || restart.shape() != Shape{1, batch.size()}) return;
   const Sequences* input = batch.find("input");
-  const Rows rows = input != nullptr && input->lengths.location() == Location::host ? rows_of(*input) : Rows{1, batch.size()};
+  const Rows rows = input != nullptr && input->lengths.location() == Location::host ? rows_of(*input)
+                                                                                    : Rows{1, batch.size()};
   const Tensor flags = restart.location() == Location::device ? Tensor() : materialize(restart);
   for (int sequence = 0; sequence < rows.batch; ++sequence) {
     if (flags && (flags.data<std::int32_t>()[sequence] != 0 || rows.length(sequence) == 0)) continue;
     throw InvalidArgument(
-        "the batch's field \"restart\" asks sequences to go on from the last batch, but no layer carries its state; "
+        "the batch's field \"restart\" asks sequences to go on from the last batch, but no layer carries its "
+        "state; "
         "set carried_sequences, or leave the field out");
   }
 }

@@ -17,7 +17,9 @@ PassState::Found PassState::find(std::string_view name) {
     if (named[link].name == name) return {named[link].value, link};
   }
   const Sequences* field = batch.find(name);
-  if (field == nullptr) throw InvalidArgument(concat("the batch has no field \"", name, "\", and no earlier Output has that name"));
+  if (field == nullptr)
+    throw InvalidArgument(
+        concat("the batch has no field \"", name, "\", and no earlier Output has that name"));
   fields_read.emplace_back(name);
   return {*field};
 }
@@ -39,7 +41,9 @@ void PassState::add_gradient(int link, const Tensor& gradient) {
   if (link < 0) return;
   Named& own = named[link];
   if (own.is_closed && gradient) {
-    throw InvalidArgument(concat("a gradient reached \"", own.name, "\" after the backward of its source; call backward in the reverse order of forward"));
+    throw InvalidArgument(
+        concat("a gradient reached \"", own.name,
+               "\" after the backward of its source; call backward in the reverse order of forward"));
   }
   own.gradient = add(Pass(*this), {own.gradient, own.value.lengths}, {gradient, own.value.lengths}).values;
 }

@@ -69,7 +69,8 @@ std::shared_ptr<void> PassState::take_record(const Layer& layer, const Tensor& o
   if (mode != Mode::train || open.empty())
     throw InvalidArgument(
         concat("backward of layer ", layer.path(), " must follow its forward, in Mode::train"));
-  if (output_gradient) require_shape(Pass(*this), layer.path(), "output gradient", output_gradient, open.back().output);
+  if (output_gradient)
+    require_shape(Pass(*this), layer.path(), "output gradient", output_gradient, open.back().output);
   std::shared_ptr<void> kept = std::move(open.back().kept);
   open.pop_back();
   return kept;

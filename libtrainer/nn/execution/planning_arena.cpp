@@ -34,7 +34,8 @@ std::shared_ptr<void> PlanningArena::take_bytes(std::size_t bytes, Use use) {
   std::shared_ptr<void> place = ledger_.take_bytes(bytes, use);
   const std::shared_ptr<void> pages = has_memory_ && use == Use::activations ? zero_pages(bytes) : nullptr;
   if (!pages) return place;
-  return {std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>>(place, pages), pages.get()};
+  return {std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>>(place, pages),
+          pages.get()};
 }
 
 void PlanningArena::make_lengths_full(const Batch& batch) {

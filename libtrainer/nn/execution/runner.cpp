@@ -151,8 +151,10 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
   const BatchLayout& layout = planned.layout;
   Plan& plan = planned.plan;
   check_batch(batch, plan.demands);
-  if (plan.demands.whole_batch && (options.first > 0 || (options.count > 0 && options.count < batch.size()))) {
-    throw InvalidArgument(concat("a custom layer or loss needs the whole batch of ", batch.size(), " at once"));
+  if (plan.demands.whole_batch &&
+      (options.first > 0 || (options.count > 0 && options.count < batch.size()))) {
+    throw InvalidArgument(
+        concat("a custom layer or loss needs the whole batch of ", batch.size(), " at once"));
   }
 
   ContextState& context = model_.context.state();
@@ -222,8 +224,9 @@ int Runner::largest_part(const Batch& batch, int most, int among) {
       if (count == 1 || whole_batch) throw;
     }
     if (whole_batch) {
-      throw OutOfMemory(concat("a custom layer or loss needs the whole batch at once, which takes ", format_bytes(usage.extent),
-                               ", and only ", format_bytes(room), " is available; use smaller batches"));
+      throw OutOfMemory(concat("a custom layer or loss needs the whole batch at once, which takes ",
+                               format_bytes(usage.extent), ", and only ", format_bytes(room),
+                               " is available; use smaller batches"));
     }
     if (count == 1) {
       throw OutOfMemory(concat("a single sequence needs ", format_bytes(usage.extent), " on ",

@@ -94,12 +94,14 @@ inline Sequences add(const Pass& pass, const Sequences& left, const Sequences& r
 }
 
 /// Adds the sum of a summand over all real rows to a parameter's gradient, sequence by sequence.
-inline void add_to_gradient(const Pass& pass, const Rows& rows, const Summand& summand, const Parameter& parameter) {
+inline void add_to_gradient(const Pass& pass, const Rows& rows, const Summand& summand,
+                            const Parameter& parameter) {
   const auto width = static_cast<int>(parameter.shape.elements());
   const Sequences each{sum_steps(pass, rows, width, summand).reshaped({rows.batch, 1, width})};
   const Sequences all{sum_steps(pass, rows_of(each), width, {read_of(each)})};
   const Sequences gradient{parameter.gradient.reshaped({1, 1, width})};
-  pass.state().kernels().map(pass.state().arena, {1, 1}, width, {Add{read_of(gradient), read_of(all)}}, view_of(gradient.values));
+  pass.state().kernels().map(pass.state().arena, {1, 1}, width, {Add{read_of(gradient), read_of(all)}},
+                             view_of(gradient.values));
 }
 
 /// int32 [batch]: the lengths after a convolution; by default the same, spelt out.
@@ -118,10 +120,12 @@ Tensor backward_in_turn(Pass& pass, const Layer& parent, Tensor gradient, bool w
 /// Its children side by side, on one input. Their results have the same steps.
 std::vector<Sequences> forward_branches(Pass& pass, const Layer& parent, const Sequences& input);
 /// The sum of their input gradients, where child i gets gradient_of(i).
-Tensor backward_branches(Pass& pass, const Layer& parent, const Tensor& input_lengths, bool wants_input_gradient,
-                         const std::function<Tensor(std::size_t)>& gradient_of);
+Tensor backward_branches(Pass& pass, const Layer& parent, const Tensor& input_lengths,
+                         bool wants_input_gradient, const std::function<Tensor(std::size_t)>& gradient_of);
 
 /// What `reversed` becomes where two values are added. A value with no reversed features goes with any.
-constexpr int reversed_in_sum(int left, int right) { return left == 0 ? right : right == 0 || right == left ? left : -1; }
+constexpr int reversed_in_sum(int left, int right) {
+  return left == 0 ? right : right == 0 || right == left ? left : -1;
+}
 
 }  // namespace trainer::internal

@@ -40,9 +40,13 @@ inline LossResult new_loss_result(const Pass& pass, const Sequences& output, int
 }
 
 inline LossOperands loss_operands(const Pass& pass, const Sequences& output, const LossResult& result) {
-  return {rows_of(output),        output.features(),
-          output.values.data(),   static_cast<LossTerm*>(result.terms.address()),
-          result.gradient.data(), result.gradient ? pass.state().loss_scale : nullptr, pass.batch()["target"].lengths.data<std::int32_t>()};
+  return {rows_of(output),
+          output.features(),
+          output.values.data(),
+          static_cast<LossTerm*>(result.terms.address()),
+          result.gradient.data(),
+          result.gradient ? pass.state().loss_scale : nullptr,
+          pass.batch()["target"].lengths.data<std::int32_t>()};
 }
 
 /// The batch's field "target", which must have this type and shape.

@@ -23,7 +23,7 @@ struct Demands {
     std::string lengths_field;  ///< Whose lengths say which steps are real; empty if all are.
     int lowest;
     int limit;
-    std::string noun;  ///< "label", "id".
+    std::string noun;                   ///< "label", "id".
     bool has_computed_lengths = false;  ///< Then only the field's own lengths can say which steps are real.
   };
 
@@ -116,8 +116,8 @@ struct PassState {
   Found find(std::string_view name);
   /// The same for a layer that will pass a gradient back to it.
   Found read(const Layer& reader, std::string_view name);
-  /// Whether the layer, or one within it, has published or read such a value. Its backward must then run, even
-  /// with no gradient from above.
+  /// Whether the layer, or one within it, has published or read such a value. Its backward must then run,
+  /// even with no gradient from above.
   bool is_linked(const Layer& layer) const;
   void add_gradient(int link, const Tensor& gradient);
   /// The sum, for the value's source; "none" if nothing was added.

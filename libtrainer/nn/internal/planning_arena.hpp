@@ -7,9 +7,9 @@
 
 namespace trainer::internal {
 
-/// The arena of one plan. Its addresses are made up, except where the plan runs a user's code on the CPU, which
-/// may not ask Pass::planning(). Tensors are then zeros that are thrown away, and so are the gradients of the
-/// user's own layers.
+/// The arena of one plan. Its addresses are made up, except where the plan runs a user's code on the CPU,
+/// which may not ask Pass::planning(). Tensors are then zeros that are thrown away, and so are the gradients
+/// of the user's own layers.
 class PlanningArena final : public Arena {
  public:
   explicit PlanningArena(ModelState& model);

@@ -31,21 +31,23 @@ struct Choice {
 
 template <class Enum>
 Choice choice_of(Enum& member, std::span<const std::string_view> names) {
-  return {names, static_cast<std::size_t>(member), [&member](std::size_t index) { member = static_cast<Enum>(index); }};
+  return {names, static_cast<std::size_t>(member),
+          [&member](std::size_t index) { member = static_cast<Enum>(index); }};
 }
 
 /// A member of an options struct, under its name in files. One that a file lacks keeps its default.
 struct Option {
   enum class Saved {
     always,
-    /// For one that release 0.1's layer lacks, and that is empty or 0 by default. That release would ignore it, so
-    /// the file gets format 2; other files, and the checkpoints' hashes of them, stay as they were.
+    /// For one that release 0.1's layer lacks, and that is empty or 0 by default. That release would ignore
+    /// it, so the file gets format 2; other files, and the checkpoints' hashes of them, stay as they were.
     if_set,
     never,  ///< It says how to train, and not what the model computes.
   };
 
   std::string_view name;
-  std::variant<bool*, int*, float*, std::string*, std::vector<float>*, std::vector<std::string>*, Choice> value;
+  std::variant<bool*, int*, float*, std::string*, std::vector<float>*, std::vector<std::string>*, Choice>
+      value;
   Saved saved = Saved::always;
 };
 using OptionList = std::vector<Option>;
@@ -71,7 +73,8 @@ struct LossType {
   std::shared_ptr<Loss> (*make)(const OptionVisitor& fill, const Model& model);
 };
 
-/// The built-in layers and losses. Each file NAME.cpp of layers/ and losses/ adds its own in a function define_NAME.
+/// The built-in layers and losses. Each file NAME.cpp of layers/ and losses/ adds its own in a function
+/// define_NAME.
 struct Registry {
   static const Registry& get();
 

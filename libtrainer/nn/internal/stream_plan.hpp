@@ -20,7 +20,7 @@ struct Signal {
   std::int64_t offset = 0;  ///< Among a stream's values, or its input.
   int width = 0;            ///< 0 stands for that of the model's input, while that is not known.
   bool is_input = false;
-  bool ended = false;  ///< It comes from a FinalState: the answer so far, and not a sequence.
+  bool ended = false;      ///< It comes from a FinalState: the answer so far, and not a sequence.
   bool remembers = false;  ///< It depends on earlier steps.
 };
 
@@ -103,7 +103,7 @@ class StreamPlan {
   std::vector<StatePart> state;
   std::int64_t state_size = 0;
   std::map<std::string, Signal> named;  ///< The fields, and the Outputs so far.
-  std::set<std::string> outputs;  ///< The names of the latter, and of final states.
+  std::set<std::string> outputs;        ///< The names of the latter, and of final states.
 
  private:
   void build(const Model& model, const Fields& fields);

@@ -26,7 +26,8 @@ Value onnx_form(Gelu /*function*/, onnx::Graph& graph, const Value& x) {
 
 Flow to_onnx(const Activation& layer, Exporter& onnx, Flow flow) {
   const Value x = onnx.features(flow);
-  return flow.with(with_function(layer, [&](auto function) { return onnx_form(function, onnx.graph, x); }), flow.reversed);
+  return flow.with(with_function(layer, [&](auto function) { return onnx_form(function, onnx.graph, x); }),
+                   flow.reversed);
 }
 
 Signal to_stream(const Activation& layer, StreamPlan& plan, const Signal& x) {
@@ -37,7 +38,8 @@ Signal to_stream(const Activation& layer, StreamPlan& plan, const Signal& x) {
 }  // namespace
 
 Activation::Activation(const Options& options) : options_(options) {
-  if (static_cast<std::size_t>(options.kind) >= std::size(kinds)) throw InvalidArgument("Activation's kind is unknown");
+  if (static_cast<std::size_t>(options.kind) >= std::size(kinds))
+    throw InvalidArgument("Activation's kind is unknown");
 }
 
 Sequences Activation::forward(Pass& pass, const Sequences& input) {
@@ -53,7 +55,8 @@ Tensor Activation::backward(Pass& pass, const Tensor& output_gradient, bool want
   const auto input = pass.state().recall<Sequences>(*this, output_gradient);
   if (!wants_input_gradient || !output_gradient) return {};
   return with_function(*this, [&]<class F>(F function) {
-    return map(pass, input, {ApplyGradient<F>{view_of(input.values), view_of(output_gradient), function}}).values;
+    return map(pass, input, {ApplyGradient<F>{view_of(input.values), view_of(output_gradient), function}})
+        .values;
   });
 }
 

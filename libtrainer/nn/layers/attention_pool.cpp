@@ -47,8 +47,8 @@ Tensor AttentionPool::backward(Pass& pass, const Tensor& output_gradient, bool w
   const View x = view_of(input.values);
   const Tensor gradient = pass.tensor(input.values.shape()), of_scores = pass.tensor(shares.shape());
   for_rows(pass, rows, options_.width,
-           {AttentionGradient{x, view_of(output), view_of(output_gradient), parameters()[0].value.data(), shares.data(),
-                              view_of(gradient), of_scores.data()}});
+           {AttentionGradient{x, view_of(output), view_of(output_gradient), parameters()[0].value.data(),
+                              shares.data(), view_of(gradient), of_scores.data()}});
   if (!frozen()) add_to_gradient(pass, rows, {Scaled{x, {view_of(of_scores), rows}}}, parameters()[0]);
   return wants_input_gradient ? gradient : Tensor();
 }

@@ -50,12 +50,14 @@ std::vector<Sequences> internal::forward_branches(Pass& pass, const Layer& paren
   for (const auto& branch : parent.children()) {
     const Sequences& part = parts.emplace_back(branch->forward(pass, input));
     require_features(pass, branch->path(), part, 0);
-    require_shape(pass, branch->path(), "output", part.values, parts[0].values.shape().with(2, part.features()));
+    require_shape(pass, branch->path(), "output", part.values,
+                  parts[0].values.shape().with(2, part.features()));
   }
   return parts;
 }
 
-Tensor internal::backward_branches(Pass& pass, const Layer& parent, const Tensor& input_lengths, bool wants_input_gradient,
+Tensor internal::backward_branches(Pass& pass, const Layer& parent, const Tensor& input_lengths,
+                                   bool wants_input_gradient,
                                    const std::function<Tensor(std::size_t)>& gradient_of) {
   Sequences sum;
   for (std::size_t i = parent.children().size(); i-- > 0;) {
@@ -93,11 +95,12 @@ Sequences Concat::forward(Pass& pass, const Sequences& input) {
 Tensor Concat::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
   const auto kept = pass.state().recall<Kept>(*this, output_gradient);
   const Sequences whole{output_gradient, kept.output_lengths};
-  return backward_branches(pass, *this, kept.input_lengths, wants_input_gradient, [&](std::size_t i) -> Tensor {
-    if (!output_gradient) return {};
-    const Shape shape = output_gradient.shape().with(2, kept.starts[i + 1] - kept.starts[i]);
-    return map(pass, {shape, whole.lengths}, {read_of(whole, kept.starts[i])}).values;
-  });
+  return backward_branches(
+      pass, *this, kept.input_lengths, wants_input_gradient, [&](std::size_t i) -> Tensor {
+        if (!output_gradient) return {};
+        const Shape shape = output_gradient.shape().with(2, kept.starts[i + 1] - kept.starts[i]);
+        return map(pass, {shape, whole.lengths}, {read_of(whole, kept.starts[i])}).values;
+      });
 }
 
 void define_concat(Registry& registry) {

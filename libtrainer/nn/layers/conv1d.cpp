@@ -27,13 +27,14 @@ Sequences unfold(const Pass& pass, const Conv1d& layer, const Sequences& input, 
 }
 
 LinearOperands operands_of(const Pass& pass, const Conv1d& layer, const Sequences& columns) {
-  return {rows_of(columns), columns.features(), layer.options().output, pass.state().precision,
-          columns.values.data(), layer.parameters()[0].value.data()};
+  return {rows_of(columns),       columns.features(),    layer.options().output,
+          pass.state().precision, columns.values.data(), layer.parameters()[0].value.data()};
 }
 
 OptionList options_of(Conv1d::Options& options) {
-  return {{"input", &options.input}, {"output", &options.output}, {"kernel", &options.kernel}, {"stride", &options.stride},
-          {"dilation", &options.dilation}, {"padding", &options.padding}, {"causal", &options.causal}};
+  return {{"input", &options.input},   {"output", &options.output},     {"kernel", &options.kernel},
+          {"stride", &options.stride}, {"dilation", &options.dilation}, {"padding", &options.padding},
+          {"causal", &options.causal}};
 }
 
 Flow to_onnx(const Conv1d& layer, Exporter& onnx, Flow flow) {
@@ -45,7 +46,8 @@ Flow to_onnx(const Conv1d& layer, Exporter& onnx, Flow flow) {
                             {"dilations", onnx::Integers{taps.dilation}},
                             {"pads", onnx::Integers{taps.before, taps.after}}});
   const Value before = graph.cast(onnx.lengths(flow), onnx::int64), zero = graph.integer(0);
-  const Value room = graph.op("Add", {before, graph.integer(taps.before + taps.after - taps.span() + taps.stride)});
+  const Value room =
+      graph.op("Add", {before, graph.integer(taps.before + taps.after - taps.span() + taps.stride)});
   const Value after = graph.op("Div", {graph.op("Max", {room, zero}), graph.integer(taps.stride)});
   const Value lengths = graph.op("Where", {graph.op("Equal", {before, zero}), zero, after});
   return {graph.transpose(y, {2, 0, 1}), graph.cast(lengths, onnx::int32)};
@@ -54,8 +56,10 @@ Flow to_onnx(const Conv1d& layer, Exporter& onnx, Flow flow) {
 /// The earlier steps lie in a ring, so that a long dilation costs nothing.
 Signal to_stream(const Conv1d& layer, StreamPlan& plan, const Signal& x) {
   const Taps taps = taps_of(layer.options());
-  if (taps.stride > 1) plan.refuse(layer, "its stride leaves some steps without an output; use Model::predict");
-  if (taps.before != taps.span() - 1 || taps.after > 0) plan.refuse(layer, "it is not causal; use Model::predict");
+  if (taps.stride > 1)
+    plan.refuse(layer, "its stride leaves some steps without an output; use Model::predict");
+  if (taps.before != taps.span() - 1 || taps.after > 0)
+    plan.refuse(layer, "it is not causal; use Model::predict");
   if (x.ended) plan.refuse(layer, "it follows a FinalState, so it sees only one step; use Model::predict");
   plan.require_width(layer, x, layer.options().input);
   if (taps.count == 1) return plan.add_linear(layer, x, layer.options().output);
@@ -90,7 +94,8 @@ Conv1d::Conv1d(const Options& options) : options_(options) {
   require_size("Conv1d's stride", options.stride);
   require_size("Conv1d's dilation", options.dilation);
   if (options.padding != 0) require_size("Conv1d's padding, unless it is 0,", options.padding);
-  if (options.padding != 0 && options.causal) throw InvalidArgument("a causal Conv1d pads itself; leave its padding 0");
+  if (options.padding != 0 && options.causal)
+    throw InvalidArgument("a causal Conv1d pads itself; leave its padding 0");
   if (1.0 * options.input * options.kernel * options.dilation > 0x1p24)
     throw InvalidArgument(concat("Conv1d's input times its kernel and dilation must be at most ", 1 << 24));
   const Init init{Init::Kind::uniform, 1 / std::sqrt(static_cast<float>(options.input * options.kernel))};
@@ -104,15 +109,17 @@ Sequences Conv1d::forward(Pass& pass, const Sequences& input) {
   const Taps taps = taps_of(options_);
   const int steps = taps.output_length(input.steps());
   if (steps == 0 && !input.lengths) {
-    throw InvalidArgument(concat("layer ", path(), " spans ", taps.span(), " steps, but its input has ", input.steps(),
-                                 "; give it padding, or longer sequences"));
+    throw InvalidArgument(concat("layer ", path(), " spans ", taps.span(), " steps, but its input has ",
+                                 input.steps(), "; give it padding, or longer sequences"));
   }
   const bool keeps_lengths = taps.stride == 1 && taps.before + taps.after == taps.span() - 1;
   if (!keeps_lengths) state.demands.maps_steps = true;
-  const Sequences output{pass.tensor({std::max(steps, 1), input.batch(), options_.output}),
-                         keeps_lengths || !input.lengths ? input.lengths : lengths_after(pass, rows_of(input), taps)};
+  const Sequences output{
+      pass.tensor({std::max(steps, 1), input.batch(), options_.output}),
+      keeps_lengths || !input.lengths ? input.lengths : lengths_after(pass, rows_of(input), taps)};
   const Sequences columns = unfold(pass, *this, input, output);
-  state.kernels().linear(state.arena, operands_of(pass, *this, columns), parameters()[1].value.data(), output.values.data());
+  state.kernels().linear(state.arena, operands_of(pass, *this, columns), parameters()[1].value.data(),
+                         output.values.data());
   return state.keep(*this, output, std::pair(input, output.lengths));
 }
 
@@ -122,15 +129,18 @@ Tensor Conv1d::backward(Pass& pass, const Tensor& output_gradient, bool wants_in
   if (!output_gradient) return {};
   const Sequences columns = unfold(pass, *this, input, {output_gradient.shape(), lengths});
   const Tensor of_columns = wants_input_gradient ? pass.tensor(columns.values.shape()) : Tensor();
-  state.kernels().linear_backward(state.arena, operands_of(pass, *this, columns), output_gradient.data(), of_columns.data(),
-                                  frozen() ? nullptr : parameters()[0].gradient.data(),
+  state.kernels().linear_backward(state.arena, operands_of(pass, *this, columns), output_gradient.data(),
+                                  of_columns.data(), frozen() ? nullptr : parameters()[0].gradient.data(),
                                   frozen() ? nullptr : parameters()[1].gradient.data());
   if (!wants_input_gradient) return {};
   Tensor gradient = pass.tensor(input.values.shape());
-  for_rows(pass, rows_of(input), options_.input, {FoldTaps{view_of(of_columns), taps_of(options_), view_of(gradient)}});
+  for_rows(pass, rows_of(input), options_.input,
+           {FoldTaps{view_of(of_columns), taps_of(options_), view_of(gradient)}});
   return gradient;
 }
 
-void define_conv1d(Registry& registry) { define_layer<Conv1d, options_of, to_onnx, to_stream>(registry, "conv1d"); }
+void define_conv1d(Registry& registry) {
+  define_layer<Conv1d, options_of, to_onnx, to_stream>(registry, "conv1d");
+}
 
 }  // namespace trainer

@@ -99,7 +99,8 @@ LossResult CrfLoss::evaluate(Pass& pass, const Sequences& output) {
   state.expect_ids({labels, scores.lengths}, -1, scores.features(), "label");
   if (const Sequences& target = pass.batch()["target"]; target.lengths) {
     labels = pass.tensor(labels.shape(), DType::int32);
-    for_rows(pass, rows_of(target), 1, {OwnLabels{target.values.data<std::int32_t>(), labels.data<std::int32_t>()}});
+    for_rows(pass, rows_of(target), 1,
+             {OwnLabels{target.values.data<std::int32_t>(), labels.data<std::int32_t>()}});
   }
   const bool learns = result.gradient && !layer_->frozen();
   state.loss_has_parameters = state.loss_has_parameters || learns;

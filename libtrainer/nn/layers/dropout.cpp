@@ -40,7 +40,8 @@ Sequences Dropout::forward(Pass& pass, const Sequences& input) {
 
 Tensor Dropout::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
   const auto kept = pass.state().recall<Kept>(*this, output_gradient);
-  return wants_input_gradient && output_gradient ? drop(pass, kept.mask, {output_gradient, kept.lengths}) : Tensor();
+  return wants_input_gradient && output_gradient ? drop(pass, kept.mask, {output_gradient, kept.lengths})
+                                                 : Tensor();
 }
 
 void define_dropout(Registry& registry) {

@@ -7,7 +7,8 @@ using namespace internal;
 namespace {
 
 constexpr std::string_view mixed =
-    "follows a Concat of bidirectional layers, or another mixture of directions; put a FinalState after each such layer instead";
+    "follows a Concat of bidirectional layers, or another mixture of directions; put a FinalState after each "
+    "such layer instead";
 
 struct Kept {
   Extents input;

@@ -12,7 +12,9 @@ Flow to_onnx(const Input& layer, Exporter& onnx, const Flow& /*flow*/) {
   return onnx.read(layer.options().field);
 }
 
-Signal to_stream(const Input& layer, StreamPlan& plan, const Signal& /*x*/) { return plan.read(layer, layer.options().field); }
+Signal to_stream(const Input& layer, StreamPlan& plan, const Signal& /*x*/) {
+  return plan.read(layer, layer.options().field);
+}
 
 }  // namespace
 

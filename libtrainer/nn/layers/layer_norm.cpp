@@ -15,15 +15,20 @@ struct Kept {
   Tensor moments;
 };
 
-OptionList options_of(LayerNorm::Options& options) { return {{"width", &options.width}, {"epsilon", &options.epsilon}}; }
+OptionList options_of(LayerNorm::Options& options) {
+  return {{"width", &options.width}, {"epsilon", &options.epsilon}};
+}
 
 Flow to_onnx(const LayerNorm& layer, Exporter& onnx, Flow flow) {
   onnx::Graph& graph = onnx.graph;
-  const auto mean = [&](const Value& of) { return graph.op("ReduceMean", {of}, {{"axes", onnx::Integers{2}}}); };
+  const auto mean = [&](const Value& of) {
+    return graph.op("ReduceMean", {of}, {{"axes", onnx::Integers{2}}});
+  };
   const Value x = onnx.features(flow, layer.options().width);
   const Value centred = graph.op("Sub", {x, mean(x)});
   const Value variance = mean(graph.op("Mul", {centred, centred}));
-  const Value deviation = graph.op("Sqrt", {graph.op("Add", {variance, graph.scalar(layer.options().epsilon)})});
+  const Value deviation =
+      graph.op("Sqrt", {graph.op("Add", {variance, graph.scalar(layer.options().epsilon)})});
   const Value scaled = graph.op("Mul", {graph.op("Div", {centred, deviation}), onnx.parameter(layer, 0)});
   return flow.with(graph.op("Add", {scaled, onnx.parameter(layer, 1)}), flow.reversed);
 }
@@ -36,8 +41,12 @@ Signal to_stream(const LayerNorm& layer, StreamPlan& plan, const Signal& x) {
   const float epsilon = layer.options().epsilon;
   const Signal y = plan.new_signal(x.width, x);
   plan.add_stage(layer, x, {x.width, std::bit_cast<int>(epsilon)}, [=](const StreamStep& step) {
-    const Normalise normalise{{step[x].data, 0, step[x].stride}, step.weights + weight, step.weights + bias, epsilon,
-                              {step[y].data, 0, step[y].stride}, nullptr};
+    const Normalise normalise{{step[x].data, 0, step[x].stride},
+                              step.weights + weight,
+                              step.weights + bias,
+                              epsilon,
+                              {step[y].data, 0, step[y].stride},
+                              nullptr};
     for (int stream = 0; stream < step.streams; ++stream) normalise(Alone(), {stream, 0, stream, 1}, x.width);
   });
   return y;
@@ -58,8 +67,8 @@ Sequences LayerNorm::forward(Pass& pass, const Sequences& input) {
   const Sequences output{pass.tensor(input.values.shape()), input.lengths};
   const Tensor moments = pass.training() ? pass.tensor(input.values.shape().with(2, 2)) : Tensor();
   for_rows(pass, rows_of(input), options_.width,
-           {Normalise{view_of(input.values), parameters()[0].value.data(), parameters()[1].value.data(), options_.epsilon,
-                      view_of(output.values), moments.data()}});
+           {Normalise{view_of(input.values), parameters()[0].value.data(), parameters()[1].value.data(),
+                      options_.epsilon, view_of(output.values), moments.data()}});
   pass.state().set_reversed(output, pass.state().reversed(input));
   return pass.state().keep(*this, output, Kept{input, moments});
 }

@@ -23,7 +23,9 @@ Sequences MeanPool::forward(Pass& pass, const Sequences& input) {
 
 Tensor MeanPool::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
   const auto input = pass.state().recall<Extents>(*this, output_gradient);
-  return wants_input_gradient && output_gradient ? map(pass, input, {MeanGradient{view_of(output_gradient)}}).values : Tensor();
+  return wants_input_gradient && output_gradient
+             ? map(pass, input, {MeanGradient{view_of(output_gradient)}}).values
+             : Tensor();
 }
 
 void define_mean_pool(Registry& registry) {

@@ -20,7 +20,9 @@ Signal to_stream(const Output& layer, StreamPlan& plan, const Signal& x) {
 
 }  // namespace
 
-Output::Output(Options options) : options_(std::move(options)) { require_output_name("an Output", options_.field); }
+Output::Output(Options options) : options_(std::move(options)) {
+  require_output_name("an Output", options_.field);
+}
 
 Sequences Output::forward(Pass& pass, const Sequences& input) {
   require_input(pass, *this, input, 0);
@@ -35,6 +37,8 @@ Tensor Output::backward(Pass& pass, const Tensor& output_gradient, bool wants_in
   return wants_input_gradient ? sum : Tensor();
 }
 
-void define_output(Registry& registry) { define_layer<Output, options_of, to_onnx, to_stream>(registry, "output"); }
+void define_output(Registry& registry) {
+  define_layer<Output, options_of, to_onnx, to_stream>(registry, "output");
+}
 
 }  // namespace trainer

@@ -122,7 +122,8 @@ std::vector<DroppedMatrix> divert_recurrent(const Pass& pass, const std::string&
 /// Where h and c lie in a state that is one value for each sequence, [1, batch, cells * (h + c)].
 std::array<View, 2> parts_of(const Tensor& packed, const RecurrentShape& shape) {
   const std::int64_t size = packed.shape()[2], cells = std::int64_t{shape.layers} * shape.directions;
-  return {View{packed.data(), shape.state(), size}, View{packed.data() + cells * shape.state(), shape.hidden, size}};
+  return {View{packed.data(), shape.state(), size},
+          View{packed.data() + cells * shape.state(), shape.hidden, size}};
 }
 
 RecurrentState unpack(const Pass& pass, const RecurrentShape& shape, const Tensor& packed) {
@@ -140,7 +141,8 @@ Tensor pack(const Pass& pass, const Recurrent& layer, const RecurrentState& part
   Tensor packed = pass.tensor({1, parts.h.shape()[1], layer.state_size()});
   const auto [h, c] = parts_of(packed, layer.work().shape);
   for (const auto& [from, to] : {std::pair(Sequences{parts.h}, h), {Sequences{parts.c}, c}}) {
-    if (from.values) pass.state().kernels().map(pass.state().arena, rows_of(from), from.features(), {read_of(from)}, to);
+    if (from.values)
+      pass.state().kernels().map(pass.state().arena, rows_of(from), from.features(), {read_of(from)}, to);
   }
   return packed;
 }
@@ -148,9 +150,11 @@ Tensor pack(const Pass& pass, const Recurrent& layer, const RecurrentState& part
 /// A field of flags for the input; null if `field` is.
 const std::int32_t* flags_of(const Sequences* field, std::string_view name, const Shape& shape) {
   if (field == nullptr) return nullptr;
-  if (field->values.dtype() == DType::int32 && field->values.shape() == shape) return field->values.data<std::int32_t>();
+  if (field->values.dtype() == DType::int32 && field->values.shape() == shape)
+    return field->values.data<std::int32_t>();
   throw InvalidArgument(concat("the batch's field \"", name, "\" must be int32 ", shape.to_string(), ", not ",
-                               field->values.dtype() == DType::int32 ? "int32 " : "float ", field->values.shape().to_string()));
+                               field->values.dtype() == DType::int32 ? "int32 " : "float ",
+                               field->values.shape().to_string()));
 }
 
 RecurrentState load_carried(const Pass& pass, const Recurrent& layer, int batch) {
@@ -158,7 +162,9 @@ RecurrentState load_carried(const Pass& pass, const Recurrent& layer, int batch)
   state.demands.max_sequences = std::min(state.demands.max_sequences, layer.options().carried_sequences);
   const std::int32_t* restart = flags_of(pass.batch().find("restart"), "restart", {1, batch});
   const auto load = [&](const Tensor& all) {
-    return all ? map(pass, {all.shape().with(1, batch), {}}, {LoadState{view_of(all), state.inputs, restart}}).values : Tensor();
+    return all ? map(pass, {all.shape().with(1, batch), {}}, {LoadState{view_of(all), state.inputs, restart}})
+                     .values
+               : Tensor();
   };
   const RecurrentState& carried = layer.work().carried[static_cast<int>(state.carried)];
   return {load(carried.h), load(carried.c)};
@@ -168,7 +174,9 @@ void store_carried(const Pass& pass, const Recurrent& layer, const RecurrentStat
   const PassState& state = pass.state();
   const RecurrentState& carried = layer.work().carried[static_cast<int>(state.carried)];
   for (const auto& [from, to] : {std::pair(Sequences{last.h}, carried.h), {Sequences{last.c}, carried.c}}) {
-    if (to) for_rows(pass, rows_of(from), from.features(), {StoreState{view_of(from.values), view_of(to), state.inputs}});
+    if (to)
+      for_rows(pass, rows_of(from), from.features(),
+               {StoreState{view_of(from.values), view_of(to), state.inputs}});
   }
 }
 
@@ -232,12 +240,16 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input) {
   PassState::Found given;
   if (!options_.initial_state.empty()) {
     given = state.read(*this, options_.initial_state);
-    require_shape(pass, path(), concat("initial state \"", options_.initial_state, '"'), given.value.values, {1, input.batch(), state_size()});
-    first = unpack(pass, work_->shape, given.value.lengths ? map(pass, given.value, {read_of(given.value)}).values : given.value.values);
+    require_shape(pass, path(), concat("initial state \"", options_.initial_state, '"'), given.value.values,
+                  {1, input.batch(), state_size()});
+    first = unpack(
+        pass, work_->shape,
+        given.value.lengths ? map(pass, given.value, {read_of(given.value)}).values : given.value.values);
   }
   Sequences output = forward(pass, input, first, carries || names_last ? &last : nullptr);
   if (carries && !state.is_trial) store_carried(pass, *this, last);
-  const int final_link = names_last ? state.publish(*this, options_.final_state, {pack(pass, *this, last)}) : -1;
+  const int final_link =
+      names_last ? state.publish(*this, options_.final_state, {pack(pass, *this, last)}) : -1;
   if (Kept* kept = state.latest<Kept>(*this)) kept->initial_link = given.link, kept->final_link = final_link;
   return output;
 }
@@ -280,9 +292,11 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
   PassState& state = pass.state();
   const Kept* kept = state.latest<Kept>(*this);
   const int initial_link = kept != nullptr ? kept->initial_link : -1;
-  const RecurrentState last = unpack(pass, work_->shape, state.take_gradient(kept != nullptr ? kept->final_link : -1));
+  const RecurrentState last =
+      unpack(pass, work_->shape, state.take_gradient(kept != nullptr ? kept->final_link : -1));
   RecurrentState first;
-  Tensor gradient = backward(pass, output_gradient, wants_input_gradient, last, initial_link >= 0 ? &first : nullptr);
+  Tensor gradient =
+      backward(pass, output_gradient, wants_input_gradient, last, initial_link >= 0 ? &first : nullptr);
   state.add_gradient(initial_link, pack(pass, *this, first));
   return gradient;
 }
@@ -307,8 +321,9 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
   const bool wants_state = initial_gradient != nullptr;
   const RecurrentState first =
       new_state(pass, shape, batch, wants_state && kept.initial.h, wants_state && kept.initial.c);
-  const Tensor undropped = output_gradient ? drop(pass, kept.mask.at(shape.layers - 1), {output_gradient, kept.input.lengths})
-                                           : pass.tensor(kept.input.values.shape().with(2, shape.output()));
+  const Tensor undropped =
+      output_gradient ? drop(pass, kept.mask.at(shape.layers - 1), {output_gradient, kept.input.lengths})
+                      : pass.tensor(kept.input.values.shape().with(2, shape.output()));
   if (!output_gradient) state.zero(undropped);
 
   std::vector<CellWeights<float>> targets;

@@ -6,26 +6,32 @@ using namespace internal;
 
 namespace {
 
-OptionList options_of(Repeat::Options& options) { return {{"field", &options.field}, {"steps", &options.steps}}; }
+OptionList options_of(Repeat::Options& options) {
+  return {{"field", &options.field}, {"steps", &options.steps}};
+}
 
 Flow to_onnx(const Repeat& layer, Exporter& onnx, Flow flow) {
   onnx::Graph& graph = onnx.graph;
   const Value x = onnx.features(flow);
   Flow like;
-  Value steps = graph.integer(layer.options().steps);
-  if (layer.options().steps == 0) {
+  Value steps = layer.options().steps > 0 ? graph.integer(layer.options().steps) : Value();
+  if (steps.empty()) {
     like = onnx.read(layer.options().field);
     if (like.values.empty() && graph.has_input(like.field)) like.values = like.field;
     // A field whose values no layer has read gives only its lengths.
-    steps = !like.values.empty() ? graph.extent(like.values, 0)
-                                 : graph.op("Max", {graph.op("ReduceMax", {onnx.ends(like)}, {{"keepdims", 0}}), graph.integer(1)});
+    steps = !like.values.empty()
+                ? graph.extent(like.values, 0)
+                : graph.op("Max",
+                           {graph.op("ReduceMax", {onnx.ends(like)}, {{"keepdims", 0}}), graph.integer(1)});
   }
-  return like.with(graph.op("Expand", {x, graph.concat({graph.unsqueeze(steps, {0}), graph.integers({1, 1})}, 0)}));
+  return like.with(
+      graph.op("Expand", {x, graph.concat({graph.unsqueeze(steps, {0}), graph.integers({1, 1})}, 0)}));
 }
 
 /// In a stream, a field has a value at every step already.
 Signal to_stream(const Repeat& layer, StreamPlan& plan, const Signal& x) {
-  if (x.ended || x.remembers || layer.options().steps > 0) plan.refuse(layer, "it needs the whole sequence; use Model::predict");
+  if (x.ended || x.remembers || layer.options().steps > 0)
+    plan.refuse(layer, "it needs the whole sequence; use Model::predict");
   return x;
 }
 
@@ -54,6 +60,8 @@ Tensor Repeat::backward(Pass& pass, const Tensor& output_gradient, bool wants_in
   return sum_steps(pass, rows_of(all), all.features(), {read_of(all)});
 }
 
-void define_repeat(Registry& registry) { define_layer<Repeat, options_of, to_onnx, to_stream>(registry, "repeat"); }
+void define_repeat(Registry& registry) {
+  define_layer<Repeat, options_of, to_onnx, to_stream>(registry, "repeat");
+}
 
 }  // namespace trainer

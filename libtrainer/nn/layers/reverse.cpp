@@ -9,8 +9,8 @@ namespace {
 Tensor turned(const Pass& pass, const Sequences& input) {
   Tensor output = pass.tensor(input.values.shape());
   const int width = input.features();
-  pass.state().kernels().reverse_columns(pass.state().arena, rows_of(input), width, {input.values.data(), width},
-                                         {output.data(), width}, false);
+  pass.state().kernels().reverse_columns(pass.state().arena, rows_of(input), width,
+                                         {input.values.data(), width}, {output.data(), width}, false);
   return output;
 }
 
@@ -24,7 +24,8 @@ Flow to_onnx(const Reverse& /*layer*/, Exporter& onnx, Flow flow) {
 Sequences Reverse::forward(Pass& pass, const Sequences& input) {
   require_input(pass, *this, input, 0);
   const Sequences output{turned(pass, input), input.lengths};
-  if (pass.state().reversed(input) != 0) pass.state().set_reversed(output, -1);  // the first features end at step 0 now
+  if (pass.state().reversed(input) != 0)
+    pass.state().set_reversed(output, -1);  // the first features end at step 0 now
   return pass.state().keep(*this, output, input.lengths);
 }
 
@@ -33,6 +34,8 @@ Tensor Reverse::backward(Pass& pass, const Tensor& output_gradient, bool wants_i
   return wants_input_gradient && output_gradient ? turned(pass, {output_gradient, lengths}) : Tensor();
 }
 
-void define_reverse(Registry& registry) { define_layer<Reverse, nullptr, to_onnx, nullptr>(registry, "reverse"); }
+void define_reverse(Registry& registry) {
+  define_layer<Reverse, nullptr, to_onnx, nullptr>(registry, "reverse");
+}
 
 }  // namespace trainer

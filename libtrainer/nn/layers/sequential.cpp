@@ -12,7 +12,9 @@ Flow to_onnx(const Sequential& layer, Exporter& onnx, Flow flow) {
   return onnx.in_turn(layer, std::move(flow));
 }
 
-Signal to_stream(const Sequential& layer, StreamPlan& plan, const Signal& x) { return plan.in_turn(layer, x); }
+Signal to_stream(const Sequential& layer, StreamPlan& plan, const Signal& x) {
+  return plan.in_turn(layer, x);
+}
 
 }  // namespace
 

@@ -10,16 +10,20 @@ namespace {
 
 /// Of the last `reversed` of `width` features, those that the slice keeps.
 int reversed_in(const Slice::Options& slice, int width, int reversed) {
-  return reversed <= 0 ? reversed : std::clamp(slice.first + slice.count - (width - reversed), 0, slice.count);
+  return reversed <= 0 ? reversed
+                       : std::clamp(slice.first + slice.count - (width - reversed), 0, slice.count);
 }
 
 void require_room(const Slice& layer, int width) {
   const auto [first, count] = layer.options();
   if (first + count <= width) return;
-  throw InvalidArgument(concat("layer ", layer.path(), " takes ", count, " features from ", first, " on, but gets only ", width));
+  throw InvalidArgument(concat("layer ", layer.path(), " takes ", count, " features from ", first,
+                               " on, but gets only ", width));
 }
 
-OptionList options_of(Slice::Options& options) { return {{"first", &options.first}, {"count", &options.count}}; }
+OptionList options_of(Slice::Options& options) {
+  return {{"first", &options.first}, {"count", &options.count}};
+}
 
 Flow to_onnx(const Slice& layer, Exporter& onnx, Flow flow) {
   const Value part = onnx.graph.slice(onnx.features(flow), layer.options().first, layer.options().count, 2);
@@ -45,8 +49,8 @@ Slice::Slice(const Options& options) : options_(options) {
 Sequences Slice::forward(Pass& pass, const Sequences& input) {
   require_input(pass, *this, input, 0);
   require_room(*this, input.features());
-  const Sequences output =
-      map(pass, {input.values.shape().with(2, options_.count), input.lengths}, {read_of(input, options_.first)});
+  const Sequences output = map(pass, {input.values.shape().with(2, options_.count), input.lengths},
+                               {read_of(input, options_.first)});
   pass.state().set_reversed(output, reversed_in(options_, input.features(), pass.state().reversed(input)));
   return pass.state().keep(*this, output, Extents(input));
 }
@@ -58,10 +62,13 @@ Tensor Slice::backward(Pass& pass, const Tensor& output_gradient, bool wants_inp
   Tensor gradient = pass.tensor(input.shape);
   state.zero(gradient);
   const Sequences part{output_gradient, input.lengths};
-  state.kernels().map(state.arena, rows_of(part), options_.count, {read_of(part)}, view_of(gradient).from(options_.first));
+  state.kernels().map(state.arena, rows_of(part), options_.count, {read_of(part)},
+                      view_of(gradient).from(options_.first));
   return gradient;
 }
 
-void define_slice(Registry& registry) { define_layer<Slice, options_of, to_onnx, to_stream>(registry, "slice"); }
+void define_slice(Registry& registry) {
+  define_layer<Slice, options_of, to_onnx, to_stream>(registry, "slice");
+}
 
 }  // namespace trainer

@@ -14,13 +14,15 @@ struct Kept {
 Sequences add_result(Pass& pass, const Layer& source, const Sequences& sum, const Sequences& result) {
   require_shape(pass, source.path(), "output", result.values, sum.values.shape());
   const Sequences output = add(pass, sum, result);
-  pass.state().set_reversed(output, reversed_in_sum(pass.state().reversed(sum), pass.state().reversed(result)));
+  pass.state().set_reversed(output,
+                            reversed_in_sum(pass.state().reversed(sum), pass.state().reversed(result)));
   return output;
 }
 
 Flow add_result(Exporter& onnx, Flow sum, Flow result) {
   const Value left = onnx.features(sum);
-  Flow output = sum.with(onnx.graph.op("Add", {left, onnx.cleared(result)}), reversed_in_sum(sum.reversed, result.reversed));
+  Flow output = sum.with(onnx.graph.op("Add", {left, onnx.cleared(result)}),
+                         reversed_in_sum(sum.reversed, result.reversed));
   output.forwards = sum.reversed != 0 ? sum.forwards : result.forwards;
   return output;
 }
@@ -33,7 +35,8 @@ Tensor cleared(const Pass& pass, const Sequences& gradient) {
 Flow sum_to_onnx(const Sum& layer, Exporter& onnx, const Flow& flow) {
   if (layer.children().empty()) onnx.refuse(layer, "has no branches");
   Flow sum = onnx.add(*layer.children()[0], flow);
-  for (std::size_t i = 1; i < layer.children().size(); ++i) sum = add_result(onnx, sum, onnx.add(*layer.children()[i], flow));
+  for (std::size_t i = 1; i < layer.children().size(); ++i)
+    sum = add_result(onnx, sum, onnx.add(*layer.children()[i], flow));
   return sum;
 }
 
@@ -68,7 +71,8 @@ Sequences Sum::forward(Pass& pass, const Sequences& input) {
 Tensor Sum::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
   const auto kept = pass.state().recall<Kept>(*this, output_gradient);
   const Tensor gradient = cleared(pass, {output_gradient, kept.output_lengths});
-  return backward_branches(pass, *this, kept.input_lengths, wants_input_gradient, [&](std::size_t) { return Tensor(gradient); });
+  return backward_branches(pass, *this, kept.input_lengths, wants_input_gradient,
+                           [&](std::size_t) { return Tensor(gradient); });
 }
 
 Sequences Residual::forward(Pass& pass, const Sequences& input) {

@@ -43,6 +43,8 @@ LossResult CrossEntropy::evaluate(Pass& pass, const Sequences& output) {
 
 std::string CrossEntropy::settings() const { return exactly(options_.class_weights); }
 
-void define_cross_entropy(Registry& registry) { define_loss<CrossEntropy, options_of>(registry, "cross_entropy"); }
+void define_cross_entropy(Registry& registry) {
+  define_loss<CrossEntropy, options_of>(registry, "cross_entropy");
+}
 
 }  // namespace trainer

@@ -1,4 +1,5 @@
-// The losses that compare each output with one number. Their arithmetic is in ops/internal/pointwise_losses.hpp.
+// The losses that compare each output with one number. Their arithmetic is in
+// ops/internal/pointwise_losses.hpp.
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -12,15 +13,19 @@ using namespace internal;
 namespace {
 
 template <class Function>
-LossResult compare(Pass& pass, const char* loss, const Sequences& output, const Function& penalty, int outputs_per_target = 1) {
+LossResult compare(Pass& pass, const char* loss, const Sequences& output, const Function& penalty,
+                   int outputs_per_target = 1) {
   LossResult result = new_loss_result(pass, output, output.steps());
   const int width = output.features() / outputs_per_target;
   if (width * outputs_per_target != output.features()) {
-    throw InvalidArgument(concat(loss, " needs ", outputs_per_target, " outputs for each feature of the target, but the model gives ", output.features()));
+    throw InvalidArgument(concat(loss, " needs ", outputs_per_target,
+                                 " outputs for each feature of the target, but the model gives ",
+                                 output.features()));
   }
   const Tensor& targets = require_target(pass, loss, DType::float32, output.values.shape().with(2, width));
   for_rows(pass, rows_of(output), width,
-           {PointwiseLoss<Function>{loss_operands(pass, output, result), targets.data(), outputs_per_target, penalty}});
+           {PointwiseLoss<Function>{loss_operands(pass, output, result), targets.data(), outputs_per_target,
+                                    penalty}});
   return result;
 }
 
@@ -58,9 +63,11 @@ std::string HuberLoss::settings() const { return exactly({&options_.delta, 1}); 
 
 QuantileLoss::QuantileLoss(Options options) : options_(std::move(options)) {
   const std::size_t count = options_.quantiles.size(), most = Pinball().quantiles.size();
-  if (count == 0 || count > most) throw InvalidArgument(concat("QuantileLoss takes from 1 to ", most, " quantiles, not ", count));
+  if (count == 0 || count > most)
+    throw InvalidArgument(concat("QuantileLoss takes from 1 to ", most, " quantiles, not ", count));
   for (const float quantile : options_.quantiles) {
-    if (!(quantile > 0 && quantile < 1)) throw InvalidArgument(concat("a quantile must be above 0 and below 1, not ", quantile));
+    if (!(quantile > 0 && quantile < 1))
+      throw InvalidArgument(concat("a quantile must be above 0 and below 1, not ", quantile));
   }
 }
 

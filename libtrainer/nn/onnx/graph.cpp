@@ -75,11 +75,14 @@ Value Graph::input(const std::string& name, Type type, const std::vector<Extent>
 
 void Graph::output(const Value& value, const std::string& name) {
   if (has_input(name)) {
-    throw InvalidArgument(detail::concat("\"", name, "\" would be both an input and an output of the ONNX graph; give the output another name"));
+    throw InvalidArgument(detail::concat(
+        "\"", name,
+        "\" would be both an input and an output of the ONNX graph; give the output another name"));
   }
   node("Identity", {value}, {name}, {});
   std::string& place = name == "output" ? graph_ : further_outputs_;
-  write_value_info(place, graph_output, name, float32, {name + "_steps", "batch", name == "output" ? "outputs" : name + "_features"});
+  write_value_info(place, graph_output, name, float32,
+                   {name + "_steps", "batch", name == "output" ? "outputs" : name + "_features"});
 }
 
 Value Graph::constant(Type type, const Integers& shape, std::span<const std::byte> elements) {
@@ -123,7 +126,8 @@ Value Graph::op(std::string_view type, const std::vector<Value>& inputs,
   return op(type, inputs, attributes, 1)[0];
 }
 
-std::vector<Value> Graph::op(std::string_view type, const std::vector<Value>& inputs, const std::vector<Attribute>& attributes, int count) {
+std::vector<Value> Graph::op(std::string_view type, const std::vector<Value>& inputs,
+                             const std::vector<Attribute>& attributes, int count) {
   std::vector<Value> outputs(count);
   for (Value& output : outputs) output = detail::concat('/', type, '_', values_++);
   node(type, inputs, outputs, attributes);

@@ -45,7 +45,8 @@ class Graph {
   Value op(std::string_view type, const std::vector<Value>& inputs,
            const std::vector<Attribute>& attributes = {});
   /// The same with `count` outputs.
-  std::vector<Value> op(std::string_view type, const std::vector<Value>& inputs, const std::vector<Attribute>& attributes, int count);
+  std::vector<Value> op(std::string_view type, const std::vector<Value>& inputs,
+                        const std::vector<Attribute>& attributes, int count);
   Value cast(const Value& value, Type type) { return op("Cast", {value}, {{"to", type}}); }
   Value unsqueeze(const Value& value, const Integers& axes) {
     return op("Unsqueeze", {value, integers(axes)});
@@ -79,7 +80,7 @@ class Graph {
   void node(std::string_view type, const std::vector<Value>& inputs, const std::vector<Value>& outputs,
             const std::vector<Attribute>& attributes);
 
-  std::string graph_;  // the fields of a GraphProto so far
+  std::string graph_;            // the fields of a GraphProto so far
   std::string further_outputs_;  // more of them, held back so that "output" comes first
   std::map<std::string, Type> inputs_;
   int values_ = 0;

@@ -23,10 +23,12 @@ struct Flow {
   Value lengths;      ///< Empty while they are still those of `field`, or if all sequences are full.
   std::string field;  ///< Empty once nothing more is to come from it.
   int reversed = 0;   ///< As PassState::reversed.
-  int forwards = 0;  ///< The features before those, if there are any of those.
+  int forwards = 0;   ///< The features before those, if there are any of those.
 
   /// Other values on the same steps.
-  Flow with(Value other, int backwards = 0) const { return {std::move(other), lengths, field, backwards, forwards}; }
+  Flow with(Value other, int backwards = 0) const {
+    return {std::move(other), lengths, field, backwards, forwards};
+  }
 };
 
 /// What the ONNX forms of the layers share.

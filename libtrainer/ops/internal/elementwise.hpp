@@ -79,7 +79,9 @@ struct Scaled {
   View x;
   Read factor;
 
-  TRAINER_HOST_DEVICE float operator()(const Row& row, int column) const { return x[row][column] * factor(row, 0); }
+  TRAINER_HOST_DEVICE float operator()(const Row& row, int column) const {
+    return x[row][column] * factor(row, 0);
+  }
 };
 
 /// The same for a LossTerm. A negative weight turns the loss round, and still counts.
@@ -96,9 +98,10 @@ struct WeightedTerm {
 /// What turns one head's sums into the batch's sequences times its mean. Column 1 is that times the head's
 /// weight and the loss scale: the factor of its gradient.
 struct HeadFactors {
-  const LossTotals* own;    ///< [1 + heads], of this pass.
-  const LossTotals* whole;  ///< Of a batch that runs in parts, with its sequences as the first count; or null.
-  int head;                 ///< From 1.
+  const LossTotals* own;  ///< [1 + heads], of this pass.
+  const LossTotals*
+      whole;  ///< Of a batch that runs in parts, with its sequences as the first count; or null.
+  int head;   ///< From 1.
   int sequences;
   float weight;
   const float* loss_scale;
@@ -162,7 +165,9 @@ struct Tanh {
 struct Gelu {
   TRAINER_HOST_DEVICE float below(float x) const { return 0.5F * std::erfc(-0.70710678F * x); }
   TRAINER_HOST_DEVICE float value(float x) const { return x * below(x); }
-  TRAINER_HOST_DEVICE float slope(float x) const { return below(x) + 0.39894228F * x * std::exp(-0.5F * x * x); }
+  TRAINER_HOST_DEVICE float slope(float x) const {
+    return below(x) + 0.39894228F * x * std::exp(-0.5F * x * x);
+  }
 };
 
 template <class Function>
@@ -170,7 +175,9 @@ struct Apply {
   View x;
   Function function;
 
-  TRAINER_HOST_DEVICE float operator()(const Row& row, int column) const { return function.value(x[row][column]); }
+  TRAINER_HOST_DEVICE float operator()(const Row& row, int column) const {
+    return function.value(x[row][column]);
+  }
 };
 
 template <class Function>
@@ -185,8 +192,9 @@ struct ApplyGradient {
 };
 
 template <class... Unary>
-using ElementFunctions = std::variant<Read, Add, LastStep, LastStepGradient, MeanGradient, LoadState, Scaled, WeightedTerm,
-                                      HeadFactors, AddHead, Apply<Unary>..., ApplyGradient<Unary>...>;
+using ElementFunctions =
+    std::variant<Read, Add, LastStep, LastStepGradient, MeanGradient, LoadState, Scaled, WeightedTerm,
+                 HeadFactors, AddHead, Apply<Unary>..., ApplyGradient<Unary>...>;
 
 struct ElementFunction {
   ElementFunctions<Relu, Tanh, Sigmoid, Gelu> chosen;

@@ -1,7 +1,7 @@
 #pragma once
 
-// The losses that compare each output with one number, written once for host and device. To add one, write its
-// penalty and list it at the end of row_functions.hpp.
+// The losses that compare each output with one number, written once for host and device. To add one, write
+// its penalty and list it at the end of row_functions.hpp.
 #include <array>
 #include <cmath>
 
@@ -54,8 +54,8 @@ struct LogisticError {
     if (target < 0 || target > 1) return {NAN};
     const float odds = std::exp(-std::fabs(score));  // of the less likely side
     const float doubt = odds / (1 + odds);
-    return {score * (score > 0 ? 1 - target : -target) + std::log1p(odds), score > 0 ? 1 - target - doubt : doubt - target, 1,
-            (score > 0) == (target > 0.5F) ? 1.0F : 0.0F};
+    return {score * (score > 0 ? 1 - target : -target) + std::log1p(odds),
+            score > 0 ? 1 - target - doubt : doubt - target, 1, (score > 0) == (target > 0.5F) ? 1.0F : 0.0F};
   }
 };
 
@@ -85,7 +85,8 @@ struct PointwiseLoss {
       const bool counts = real && !std::isnan(targets[index]);
       for (int place = 0; place < outputs_per_target; ++place) {
         const std::int64_t at = index * outputs_per_target + place;
-        const Penalty penalty = counts ? function(operands.output[at], targets[index], place) : Penalty{0, 0, 0};
+        const Penalty penalty =
+            counts ? function(operands.output[at], targets[index], place) : Penalty{0, 0, 0};
         loss += penalty.loss, count += penalty.count, correct += penalty.correct;
         if (operands.gradient != nullptr) operands.gradient[at] = penalty.slope * *operands.scale;
       }

@@ -108,7 +108,8 @@ struct UnfoldTaps {
       const int step = row.step * taps.stride + tap * taps.dilation - taps.before;
       const float* from = step >= 0 && input.is_real(step, row.sequence) ? x.at(step, row.sequence) : nullptr;
       float* to = columns[row] + tap;
-      team.each(features, [&](int feature) { to[feature * taps.count] = from != nullptr ? from[feature] : 0; });
+      team.each(features,
+                [&](int feature) { to[feature * taps.count] = from != nullptr ? from[feature] : 0; });
     }
   }
 };
@@ -125,7 +126,8 @@ struct FoldTaps {
     team.each(features, [&](int feature) { to[feature] = 0; });
     for (int tap = 0; tap < taps.count && row.is_real(); ++tap) {
       const int start = row.step + taps.before - tap * taps.dilation;
-      if (start < 0 || start % taps.stride != 0 || start / taps.stride >= taps.output_length(row.length)) continue;
+      if (start < 0 || start % taps.stride != 0 || start / taps.stride >= taps.output_length(row.length))
+        continue;
       const float* from = columns.at(start / taps.stride, row.sequence) + tap;
       team.each(features, [&](int feature) { to[feature] += from[feature * taps.count]; });
     }
@@ -155,10 +157,12 @@ struct Normalise {
     float* out = y[row];
     if (!row.is_real()) return team.each(width, [&](int i) { out[i] = 0; });
     const float mean = sum_of(team, width, [&](int i) { return in[i]; }) / width;
-    const float variance = sum_of(team, width, [&](int i) { return (in[i] - mean) * (in[i] - mean); }) / width;
+    const float variance =
+        sum_of(team, width, [&](int i) { return (in[i] - mean) * (in[i] - mean); }) / width;
     const float factor = 1 / std::sqrt(variance + epsilon);
     team.each(width, [&](int i) { out[i] = (in[i] - mean) * factor * weight[i] + bias[i]; });
-    if (moments != nullptr && team.leads()) moments[2 * row.index] = mean, moments[2 * row.index + 1] = factor;
+    if (moments != nullptr && team.leads())
+      moments[2 * row.index] = mean, moments[2 * row.index + 1] = factor;
   }
 };
 
@@ -195,7 +199,8 @@ struct ScoreRows {
   }
 };
 
-/// The softmax of scores [steps, batch] over each sequence's real steps, in place. Called for the rows {1, batch}.
+/// The softmax of scores [steps, batch] over each sequence's real steps, in place. Called for the rows {1,
+/// batch}.
 struct SoftmaxOverSteps {
   Rows rows;
   float* scores;
@@ -203,11 +208,14 @@ struct SoftmaxOverSteps {
   template <class Team>
   TRAINER_HOST_DEVICE void operator()(Team team, const Row& row, int /*steps*/) const {
     const int length = rows.length(row.sequence);
-    const auto score = [&](int step) -> float& { return scores[std::int64_t{step} * rows.batch + row.sequence]; };
+    const auto score = [&](int step) -> float& {
+      return scores[std::int64_t{step} * rows.batch + row.sequence];
+    };
     float largest = -INFINITY;
     team.each(length, [&](int step) { largest = score(step) > largest ? score(step) : largest; });
     largest = team.max(largest);
-    const float total = sum_of(team, length, [&](int step) { return score(step) = std::exp(score(step) - largest); });
+    const float total =
+        sum_of(team, length, [&](int step) { return score(step) = std::exp(score(step) - largest); });
     team.each(length, [&](int step) { score(step) /= total; });
   }
 };
@@ -227,15 +235,17 @@ struct AttentionGradient {
     float* out = dx[row];
     if (!row.is_real()) return team.each(width, [&](int i) { out[i] = 0; });
     const float *pooled = y.at(0, row.sequence), *above = dy.at(0, row.sequence), share = shares[row.index];
-    const float dscore = share * sum_of(team, width, [&](int i) { return above[i] * (x[row][i] - pooled[i]); });
+    const float dscore =
+        share * sum_of(team, width, [&](int i) { return above[i] * (x[row][i] - pooled[i]); });
     team.each(width, [&](int i) { out[i] = share * above[i] + dscore * query[i]; });
     if (team.leads()) dscores[row.index] = dscore;
   }
 };
 
 template <class... Penalties>
-using RowFunctions = std::variant<StoreState, UnfoldSpelling, OwnLabels, OutputLengths, UnfoldTaps, FoldTaps, Normalise,
-                                  NormaliseGradient, ScoreRows, SoftmaxOverSteps, AttentionGradient, PointwiseLoss<Penalties>...>;
+using RowFunctions = std::variant<StoreState, UnfoldSpelling, OwnLabels, OutputLengths, UnfoldTaps, FoldTaps,
+                                  Normalise, NormaliseGradient, ScoreRows, SoftmaxOverSteps,
+                                  AttentionGradient, PointwiseLoss<Penalties>...>;
 
 struct RowFunction {
   RowFunctions<SquaredError, AbsoluteError, Huber, LogisticError, Pinball, SignalError> chosen;

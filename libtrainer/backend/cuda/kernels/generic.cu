@@ -22,7 +22,8 @@ struct Warp {
   }
   __device__ float sum(Sum own) const { return warp_sum(own); }
   __device__ float max(float own) const {
-    for (int distance = 16; distance > 0; distance /= 2) own = fmaxf(own, __shfl_xor_sync(~0U, own, distance));
+    for (int distance = 16; distance > 0; distance /= 2)
+      own = fmaxf(own, __shfl_xor_sync(~0U, own, distance));
     return own;
   }
   __device__ bool leads() const { return threadIdx.x % 32 == 0; }

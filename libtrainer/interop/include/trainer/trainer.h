@@ -45,6 +45,7 @@ TRAINER_API const char* trainer_version(void);
 typedef struct trainer_context trainer_context;
 typedef struct trainer_model trainer_model;
 typedef struct trainer_training trainer_training;
+typedef struct trainer_stream trainer_stream;
 
 /* Contexts */
 
@@ -86,6 +87,9 @@ typedef struct trainer_sequences {
   int32_t batch;
   int32_t features;  /* 0 for ids and labels */
   int32_t on_device; /* if not 0, both arrays lie on the context's GPU, and are read in stream order */
+  /* An input may have further fields of the batch chained to it, such as "resets" or a head's target. */
+  const char* name; /* of such a field; not read in the first */
+  const struct trainer_sequences* next;
 } trainer_sequences;
 
 /* Models: layers in turn, all added before the first use. A layer's name prefixes those of its weights, as in
@@ -104,6 +108,12 @@ typedef struct trainer_recurrent_options {
 TRAINER_API trainer_status trainer_model_create(trainer_context* context, uint64_t seed,
                                                 trainer_model** model);
 TRAINER_API void trainer_model_destroy(trainer_model* model);
+
+/* Adds any built-in layer, described in JSON as in a model file, with the C++ names of its options:
+ *
+ *     {"type": "residual", "name": "block", "children": [{"type": "activation", "kind": "gelu"}]}
+ */
+TRAINER_API trainer_status trainer_model_add(trainer_model* model, const char* description);
 
 TRAINER_API trainer_status trainer_model_add_lstm(trainer_model* model, const char* name,
                                                   const trainer_recurrent_options* options);
@@ -125,10 +135,62 @@ TRAINER_API trainer_status trainer_model_set_frozen(trainer_model* model, int32_
 TRAINER_API trainer_status trainer_model_predict(trainer_model* model, const trainer_sequences* input,
                                                  float* output, size_t count);
 
+/* The steps, batch and features of a result for such an input: of an "output" layer or a final state with
+ * that name, or with null of the model's own. It reads none of the input's arrays. */
+TRAINER_API trainer_status trainer_model_output_shape(trainer_model* model, const trainer_sequences* input,
+                                                      const char* name, int32_t shape[3]);
+
+/* Room on the host for one result, and for any that are chained to it. */
+typedef struct trainer_output {
+  size_t size;
+  const char* name; /* as above */
+  float* values;
+  size_t count;     /* of the values, exactly */
+  int32_t* lengths; /* [batch]; null if not wanted */
+  const struct trainer_output* next;
+} trainer_output;
+
+TRAINER_API trainer_status trainer_model_predict_all(trainer_model* model, const trainer_sequences* input,
+                                                     const trainer_output* outputs);
+
+/* A model's tensors are its parameters, and then the states that its layers carry from batch to batch. */
+typedef struct trainer_tensor_info {
+  size_t size;
+  const char* name; /* for the model's life */
+  size_t count;     /* of its floats */
+  int64_t shape[4];
+  int32_t rank;
+  int32_t is_state;
+} trainer_tensor_info;
+
+TRAINER_API trainer_status trainer_model_tensor_count(trainer_model* model, int32_t* count);
+TRAINER_API trainer_status trainer_model_tensor_info(trainer_model* model, int32_t index,
+                                                     trainer_tensor_info* info);
+/* Copy all `count` floats of one to the host, or from it. */
+TRAINER_API trainer_status trainer_model_get_tensor(trainer_model* model, const char* name, float* values,
+                                                    size_t count);
+TRAINER_API trainer_status trainer_model_set_tensor(trainer_model* model, const char* name,
+                                                    const float* values, size_t count);
+TRAINER_API trainer_status trainer_model_reset_states(trainer_model* model);
+/* Moves the states that are carried in training on through the input, without learning. */
+TRAINER_API trainer_status trainer_model_warm_up(trainer_model* model, const trainer_sequences* input);
+
+/* Text that is saved and loaded with the model. A null value removes the key. */
+TRAINER_API trainer_status trainer_model_set_metadata(trainer_model* model, const char* key,
+                                                      const char* value);
+/* Null if there is no such key, or index from 0. Valid until that key is next set. */
+TRAINER_API const char* trainer_model_metadata(const trainer_model* model, const char* key);
+TRAINER_API const char* trainer_model_metadata_key(const trainer_model* model, int32_t index);
+
 /* A safetensors file, which is replaced as a whole or not at all. */
 TRAINER_API trainer_status trainer_model_save(const trainer_model* model, const char* path);
+/* Gives the layers alone. Those of a model that the trainer program made take and give scaled numbers and
+ * ids, not the data's own units: use trainer_ready_model_load for such a file. */
 TRAINER_API trainer_status trainer_model_load(trainer_context* context, const char* path,
                                               trainer_model** model);
+/* The same from a file's bytes, which are not kept. */
+TRAINER_API trainer_status trainer_model_load_bytes(trainer_context* context, const void* bytes, size_t count,
+                                                    trainer_model** model);
 /* Fills the weights from a file that may be PyTorch's state_dict, whose keys start with `prefix` (or null).
  */
 TRAINER_API trainer_status trainer_model_load_weights(trainer_model* model, const char* path,
@@ -137,11 +199,52 @@ TRAINER_API trainer_status trainer_model_load_weights(trainer_model* model, cons
 TRAINER_API trainer_status trainer_model_export(const trainer_model* model, const char* format,
                                                 const char* path);
 
+/* Streaming: a copy of a causal model's weights and the state of some streams, run on the CPU a step or a
+ * block at a time. It needs neither the model nor its context afterwards, and serves one thread at a time.
+ * Running, resetting and copying states neither allocate nor lock, unless they fail. */
+
+typedef struct trainer_stream_options {
+  size_t size;
+  int32_t streams; /* 1 by default */
+  /* The fields that lie side by side in a step, and the features of each; by default "input" alone. */
+  int32_t field_count;
+  const char* const* fields;
+  const int32_t* widths;
+} trainer_stream_options;
+
+TRAINER_API trainer_status trainer_stream_create(const trainer_model* model,
+                                                 const trainer_stream_options* options,
+                                                 trainer_stream** stream);
+TRAINER_API void trainer_stream_destroy(trainer_stream* stream);
+/* The floats of one stream: in a step's input (0 for ids), in its output, and in its state. */
+TRAINER_API int32_t trainer_stream_input(const trainer_stream* stream);
+TRAINER_API int32_t trainer_stream_output(const trainer_stream* stream);
+TRAINER_API int32_t trainer_stream_state_size(const trainer_stream* stream);
+/* From [steps, streams, input], or ids [steps, streams], to [steps, streams, output]. They must not overlap.
+ */
+TRAINER_API trainer_status trainer_stream_run(trainer_stream* stream, const float* input, size_t steps,
+                                              float* output);
+TRAINER_API trainer_status trainer_stream_run_ids(trainer_stream* stream, const int32_t* ids, size_t steps,
+                                                  float* output);
+/* `index` is that of a stream, from 0. Reset takes -1 for all. */
+TRAINER_API trainer_status trainer_stream_reset(trainer_stream* stream, int32_t index);
+TRAINER_API trainer_status trainer_stream_get_state(const trainer_stream* stream, int32_t index, float* state,
+                                                    size_t count);
+TRAINER_API trainer_status trainer_stream_set_state(trainer_stream* stream, int32_t index, const float* state,
+                                                    size_t count);
+/* Takes the present weights of a model with the same layers. It may be called on that model's thread while
+ * another runs the stream. */
+TRAINER_API trainer_status trainer_stream_update(trainer_stream* stream, const trainer_model* model);
+
 /* Training */
 
 typedef struct trainer_training_options {
   size_t size;
-  const char* loss;      /* "cross_entropy" (the default; the label -1 is left out), "mse" or "ctc" */
+  /* "cross_entropy" (the default; the label -1 is left out), "mse", "mae", "huber", "binary_cross_entropy",
+   * "quantile", "error_to_signal", "ctc" or "crf". Or JSON with its options and a field of "weights":
+   * {"type": "huber", "delta": 2}. Or a list of those as heads, each with its "output", "target" and
+   * "weight". */
+  const char* loss;
   const char* optimizer; /* "adam" (the default), "adamw" or "sgd" */
   double rate;           /* by default 0.001, and 0.1 for SGD */
   double momentum;       /* SGD only */

@@ -34,7 +34,8 @@ TRAINER_API Metadata load_metadata(const std::filesystem::path& path);
 
 /// The same three for the bytes of such a file, as a program may embed them. They are not kept.
 TRAINER_API Model load(const Context& context, std::span<const std::byte> bytes);
-TRAINER_API void load_weights(const Model& model, std::span<const std::byte> bytes, std::string_view prefix = {});
+TRAINER_API void load_weights(const Model& model, std::span<const std::byte> bytes,
+                              std::string_view prefix = {});
 TRAINER_API Metadata load_metadata(std::span<const std::byte> bytes);
 
 /// A file's tensors, or those whose names are `wanted`, on the host.

@@ -36,8 +36,8 @@ class TRAINER_API Concat final : public Layer {
   Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
 };
 
-/// Gives its input to each branch and adds their results. The lengths are the first branch's. A branch without
-/// layers gives the input itself.
+/// Gives its input to each branch and adds their results. The lengths are the first branch's. A branch
+/// without layers gives the input itself.
 class TRAINER_API Sum final : public Layer {
  public:
   Sequential& branch();

@@ -21,8 +21,8 @@ enum class Execution {
 /// Gives a field of the batch, in the memory that the code runs on. Throws InvalidArgument if there is none.
 using FieldReader = std::function<Sequences(std::string_view name)>;
 
-/// The base of a user's layer, whose code is never called while a step is planned. Padding may hold anything, and
-/// must stay out of the gradients of parameters. On a GPU, ragged sequences may have been padded further.
+/// The base of a user's layer, whose code is never called while a step is planned. Padding may hold anything,
+/// and must stay out of the gradients of parameters. On a GPU, ragged sequences may have been padded further.
 class TRAINER_API CustomLayer : public Layer {
  public:
   struct Forward {
@@ -55,8 +55,8 @@ class TRAINER_API CustomLayer : public Layer {
   virtual int output_features(int input_features) const { return input_features; }
   /// For a layer that doesn't keep its input's steps and lengths.
   virtual std::optional<int> output_steps(int /*input_steps*/) const { return std::nullopt; }
-  /// True if a sequence's result depends on the others. The batch is then never split: one that doesn't fit, or
-  /// that ranks would share, is refused.
+  /// True if a sequence's result depends on the others. The batch is then never split: one that doesn't fit,
+  /// or that ranks would share, is refused.
   virtual bool needs_whole_batch() const { return false; }
   virtual void compute(const Forward& forward) = 0;
   virtual void differentiate(const Backward& backward) = 0;
@@ -71,8 +71,8 @@ class TRAINER_API CustomLoss : public Loss {
  public:
   struct Arguments {
     Sequences output;
-    /// Of any shape and type, as transcripts need: check that it is what you expect, and mind its lengths. None
-    /// if the batch has no such field.
+    /// Of any shape and type, as transcripts need: check that it is what you expect, and mind its lengths.
+    /// None if the batch has no such field.
     Sequences target;
     LossResult result;  ///< Zeros, to be filled in at the real steps; terms are [steps, batch, 3].
     Stream stream;
@@ -84,8 +84,8 @@ class TRAINER_API CustomLoss : public Loss {
  protected:
   explicit CustomLoss(Execution execution = Execution::host) : execution_(execution) {}
 
-  /// True if a sequence's result depends on the others. The batch is then never split: one that doesn't fit, or
-  /// that ranks would share, is refused.
+  /// True if a sequence's result depends on the others. The batch is then never split: one that doesn't fit,
+  /// or that ranks would share, is refused.
   virtual bool needs_whole_batch() const { return false; }
   virtual void compute(const Arguments& arguments) = 0;
 

@@ -49,7 +49,8 @@ class TRAINER_API Layer {
   virtual Sequences forward(Pass& pass, const Sequences& input) = 0;
   /// Answers the layer's latest training forward in this pass that has had no backward yet, so a layer may
   /// run several times. Adds to the gradients of the parameters, and returns that of the input if it is
-  /// wanted and there is one. For built-in layers and CustomLayer, a gradient that is "none" stands for zeros, in and out.
+  /// wanted and there is one. For built-in layers and CustomLayer, a gradient that is "none" stands for
+  /// zeros, in and out.
   virtual Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) = 0;
 
   /// Prefixes the names of the parameters, as in PyTorch. Without one, it is the layer's position.

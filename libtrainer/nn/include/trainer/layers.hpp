@@ -109,7 +109,8 @@ class TRAINER_API Conv1d final : public Layer {
     int kernel = 0;
     int stride = 1;
     int dilation = 1;
-    int padding = 0;  ///< Steps of zeros at both ends. With an odd kernel, dilation * (kernel / 2) keeps lengths.
+    int padding =
+        0;  ///< Steps of zeros at both ends. With an odd kernel, dilation * (kernel / 2) keeps lengths.
     bool causal = false;  ///< In place of `padding`: all the zeros come first, and no step sees a later one.
   };
 
@@ -146,7 +147,7 @@ class TRAINER_API Repeat final : public Layer {
  public:
   struct Options {
     std::string field = "input";  ///< The field or Output whose steps and lengths the result takes,
-    int steps = 0;  ///< unless this gives their number.
+    int steps = 0;                ///< unless this gives their number.
   };
 
   explicit Repeat(Options options);

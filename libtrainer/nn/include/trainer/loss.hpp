@@ -103,9 +103,9 @@ class TRAINER_API QuantileLoss final : public Loss {
   Options options_;
 };
 
-/// A loss with a weight for each step or sequence, from a field: float [steps, batch, 1] or [batch, 1]. A loss
-/// over whole sequences takes only the second. The mean is over the weights' magnitudes, so they may be signed,
-/// as a policy's advantages are.
+/// A loss with a weight for each step or sequence, from a field: float [steps, batch, 1] or [batch, 1]. A
+/// loss over whole sequences takes only the second. The mean is over the weights' magnitudes, so they may be
+/// signed, as a policy's advantages are.
 class TRAINER_API Weighted final : public Loss {
  public:
   explicit Weighted(std::shared_ptr<Loss> loss, std::string field = "weights");
@@ -122,14 +122,15 @@ class TRAINER_API Weighted final : public Loss {
 };
 
 struct HeadOptions {
-  std::string output{};  ///< The name of an Output; empty for the model's own.
+  std::string output{};           ///< The name of an Output; empty for the model's own.
   std::string target = "target";  ///< The field that the head's loss takes as its target.
   float weight = 1;
 };
 
 /// The weighted sum of several losses' means, each over its own targets in the whole batch. Its terms are
 /// [1, batch, 3]: each sequence counts once, and the accuracy is the first head's. In training each loss is
-/// evaluated twice, first for its count; and a Trainer that splits a batch first runs the parts forward for that.
+/// evaluated twice, first for its count; and a Trainer that splits a batch first runs the parts forward for
+/// that.
 class TRAINER_API Heads final : public Loss {
  public:
   Heads& add(std::shared_ptr<Loss> loss, HeadOptions options = {});

@@ -27,11 +27,11 @@ struct RecurrentOptions {
   /// gradient flows between batches. One-way layers only.
   int carried_sequences = 0;
   bool orthogonal = false;  ///< Starts each gate's recurrent matrix orthogonal instead of uniform.
-  /// The name of a field, int32 [steps, batch]. Where it is not 0, the sequence starts anew from zeros at that
-  /// step, in every layer and direction, as if its pieces ran apart.
+  /// The name of a field, int32 [steps, batch]. Where it is not 0, the sequence starts anew from zeros at
+  /// that step, in every layer and direction, as if its pieces ran apart.
   std::string resets{};
-  /// The name of a field or an earlier Output, float [1, batch, state_size()], that holds the first state: the h
-  /// of each layer and direction, and then the c of each. Without it, that is zeros.
+  /// The name of a field or an earlier Output, float [1, batch, state_size()], that holds the first state:
+  /// the h of each layer and direction, and then the c of each. Without it, that is zeros.
   std::string initial_state{};
   /// Gives the last state, in the same form, as an Output of this name.
   std::string final_state{};

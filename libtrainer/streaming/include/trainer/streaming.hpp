@@ -16,17 +16,17 @@ class StreamingState;
 }
 
 struct StreamingOptions {
-  /// The fields that lie side by side in a step's input, each with its number of features. Without any, a step
-  /// is the field "input", as wide as the first layer with weights says.
+  /// The fields that lie side by side in a step's input, each with its number of features. Without any, a
+  /// step is the field "input", as wide as the first layer with weights says.
   std::vector<std::pair<std::string, int>> fields{};
 };
 
 /// A copy of a one-way model's weights, laid out for the CPU to run a step at a time. Copies refer to the
 /// same weights, need neither the model nor its context, and may be used from any number of threads at once.
 ///
-/// The model may be on any device, and may have any built-in layer that gives a step for each step and reads no
-/// later one. Dropout does nothing here, and FinalState gives the answer so far. A recurrent layer's resets and
-/// first state are not read from fields: call the predictor's reset() and set_state().
+/// The model may be on any device, and may have any built-in layer that gives a step for each step and reads
+/// no later one. Dropout does nothing here, and FinalState gives the answer so far. A recurrent layer's
+/// resets and first state are not read from fields: call the predictor's reset() and set_state().
 class TRAINER_API StreamingModel {
  public:
   /// Throws InvalidArgument, naming the layer, if the model can't run a step at a time.
@@ -35,8 +35,8 @@ class TRAINER_API StreamingModel {
   /// The features of a step; 0 if the model takes ids.
   int input() const;
   int output() const;
-  /// The floats of one stream's state, layer by layer: a recurrent layer's as in RecurrentOptions::initial_state,
-  /// and a convolution's earlier input steps, oldest first.
+  /// The floats of one stream's state, layer by layer: a recurrent layer's as in
+  /// RecurrentOptions::initial_state, and a convolution's earlier input steps, oldest first.
   int state_size() const;
 
   /// Takes the present weights of a model with the same layers, on the thread that uses that model. It

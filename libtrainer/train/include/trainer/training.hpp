@@ -68,8 +68,9 @@ class TRAINER_API Trainer {
   /// Queues forward, backward and one update, and doesn't wait for them. A batch that doesn't fit runs in
   /// parts whose gradients add up. A non-finite gradient skips the update.
   void step(const Batch& batch);
-  /// For those who call backward in a Program: queues one update with the model's gradients divided by `count`,
-  /// and clears them. It clips, skips and counts as step() does. Pass steps() to the Program, for its dropout.
+  /// For those who call backward in a Program: queues one update with the model's gradients divided by
+  /// `count`, and clears them. It clips, skips and counts as step() does. Pass steps() to the Program, for
+  /// its dropout.
   void update(double count = 1);
   /// Waits for the queued steps and starts the totals anew. Throws Diverged if the last 50 were skipped.
   Progress take_progress();
