@@ -73,7 +73,9 @@ def _rnn_backward(
     description: str,
 ) -> list[Tensor]:
     inputs = Inputs(x, weights, h_0, c_0, lengths, resets, dropout)
-    gradients = _stack(description, inputs).backward(inputs, y, reserve, (dy, dh_n, dc_n), wanted)
+    stack = _stack(description, inputs)
+    stack.check_backward(inputs, y, reserve, (dy, dh_n, dc_n))
+    gradients = stack.backward(inputs, y, reserve, (dy, dh_n, dc_n), wanted)
     return [_or_empty(gradient, x) for gradient in gradients]
 
 
@@ -117,7 +119,9 @@ def _differentiate(
         *gradients, flat = stack.backward(inputs, y, reserve, given, wanted)
     else:
         *gradients, flat = _rnn_backward(*inputs, y, reserve, *given, wanted, ctx.description)
-    if flat is not None and wanted[3]:
+    if flat is not None and eager:  # the same as below in one call, which takes no symbolic sizes
+        gradients += torch._utils._unflatten_dense_tensors(flat, weights)
+    elif flat is not None and wanted[3]:
         parts = zip(flat.split_with_sizes(stack.weight_sizes), stack.weight_shapes, strict=True)
         gradients += [part.view(shape) if len(shape) > 1 else part for part, shape in parts]
     return [gradients[index] if is_needed else None for index, is_needed in enumerate(needed)]

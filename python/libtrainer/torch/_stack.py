@@ -161,8 +161,9 @@ class Stack:
         self, inputs: Inputs, seed: Tensor | None, for_backward: bool
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
         """Gives y, h_n, c_n and the reserve."""
-        call, _held = self._pass(inputs, for_backward)
+        self._check_inputs(inputs)
         self._check("the seed", seed, (1,), torch.int64)
+        call, _held = self._pass(inputs, for_backward)
         y, h_n, c_n = self.new_results(inputs.x)
         call.y, call.h_n, call.c_n, call.device_seed = map(_address, (y, h_n, c_n, seed))
         workspace, reserve = map(self._new_bytes, self.rnn.sizes(call))
@@ -170,6 +171,17 @@ class Stack:
         call.reserve, call.reserve_bytes = reserve.data_ptr(), reserve.numel()
         self.rnn.forward(call)
         return y, h_n, c_n, reserve
+
+    def check_backward(
+        self, inputs: Inputs, y: Tensor, reserve: Tensor, given: Sequence[Tensor | None]
+    ) -> None:
+        """For arguments of backward that autograd hasn't brought from forward."""
+        self._check_inputs(inputs)
+        steps, batch, _ = inputs.x.shape
+        self._check("y", y, (steps, batch, self.output), self.dtype)
+        self._check("the reserve", reserve, (reserve.numel(),), torch.uint8)
+        self._check("the gradient of y", given[0], (steps, batch, self.output), self.dtype)
+        self._check_states("the gradient of the final", given[1], given[2], batch)
 
     def backward(
         self,
@@ -181,11 +193,6 @@ class Stack:
     ) -> list[Tensor | None]:
         """From the gradients of y, h_n and c_n to those of x, h_0, c_0 and all the weights end to end."""
         call, _held = self._pass(inputs, for_backward=True)
-        y_shape = (call.steps, call.batch, self.output)
-        self._check("y", y, y_shape, self.dtype)
-        self._check("the reserve", reserve, (reserve.numel(),), torch.uint8)
-        self._check("the gradient of y", given[0], y_shape, self.dtype)
-        self._check_states("the gradient of the final", given[1], given[2], call.batch)
         # The library uses the reserve up, which nobody can see unless autograd keeps the graph. This is also
         # true outside a backward pass.
         if torch._C._autograd._get_current_graph_task_keep_graph() or not reserve.is_contiguous():
@@ -230,6 +237,17 @@ class Stack:
     def _pass(self, inputs: Inputs, for_backward: bool) -> tuple[Pass, object]:
         """A pass with its inputs, and the tensors to hold on to while it is in use."""
         x = inputs.x
+        call = self._outline(inputs, for_backward)
+        arrays = [_dense(tensor) for tensor in (x, inputs.h_0, inputs.c_0, inputs.lengths, inputs.resets)]
+        call.x, call.h_0, call.c_0, call.lengths, call.resets = map(_address, arrays)
+        weights = [weight.contiguous() for weight in inputs.weights]
+        call.weights = _table([weight.data_ptr() for weight in weights])
+        if x.is_cuda:  # as compiled code asks for it; torch.cuda.current_stream takes far longer
+            call.stream = torch._C._cuda_getCurrentRawStream(self.device.index)
+        return call, (arrays, weights)
+
+    def _check_inputs(self, inputs: Inputs) -> None:
+        x = inputs.x
         if x.dim() != 3 or x.shape[2] != self.input:
             raise RuntimeError(f"expected an input with {self.input} features, got shape {list(x.shape)}")
         steps, batch = x.shape[:2]
@@ -238,15 +256,6 @@ class Stack:
         self._check("resets", inputs.resets, (steps, batch), torch.int32)
         for weight, shape in zip(inputs.weights, self.weight_shapes, strict=True):
             self._check("a weight", weight, shape, self.weight_dtype)
-
-        call = self._outline(inputs, for_backward)
-        arrays = [_dense(tensor) for tensor in (x, inputs.h_0, inputs.c_0, inputs.lengths, inputs.resets)]
-        call.x, call.h_0, call.c_0, call.lengths, call.resets = map(_address, arrays)
-        weights = [weight.contiguous() for weight in inputs.weights]
-        call.weights = _table([weight.data_ptr() for weight in weights])
-        if x.is_cuda:
-            call.stream = torch.cuda.current_stream(self.device).cuda_stream
-        return call, (arrays, weights)
 
     def _check(self, name: str, tensor: Tensor | None, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         if tensor is not None and (
