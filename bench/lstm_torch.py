@@ -57,9 +57,9 @@ def make_pass(shape: Shape, device: str, dtype: torch.dtype, precision: str | No
 
 
 def median_ms(run: Callable[[], None], device: str) -> float:
-    """After one run to warm up: at least three, and as many as fit a tenth of a second. Each is awaited."""
+    """After one run to warm up, of as many as fill a tenth of a second. Each is awaited."""
     times: list[float] = []
-    while len(times) < 4 or sum(times[1:]) < 0.1:
+    while sum(times[1:]) < 0.1:
         start = time.perf_counter()
         run()
         if device == "cuda":
