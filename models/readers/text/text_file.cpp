@@ -107,12 +107,19 @@ bool TextFile::read_block(std::string& text) {
     at_.ended = is_cut_ = true;
   }
 
-  for (const char32_t character : decoder_.decode(at_.undecoded, at_.ended && !is_cut_)) {
-    if (character >= ' ' && character < 0x80 && at_.returns == 0) {
-      text += static_cast<char>(character);
-    } else {
-      append(text, character);
+  std::u32string_view rest = decoder_.decode(at_.undecoded, at_.ended && !is_cut_);
+  while (!rest.empty()) {
+    std::size_t plain = 0;
+    while (plain < rest.size() && rest[plain] >= ' ' && rest[plain] < 0x80) ++plain;
+    if (plain == 0 || at_.returns > 0) {
+      append(text, rest[0]);
+      rest.remove_prefix(1);
+      continue;
     }
+    const std::size_t start = text.size();
+    text.resize(start + plain);
+    std::copy_n(rest.begin(), plain, text.data() + start);
+    rest.remove_prefix(plain);
   }
   if (at_.ended && at_.returns > 0) append(text, '\n');
   return true;
