@@ -60,19 +60,27 @@ class Algorithms {
   }
 
   Answer<T> lu_solve(const View<T>& input, const View<T>& right) {
-    const Matrix<T> a = load(input), x = load(right);
-    require_finite(a, Part::all, "a");
-    require_finite(x, Part::all, "b");
-    ops_.lu_solve(dense(a), dense(x));
-    // Whether a lost pivot comes out as exactly zero depends on the order of operations.
-    const std::vector<T> pivots = read_diagonal(a), sizes = magnitudes(a, Part::upper);
-    const T noise = 2 * std::sqrt(static_cast<T>(a.rows)) * epsilon;
-    for (std::size_t i = 0; i < pivots.size(); ++i) {
-      if (!std::isfinite(sizes[i])) overflow();
-      if (std::abs(pivots[i]) <= noise * sizes[i])
-        throw Singular("the matrix is singular to working precision; least_squares solves such systems");
+    // Pivoting compares the entries of a column, which misleads if the rows are in different units, so uneven
+    // rows are brought to one size first. What looks like uneven rows may be an uneven column, though; so
+    // before a matrix counts as singular, it is also tried with its columns evened first, and as it is.
+    enum class Evened { rows, columns_and_rows, nothing };
+    for (const Evened evened : {Evened::rows, Evened::columns_and_rows, Evened::nothing}) {
+      const Matrix<T> a = load(input), x = load(right);
+      std::vector<int> of_columns, of_rows;
+      if (evened == Evened::columns_and_rows) of_columns = evening_exponents(magnitudes(a, Part::all));
+      shift(a, Along::columns, of_columns);
+      if (evened != Evened::nothing) of_rows = evening_exponents(row_magnitudes(a));
+      require_finite(x, Part::all, "b");
+      shift(a, Along::rows, of_rows);
+      shift(x, Along::rows, of_rows);
+      ops_.lu_solve(dense(a), dense(x));
+      if (has_sound_pivots(a)) {
+        shift(x, Along::rows, of_columns);
+        return solution(x, a.rows);
+      }
+      if (evened == Evened::columns_and_rows && of_columns.empty() && of_rows.empty()) break;
     }
-    return solution(x, a.rows);
+    throw Singular("the matrix is singular to working precision; least_squares solves such systems");
   }
 
   Answer<T> qr(const View<T>& input) {
@@ -114,27 +122,39 @@ class Algorithms {
     return {{u, values, vt}, values.rows};
   }
 
-  Answer<T> least_squares(const View<T>& input, const View<T>& right, const LeastSquaresOptions& options) {
-    const auto [u, values, vt, scale] = tall_svd(input);
-    const Matrix<T> b = load(right);
-    require_finite(b, Part::all, "b");
+  Answer<T> least_squares(const Job<T>& job) {
+    const TallSvd svd = tall_svd(job.a);
+    const Matrix<T> b = load(job.b);
+    std::vector<int> exponents = exponents_of(magnitudes(b, Part::all), "b");
 
-    std::vector<T> gains = read(values);
-    const double usual = 4 * epsilon * std::sqrt(static_cast<double>(u.rows));
-    const double noise = gains[0] * (options.tolerance < 0 ? usual : options.tolerance);
+    // The gains, b and x are each kept near 1 and get their size back at the end, so that only a true
+    // overflow is one.
+    const std::vector<T> values = read(svd.values);
+    const std::vector<double> noise = noise_of(svd, values, job);
+    std::vector<long double> exact(values.size());
     std::int64_t rank = 0;
-    for (T& gain : gains) {
-      const double value = static_cast<double>(gain) * scale;
-      rank += gain > noise;
-      gain = gain > noise ? static_cast<T>(1 / (value + options.ridge / value)) : 0;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (!(values[i] > noise[i])) continue;
+      const long double value = static_cast<long double>(values[i]) * svd.scale;
+      exact[i] = 1 / (value + job.fit.ridge / value);
+      ++rank;
     }
+    int gain_exponent = 0;
+    std::frexp(std::ranges::max(exact), &gain_exponent);
+    std::vector<T> gains(values.size());
+    for (std::size_t i = 0; i < gains.size(); ++i)
+      gains[i] = static_cast<T>(std::ldexp(exact[i], -gain_exponent));
 
-    const Matrix<T> weights = make(values.rows, b.columns), x = make(input.columns, b.columns);
+    const Matrix<T> weights = make(svd.values.rows, b.columns), x = make(job.a.columns, b.columns);
     if (b.columns == 0) return {{x}, rank};
-    const bool tall = input.rows >= input.columns;
-    ops_.multiply(dense(tall ? u : vt), tall, dense(b), dense(weights));
+    for (int& exponent : exponents) exponent = is_moderate(exponent) ? 0 : -exponent;
+    shift(b, Along::columns, exponents);
+    const bool tall = job.a.rows >= job.a.columns;
+    ops_.multiply(dense(tall ? svd.u : svd.vt), tall, dense(b), dense(weights));
     ops_.scale(dense(weights), Along::rows, gains);
-    ops_.multiply(dense(tall ? vt : u), tall, dense(weights), dense(x));
+    ops_.multiply(dense(tall ? svd.vt : svd.u), tall, dense(weights), dense(x));
+    for (int& exponent : exponents) exponent = gain_exponent - exponent;
+    shift(x, Along::columns, exponents);
     return solution(x, rank);
   }
 
@@ -152,6 +172,22 @@ class Algorithms {
 
  private:
   static constexpr T epsilon = std::numeric_limits<T>::epsilon();
+  static constexpr int range =
+      std::numeric_limits<T>::max_exponent - 2;  // 2^range and its inverse are normal
+
+  /// Whether products of a few numbers near 2^exponent stay in range.
+  static bool is_moderate(int exponent) { return std::abs(exponent) < range / 4; }
+
+  /// Whether a lost pivot comes out as exactly zero depends on the order of operations.
+  bool has_sound_pivots(const Matrix<T>& lu) {
+    const std::vector<T> pivots = read_diagonal(lu), sizes = magnitudes(lu, Part::upper);
+    const T noise = 2 * std::sqrt(static_cast<T>(lu.rows)) * epsilon;
+    for (std::size_t i = 0; i < pivots.size(); ++i) {
+      if (!std::isfinite(sizes[i])) overflow();
+      if (std::abs(pivots[i]) <= noise * sizes[i]) return false;
+    }
+    return true;
+  }
 
   bool factor_in_place(const Matrix<T>& a) {
     const std::int64_t n = a.rows;
@@ -178,6 +214,38 @@ class Algorithms {
                          normalise(a, Part::all)};
     if (!ops_.svd(dense(a), dense(result.u), dense(result.values).data, dense(result.vt))) no_convergence();
     return result;
+  }
+
+  /// For each singular value, the size up to which rounding alone may have made it.
+  std::vector<double> noise_of(const TallSvd& svd, const std::vector<T>& values, const Job<T>& job) {
+    const double of_solver = 4 * epsilon * std::sqrt(static_cast<double>(svd.u.rows));
+    std::vector<double> noise(values.size(),
+                              values[0] * (job.fit.tolerance < 0 ? of_solver : job.fit.tolerance));
+    if (job.fit.tolerance >= 0 || !job.from_floats) return noise;
+
+    // Rounding each entry to float moves a value by eps |u|' |a| |v| at most. That doesn't grow as rows are
+    // repeated, and a row or column in small units has small errors. No reach exceeds the norm of a.
+    constexpr double of_entries = 2 * std::numeric_limits<float>::epsilon();
+    if (values.back() > of_entries * std::sqrt(static_cast<double>(values.size())) * values[0]) return noise;
+    const std::vector<double> left = reach(svd.u, false, values), right = reach(svd.vt, true, values);
+    for (std::size_t i = 0; i < noise.size(); ++i) noise[i] += of_entries * std::min(left[i], right[i]);
+    return noise;
+  }
+
+  /// A bound on |u|' |a| |v| for each column u of the factor: its magnitudes, weighted by the norms of the
+  /// rows of a.
+  std::vector<double> reach(const Matrix<T>& factor, bool transposed, const std::vector<T>& values) {
+    const std::vector<T> entries = read(factor);
+    const View<T> stored{entries.data(), factor.rows, factor.columns, Order::column_major};
+    const View<T> u = transposed ? stored.transposed() : stored;
+    std::vector<double> sums(values.size());
+    for (std::int64_t i = 0; i < u.rows; ++i) {
+      double squares = 0;
+      for (std::int64_t j = 0; j < u.columns; ++j) squares += u(i, j) * values[j] * u(i, j) * values[j];
+      const double norm = std::sqrt(squares);
+      for (std::int64_t j = 0; j < u.columns; ++j) sums[j] += std::abs(u(i, j)) * norm;
+    }
+    return sums;
   }
 
   static internal::Dense<T> dense(const Matrix<T>& a) { return {const_cast<T*>(a.data), a.rows, a.columns}; }
@@ -220,6 +288,12 @@ class Algorithms {
     return read(largest);
   }
 
+  std::vector<T> row_magnitudes(const Matrix<T>& a) {
+    const Matrix<T> largest = make(a.rows, 1);
+    ops_.row_magnitudes(dense(a), dense(largest).data);
+    return read(largest);
+  }
+
   std::vector<T> signs(const Matrix<T>& a) {
     std::vector<T> factors(a.columns);
     ops_.signs(dense(a), factors);
@@ -231,20 +305,52 @@ class Algorithms {
   }
   bool is_finite(const Matrix<T>& a) { return is_finite(magnitudes(a, Part::all)); }
 
+  static void require_finite(std::span<const T> magnitudes, const char* name) {
+    if (!is_finite(magnitudes))
+      throw NotFinite(concat(name, " holds a NaN or an infinity; remove or replace such entries"));
+  }
+
   /// Returns the largest magnitude.
   T require_finite(const Matrix<T>& a, Part part, const char* name) {
     const std::vector<T> largest = magnitudes(a, part);
-    if (!is_finite(largest))
-      throw NotFinite(concat(name, " holds a NaN or an infinity; remove or replace such entries"));
+    require_finite(largest, name);
     return largest.empty() ? 0 : std::ranges::max(largest);
+  }
+
+  static std::vector<int> exponents_of(const std::vector<T>& magnitudes, const char* name) {
+    require_finite(magnitudes, name);
+    std::vector<int> exponents(magnitudes.size());
+    for (std::size_t i = 0; i < exponents.size(); ++i) std::frexp(magnitudes[i], &exponents[i]);
+    return exponents;
+  }
+
+  /// Those that bring all of the magnitudes of a near 1; none if they are alike and moderate already.
+  static std::vector<int> evening_exponents(const std::vector<T>& magnitudes) {
+    std::vector<int> exponents = exponents_of(magnitudes, "a");
+    const auto [lowest, highest] = std::ranges::minmax(exponents);
+    if (highest - lowest <= 3 && is_moderate(highest)) return {};
+    for (int& exponent : exponents) exponent = -exponent;
+    return exponents;
+  }
+
+  /// Multiplies each row or column by 2 to its exponent, which loses no bit, in steps that T can hold.
+  void shift(const Matrix<T>& a, Along along, std::vector<int> exponents) {
+    std::vector<T> factors(exponents.size());
+    while (a.columns > 0 && std::ranges::count(exponents, 0) < std::ssize(exponents)) {
+      for (std::size_t i = 0; i < exponents.size(); ++i) {
+        const int step = std::clamp(exponents[i], -range, range);
+        factors[i] = std::ldexp(T{1}, step);
+        exponents[i] -= step;
+      }
+      ops_.scale(dense(a), along, factors);
+    }
   }
 
   /// If squares of the entries could leave the range of T, divides by a power of two, which it returns.
   T normalise(const Matrix<T>& a, Part part) {
-    constexpr int range = std::numeric_limits<T>::max_exponent - 2;
     int exponent = 0;
     std::frexp(require_finite(a, part, "a"), &exponent);
-    if (std::abs(exponent) < range / 4) return 1;
+    if (is_moderate(exponent)) return 1;
     const T scale = std::ldexp(T{1}, std::clamp(exponent, -range, range));
     ops_.scale(dense(a), Along::columns, std::vector<T>(a.columns, 1 / scale));
     return scale;
@@ -261,9 +367,6 @@ class Algorithms {
     return {{x}, rank};
   }
 
-  [[noreturn]] static void overflow() {
-    throw NotFinite("the result overflows; scale the input, or compute in double");
-  }
   [[noreturn]] static void no_convergence() {
     throw NoConvergence("the iteration did not converge; compute in double, or on another device");
   }
@@ -273,6 +376,8 @@ class Algorithms {
 };
 
 }  // namespace
+
+void overflow() { throw NotFinite("the result overflows; scale the input, or compute in double"); }
 
 template <class T>
 Answer<T> compute(const Job<T>& job, internal::DenseOps<T>& ops, Memory& memory) {
@@ -288,7 +393,7 @@ Answer<T> compute(const Job<T>& job, internal::DenseOps<T>& ops, Memory& memory)
     case Operation::qr:
       return algorithms.qr(job.a);
     case Operation::least_squares:
-      return algorithms.least_squares(job.a, job.b, job.fit);
+      return algorithms.least_squares(job);
     case Operation::symmetric_eigen:
       return algorithms.symmetric_eigen(job.a);
     case Operation::svd:

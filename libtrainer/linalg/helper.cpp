@@ -26,6 +26,7 @@ struct Request {
   Problem problem;
   Order order_of_b = Order::row_major;
   LeastSquaresOptions fit;
+  bool from_floats = false;
 };
 
 struct Reply {
@@ -119,8 +120,11 @@ class HelperGpu final : public Gpu {
     copy_to(shared, job.a, shared);
     copy_to(shared, job.b, shared);
     Answer<T> answer;
-    answer.rank = ask(
-        {.kind = Request::Kind::run, .problem = job.problem(), .order_of_b = job.b.order, .fit = job.fit});
+    answer.rank = ask({.kind = Request::Kind::run,
+                       .problem = job.problem(),
+                       .order_of_b = job.b.order,
+                       .fit = job.fit,
+                       .from_floats = job.from_floats});
     const auto extents = result_extents(job.problem());
     for (std::size_t i = 0; i < extents.size(); ++i)
       answer.parts[i] = copy_to(heap(), make_matrix<T>(shared, extents[i].rows, extents[i].columns), shared);
@@ -166,7 +170,7 @@ std::int64_t run_for_parent(const Request& request, Channel& parent, Gpu& gpu) {
   const Problem& problem = request.problem;
   SharedMatrices shared(parent, problem);
   Job<T> job{problem.operation, make_matrix<T>(shared, problem.rows, problem.columns),
-             make_matrix<T>(shared, problem.rows, problem.right_sides), request.fit};
+             make_matrix<T>(shared, problem.rows, problem.right_sides), request.fit, request.from_floats};
   job.a.order = problem.order;
   job.b.order = request.order_of_b;
   const Answer<T> answer = gpu.run(job);

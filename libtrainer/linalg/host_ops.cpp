@@ -52,10 +52,14 @@ Range rows_of(Part part, std::int64_t column, Range within) {
 
 /// Magnitudes order as their bits do, with infinity and NaN on top.
 template <class T>
+auto magnitude_bits(T x) {
+  return std::bit_cast<std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>>(std::abs(x));
+}
+
+template <class T>
 T largest_magnitude(const T* first, const T* last) {
-  using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
-  Bits largest = 0;
-  for (; first != last; ++first) largest = std::max(largest, std::bit_cast<Bits>(std::abs(*first)));
+  auto largest = magnitude_bits(T{0});
+  for (; first != last; ++first) largest = std::max(largest, magnitude_bits(*first));
   return std::bit_cast<T>(largest);
 }
 
@@ -91,6 +95,15 @@ void HostOps<T>::magnitudes(Dense a, Part part, T* largest) {
   for (std::int64_t j = 0; j < a.columns; ++j) {
     const auto [first, last] = rows_of(part, j, {0, a.rows});
     largest[j] = largest_magnitude(a.data + j * a.rows + first, a.data + j * a.rows + last);
+  }
+}
+
+template <class T>
+void HostOps<T>::row_magnitudes(Dense a, T* largest) {
+  std::fill_n(largest, a.rows, T{0});
+  for (const T* column = a.data; column != a.data + a.rows * a.columns; column += a.rows) {
+    for (std::int64_t i = 0; i < a.rows; ++i)
+      largest[i] = std::bit_cast<T>(std::max(magnitude_bits(largest[i]), magnitude_bits(column[i])));
   }
 }
 

@@ -5,12 +5,15 @@
 #include <limits>
 #include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include <trainer/detail/concat.hpp>
 
 #include "internal/host_ops.hpp"
+#include "internal/process_memory.hpp"
 #include "internal/shared_library.hpp"
+#include "internal/threads.hpp"
 
 namespace trainer::linalg {
 namespace {
@@ -37,6 +40,13 @@ std::optional<SharedLibrary> find_library() {
 const std::optional<SharedLibrary>& lapack() {
   static const auto* const library = new std::optional(find_library());
   return *library;
+}
+
+/// OpenBLAS maps a buffer of 128 MiB for each of its threads, beside their stacks and heaps, and if a limit
+/// refuses one, it tries again for ever.
+bool has_room_for_lapack(std::size_t problem_bytes) {
+  static const std::size_t threads = std::min(std::thread::hardware_concurrency(), 128U);
+  return internal::may_map((threads + 1) * 208_MiB + problem_bytes);
 }
 
 template <class T>
@@ -120,7 +130,16 @@ class LapackOps final : public HostOps<T> {
   void call(const char* name, Arguments... arguments) {
     using Function = void(decltype(address_of(lowered(arguments)))..., std::size_t, std::size_t);
     const std::string symbol = detail::concat(std::same_as<T, float> ? 's' : 'd', name, '_');
-    library_.symbol<Function>(symbol.c_str())(address_of(lowered(arguments))..., 1, 1);
+    Function* const function = library_.symbol<Function>(symbol.c_str());
+    auto work = [&] { function(address_of(lowered(arguments))..., 1, 1); };
+    // OpenBLAS's threaded LU recurses eight times, with half a mebibyte in each frame.
+    internal::call_with_stack(
+        6_MiB,
+        [](void* erased) -> void* {
+          (*static_cast<decltype(work)*>(erased))();
+          return nullptr;
+        },
+        &work);
   }
 
   /// Calls a routine whose last argument is its status, and says whether it succeeded.
@@ -146,6 +165,9 @@ std::unique_ptr<HostOps<T>> make_lapack_ops(const Problem& problem) {
   const std::int64_t largest = std::max({call.rows * std::max(call.columns, call.right_sides),
                                          LapackOps<T>::work_elements(call.routine, call.rows, call.columns)});
   if (largest > std::numeric_limits<int>::max()) return nullptr;
+  const std::size_t workspace =
+      LapackOps<T>::work_elements(call.routine, call.rows, call.columns) * sizeof(T);
+  if (!has_room_for_lapack(peak_bytes(problem, Location::host, workspace))) return nullptr;
   const std::optional<SharedLibrary>& library = lapack();
   return library ? std::make_unique<LapackOps<T>>(*library) : nullptr;
 }

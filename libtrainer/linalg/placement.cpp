@@ -85,7 +85,9 @@ std::size_t estimate_workspace(const Problem& problem) {
   std::int64_t elements = 1024 * std::max(rows, columns);
   if (routine == Routine::lu_solve || routine == Routine::qr) elements += rows * columns;
   if (routine == Routine::symmetric_eigen || routine == Routine::svd) elements += 4 * rows * columns;
-  return static_cast<std::size_t>(elements) * (problem.double_precision ? 8 : 4) + 4_MiB;
+  const bool widened = routine == Routine::symmetric_eigen && !problem.double_precision;
+  if (widened) elements += rows * columns;
+  return static_cast<std::size_t>(elements) * (problem.double_precision || widened ? 8 : 4) + 4_MiB;
 }
 
 Plan place(const Problem& problem, const SolverOptions& options, Gpu& gpu) {

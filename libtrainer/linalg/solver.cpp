@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cmath>
 #include <new>
 #include <utility>
 
@@ -22,6 +24,26 @@ std::unique_ptr<HostOps<T>> host_ops(const Problem& problem, const SolverOptions
   return tuned ? std::move(tuned) : std::make_unique<HostOps<T>>();
 }
 
+/// In float, the rounding of sums over many rows would hide singular values that the data determine well.
+bool is_solved_in_double(const Problem& problem) {
+  return problem.operation == Operation::least_squares && !problem.double_precision;
+}
+
+/// A column-major copy of a host matrix, in another type.
+template <class To, class From>
+Matrix<To> converted(const View<From>& from, Memory& host) {
+  Matrix<To> to = make_matrix<To>(host, from.rows, from.columns);
+  constexpr std::int64_t band = 64;  // of rows, so that either order uses each cache line before losing it
+  for (std::int64_t top = 0; top < from.rows; top += band) {
+    for (std::int64_t j = 0; j < from.columns; ++j) {
+      To* column = static_cast<To*>(to.owner.get()) + j * from.rows;
+      for (std::int64_t i = top; i < std::min(top + band, from.rows); ++i)
+        column[i] = static_cast<To>(from(i, j));
+    }
+  }
+  return to;
+}
+
 template <class Kind>
 bool is(const Error& error) {
   return dynamic_cast<const Kind*>(&error) != nullptr;
@@ -42,7 +64,7 @@ Memory& Solver::State::device() const {
   return *machine_.device;
 }
 
-void Solver::State::require_host(const Problem& problem, Plan& plan) const {
+void Solver::State::require_host(const Problem& problem, Plan& plan, std::size_t copies) const {
   const bool fetched = problem.location == Location::device;
   if (plan.where == Placement::cpu) {
     const std::size_t workspace = problem.double_precision
@@ -55,6 +77,7 @@ void Solver::State::require_host(const Problem& problem, Plan& plan) const {
   } else {
     plan.host_needed = fetched ? 0 : result_bytes(problem);
   }
+  plan.host_needed += copies;
   plan.host_available = machine_.host_available(plan.host_needed);
   if (plan.host_needed <= plan.host_available) return;
   throw OutOfMemory(concat(to_string(problem.operation), " of ", problem.rows, " x ", problem.columns,
@@ -67,6 +90,14 @@ void Solver::State::require_host(const Problem& problem, Plan& plan) const {
 Plan Solver::State::plan(const Problem& problem) {
   check_problem(problem);
   if (problem.location == Location::device) device();
+  if (is_solved_in_double(problem)) {
+    const Problem wide{problem.operation, problem.rows,       problem.columns, problem.right_sides, true,
+                       Location::host,    Order::column_major};
+    Plan plan = place(wide, options_, *machine_.gpu);
+    require_host(wide, plan,
+                 operand_bytes(wide) + (problem.location == Location::device ? operand_bytes(problem) : 0));
+    return plan;
+  }
   Plan plan = place(problem, options_, *machine_.gpu);
   require_host(problem, plan);
   return plan;
@@ -91,7 +122,7 @@ std::optional<Answer<T>> Solver::State::run_on_gpu(const Job<T>& job, Plan& plan
   if (plan.where == Placement::cpu) return std::nullopt;
   if (plan.where == Placement::gpu) return gpu.run(job);
   const Matrix<T> a = to_host(job.a), b = to_host(job.b);
-  return gpu.run(Job<T>{job.operation, a, b, job.fit});
+  return gpu.run(Job<T>{job.operation, a, b, job.fit, job.from_floats});
 }
 
 template <class T>
@@ -128,6 +159,28 @@ Answer<T> Solver::State::run_on_cpu(Job<T> job) {
 }
 
 template <class T>
+Answer<T> Solver::State::solve(const Job<T>& job, Plan& plan) {
+  if constexpr (std::same_as<T, float>) {
+    if (is_solved_in_double(job.problem())) return solve_in_double(job, plan);
+  }
+  if (plan.where != Placement::cpu) {
+    if (std::optional<Answer<T>> answer = try_gpu(job, plan)) return std::move(*answer);
+    require_host(job.problem(), plan);
+  }
+  return run_on_cpu(job);
+}
+
+Answer<float> Solver::State::solve_in_double(const Job<float>& job, Plan& plan) {
+  const Matrix<double> a = converted<double>(to_host(job.a), *machine_.host),
+                       b = converted<double>(to_host(job.b), *machine_.host);
+  const Answer<double> wide = solve(Job<double>{job.operation, a, b, job.fit, true}, plan);
+  const Matrix<float> x = converted<float>(wide.parts[0], *machine_.host);
+  if (std::any_of(x.data, x.data + x.rows * x.columns, [](float entry) { return std::isinf(entry); }))
+    overflow();
+  return {{x}, wide.rank};
+}
+
+template <class T>
 void Solver::State::deliver(Answer<T>& answer, Location location, Plan& plan) {
   if (location != Location::device || answer.parts[0].location == location) return;
   try {
@@ -145,20 +198,15 @@ Answer<T> Solver::State::run(const Job<T>& job, Plan& plan) {
   if (job.b.location == Location::device) device();
   plan = this->plan(job.problem());
   try {
-    std::optional<Answer<T>> answer;
-    if (plan.where != Placement::cpu) {
-      answer = try_gpu(job, plan);
-      if (!answer) require_host(job.problem(), plan);
-    }
-    if (!answer) answer = run_on_cpu(job);
-    deliver(*answer, job.a.location, plan);
+    Answer<T> answer = solve(job, plan);
+    deliver(answer, job.a.location, plan);
     if (machine_.log) {
       const bool failed = plan.reason == Reason::gpu_failed, crowded = plan.reason == Reason::no_room;
       machine_.log(failed ? LogLevel::warning : (crowded ? LogLevel::info : LogLevel::debug),
                    concat(to_string(job.operation), " of ", job.a.rows, " x ", job.a.columns, " ran on ",
                           to_string(plan.where), ": ", plan.why));
     }
-    return std::move(*answer);
+    return answer;
   } catch (const std::bad_alloc&) {
     throw OutOfMemory(concat("the host ran out of memory during ", to_string(job.operation),
                              "; free some, or solve a smaller problem"));

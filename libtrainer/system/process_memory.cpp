@@ -1,6 +1,7 @@
 #include "internal/process_memory.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -42,6 +43,12 @@ ResidentMemory resident_memory() {
   next_word(text);  // the size of the address space
   const std::size_t total = next_number(text) * page;
   return {total, std::min(total, next_number(text) * page)};
+}
+
+bool may_map(std::size_t bytes) {
+  void* trial =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return trial != MAP_FAILED && munmap(trial, bytes) == 0;
 }
 
 std::map<std::string, std::size_t> resident_binaries() {

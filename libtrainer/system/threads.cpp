@@ -3,6 +3,9 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cstdint>
+
+#include <trainer/error.hpp>
 
 namespace trainer::internal {
 namespace {
@@ -15,7 +18,34 @@ unsigned count_forks() noexcept {
   return forks;
 }
 
+/// 0 if that is unknown, as on a coroutine's own stack.
+std::size_t stack_left() {
+  thread_local void* lowest = nullptr;  // kept, since for the main thread it is read from a file
+  thread_local std::size_t size = 0;
+  if (pthread_attr_t attributes; size == 0 && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+    if (pthread_attr_getstack(&attributes, &lowest, &size) != 0) size = 0;
+    pthread_attr_destroy(&attributes);
+  }
+  const std::size_t left =
+      reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) - reinterpret_cast<std::uintptr_t>(lowest);
+  return left <= size ? left : 0;
+}
+
 }  // namespace
+
+void call_with_stack(std::size_t bytes, void* (*work)(void*), void* argument) {
+  const NoCancellation whole;
+  if (stack_left() >= bytes) return static_cast<void>(work(argument));
+  pthread_attr_t attributes;
+  pthread_t thread{};
+  pthread_attr_init(&attributes);
+  const bool started = pthread_attr_setstacksize(&attributes, bytes) == 0 &&
+                       pthread_create(&thread, &attributes, work, argument) == 0;
+  pthread_attr_destroy(&attributes);
+  if (!started)
+    throw OutOfMemory("this thread's stack is too small, and there is no room for another thread");
+  pthread_join(thread, nullptr);
+}
 
 NoCancellation::NoCancellation() noexcept { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous_); }
 

@@ -246,6 +246,77 @@ void check_errors(Caller& call) {
     CHECK(call(operation, good, Table{5, 0}).parts[0].rows == 5);
 }
 
+void check_scaling(Caller& call) {
+  const auto check_ones = [&](Operation operation, const Table& a, double tolerance) {
+    INFO(to_string(operation) << " of " << a.rows << " x " << a.columns << " that starts with " << a(0, 0));
+    const Table ones{a.columns, 1, std::vector<double>(a.columns, 1)};
+    const Results results = call(operation, a, a * ones);
+    CHECK(results.rank == a.columns);
+    CHECK(norm(results.parts[0] - ones) <= tolerance * norm(ones));
+  };
+  const double eps = call.epsilon(), large = call.wide ? 1e17 : 1e8;
+  for (const double size : {call.wide ? 1e-307 : 1e-37, call.wide ? 8e307 : 1.5e38}) {
+    for (const Operation operation : {Operation::lu_solve, Operation::least_squares})
+      check_ones(operation, Table{2, 2, {1, 1, 1, 1.01}} * size, 1000 * eps);
+  }
+  check_ones(Operation::lu_solve, {2, 2, {large, large, 1, 2}}, 8 * eps);
+  check_ones(Operation::lu_solve, {2, 2, {2, large, 1, 1}}, 8 * eps);  // the larger pivot is the wrong one
+  if (!call.wide) check_ones(Operation::least_squares, {2, 2, {large, large, 1, 2}}, 1e-5);
+  const Table x =
+      call(Operation::lu_solve, {3, 3, {1, 1, 0, 1, 2, 1e30, 0, 0, 1}}, {3, 1, {2, 4, 1e-30}}).parts[0];
+  CHECK(norm(diagonal({3, 1, {1, 1, 1e30}}) * x - Table{3, 1, {1, 1, 1}}) <= 8 * eps);
+  Table rows = definite(140, 1), singular = graded(140, 140, 1, 70, false, 2);
+  for (std::size_t i = 0; i < rows.values.size(); ++i) {
+    const double unit = std::pow(10.0, static_cast<int>(i / 140 * 7 % 41) - 20);
+    rows.values[i] *= unit;
+    singular.values[i] *= unit;
+  }
+  check_ones(Operation::lu_solve, rows, 100 * eps);
+  CHECK_ERROR(call(Operation::lu_solve, singular, Table{140, 1}), Singular, "singular");
+
+  // A feature in small units counts, and one that only rounding tells from the others doesn't.
+  const Table features = random_table(50, 2, 3), b = features * Table{2, 1, {1, 1}};
+  CHECK(std::abs(call(Operation::least_squares, features * Table{2, 2, {1e4, 0, 0, 1e-5}}, b).parts[0](1, 0) /
+                     1e5 -
+                 1) < 1e-4);
+  CHECK(call(Operation::least_squares, features * Table{2, 3, {1e4, 0, 3e3, 0, 1, 0}}, b).rank == 2);
+}
+
+void check_decades(Caller& call, std::int64_t n) {
+  for (const int seed : {0, 1}) {
+    Table v = random_table(n, 1, seed);
+    for (std::int64_t i = 0; i < n; ++i)
+      v(i, 0) = std::pow(10.0, seed == 0 ? -7.0 * i / (n - 1) : 3.5 * v(i, 0));
+    const Table a = v * transpose(v);
+    for (const Operation operation : {Operation::symmetric_eigen, Operation::svd, Operation::qr}) {
+      INFO(to_string(operation) << " with seed " << seed << (call.wide ? " in double" : " in float"));
+      const std::vector<Table> part = call(operation, a).parts;
+      const Table& q = part[operation == Operation::symmetric_eigen ? 1 : 0];
+      const Table rest = operation == Operation::qr    ? part[1]
+                         : operation == Operation::svd ? diagonal(part[1]) * part[2]
+                                                       : diagonal(part[0]) * transpose(q);
+      CHECK(norm(q * rest - a) <= 80 * call.epsilon() * norm(a));
+      CHECK(norm(transpose(q) * q - identity(n)) <= 80 * call.epsilon() * norm(q));
+    }
+  }
+}
+
+void check_repeated_rows(Caller& call, std::int64_t rows) {
+  const Table x{3, 1, {1, -2, 3}}, turn = graded(3, 3, 1e-4, 3, false, 1),
+                                   some = random_table(1000, 3, 2) * turn;
+  const Table flat = random_table(1000, 3, 2) * graded(3, 3, 0.1, 2, false, 3);
+  const auto repeated = [&](const Table& block) {
+    Table all{rows, 3};
+    for (std::size_t i = 0; i < all.values.size(); ++i) all.values[i] = block.values[i % block.values.size()];
+    return all;
+  };
+  const Table a = repeated(some);
+  const Results fit = call(Operation::least_squares, a, a * x);
+  CHECK(fit.rank == 3);
+  CHECK(norm(fit.parts[0] - x) <= (call.wide ? 1e-9 : 1e-3) * norm(x));
+  CHECK(call(Operation::least_squares, repeated(flat), Table{rows, 1}).rank == 2);
+}
+
 void check_agreement(Caller& call, std::int64_t n) {
   Solver eigen({.placement = Placement::cpu, .repeatable = true});
   Caller reference{&eigen};

@@ -43,6 +43,12 @@ Results check_operation(Caller& call, trainer::linalg::Operation operation, cons
 /// Random, ill-conditioned, rank-deficient, zero and extremely scaled matrices of about that size.
 void check_accuracy(Caller& call, std::int64_t n);
 void check_errors(Caller& call);
+/// Rows and columns in very different units, and entries at the ends of the range.
+void check_scaling(Caller& call);
+/// The factors of v v', for a v whose entries span seven decades.
+void check_decades(Caller& call, std::int64_t n);
+/// Repeating the rows of a regression changes neither its rank nor its answer.
+void check_repeated_rows(Caller& call, std::int64_t rows);
 /// The same results as Eigen's, entry by entry, where they are unique.
 void check_agreement(Caller& call, std::int64_t n);
 

@@ -1,3 +1,7 @@
+#include <pthread.h>
+
+#include <cmath>
+
 #include <trainer/driver.hpp>
 
 #include "contract.hpp"
@@ -12,6 +16,7 @@ TEST_CASE("Eigen is accurate, down to empty matrices") {
   test::Caller call{.solver = &solver, .wide = GENERATE(false, true), .expected = Placement::cpu};
   for (const int n : {0, 1, 2, 7, 33, 70}) test::check_accuracy(call, n);
   test::check_errors(call);
+  test::check_scaling(call);
 }
 
 TEST_CASE("large problems on the CPU are accurate and agree with Eigen") {
@@ -19,9 +24,34 @@ TEST_CASE("large problems on the CPU are accurate and agree with Eigen") {
   test::Caller call{.solver = &solver, .wide = GENERATE(false, true), .expected = Placement::cpu};
   test::check_accuracy(call, 130);
   test::check_agreement(call, 130);
+  test::check_scaling(call);
+  test::check_decades(call, 130);
+  test::check_repeated_rows(call, 500'000);
   test::check_errors(call);
   CHECK_ERROR(call(Operation::cholesky, test::graded(200, 200, 1, 100, true, 1)), NotPositiveDefinite, "");
   CHECK_ERROR(call(Operation::lu_solve, Table{200, 200}, Table{200, 1}), Singular, "singular");
+}
+
+TEST_CASE("every operation runs on a thread with a small stack") {
+  static bool repeatable, right;
+  repeatable = GENERATE(false, true);
+  right = false;
+  const auto work = [](void* /*nothing*/) -> void* {
+    const auto a = test::matrix_of<double>(test::definite(150, 1));
+    Solver solver({.placement = Placement::cpu, .repeatable = repeatable});
+    right = solver.qr<double>(a).r(0, 0) > 0 && solver.svd<double>(a).values(0) > 0 &&
+            solver.symmetric_eigen<double>(a).values(0) > 0 &&
+            std::abs(solver.cholesky_solve<double>(solver.cholesky<double>(a).l, a).x(0, 0) -
+                     solver.lu_solve<double>(a, a).x(0, 0)) < 1e-9;
+    return nullptr;
+  };
+  pthread_attr_t attributes;
+  pthread_t thread{};
+  REQUIRE(pthread_attr_init(&attributes) == 0);
+  REQUIRE(pthread_attr_setstacksize(&attributes, std::size_t{128} << 10U) == 0);
+  REQUIRE(pthread_create(&thread, &attributes, work, nullptr) == 0);
+  CHECK((pthread_join(thread, nullptr) == 0 && right));
+  pthread_attr_destroy(&attributes);
 }
 
 TEST_CASE("known factors come out exactly as documented") {

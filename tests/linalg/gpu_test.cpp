@@ -43,6 +43,11 @@ TEST_CASE("a small problem loads no library at all") {
   CHECK((!solve.loaded_cuda && !solve.loaded_cusolver && !solve.loaded_blas));
 }
 
+TEST_CASE("under an address-space limit, a large problem is solved without OpenBLAS") {
+  const test::FirstSolve solve = first_solve("limited");
+  CHECK((solve.right && !solve.loaded_blas));
+}
+
 TEST_CASE("cuSOLVER keeps the contract, for operands on either side", "[gpu]") {
   const auto context = test::gpu_context();
   if (!context) return;
@@ -54,6 +59,9 @@ TEST_CASE("cuSOLVER keeps the contract, for operands on either side", "[gpu]") {
   for (const int n : {0, 1, 2, resident ? 70 : 33}) test::check_accuracy(call, n);
   test::check_errors(call);
   test::check_agreement(call, 45);
+  test::check_scaling(call);
+  test::check_repeated_rows(call, 500'000);
+  if (resident) test::check_decades(call, 600);
   CHECK(context->allocator().statistics().in_use == 0);
 }
 

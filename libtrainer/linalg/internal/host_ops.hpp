@@ -12,6 +12,7 @@ class HostOps : public internal::DenseOps<T> {
 
   void copy(internal::Strided<T> from, Dense to, internal::Part part, internal::Rest rest) override;
   void magnitudes(Dense a, internal::Part part, T* largest) override;
+  void row_magnitudes(Dense a, T* largest) override;
   void signs(Dense a, std::span<T> signs) override;
   void scale(Dense a, internal::Along along, std::span<const T> factors) override;
   void multiply(Dense a, bool transpose_a, Dense b, Dense c) override;
@@ -25,8 +26,8 @@ class HostOps : public internal::DenseOps<T> {
                         std::int64_t right_sides) override;
 };
 
-/// The same on a tuned LAPACK, which this loads. Null if there is none, or if the problem's sizes exceed its
-/// 32-bit integers.
+/// The same on a tuned LAPACK, which this loads. Null if there is none, if the problem's sizes exceed its
+/// 32-bit integers, or if a limit on the address space leaves it too little room.
 template <class T>
 std::unique_ptr<HostOps<T>> make_lapack_ops(const Problem& problem);
 

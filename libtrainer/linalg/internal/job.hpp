@@ -16,6 +16,7 @@ struct Job {
   Operation operation;
   View<T> a, b;
   LeastSquaresOptions fit;
+  bool from_floats = false;  ///< The operands were widened, and are no more exact than floats are.
 
   Problem problem() const {
     return {operation, a.rows, a.columns, b.columns, std::same_as<T, double>, a.location, a.order};
@@ -72,6 +73,8 @@ std::array<Extents, 3> result_extents(const Problem& problem);
 /// Runs a job whose operands lie on the host or in `memory`, and leaves the results in `memory`.
 template <class T>
 Answer<T> compute(const Job<T>& job, internal::DenseOps<T>& ops, Memory& memory);
+
+[[noreturn]] void overflow();
 
 /// The most bytes that compute() holds at once in memory at that location, given the routine's workspace.
 std::size_t peak_bytes(const Problem& problem, Location memory, std::size_t workspace);

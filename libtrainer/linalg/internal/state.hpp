@@ -46,8 +46,12 @@ class [[gnu::visibility("hidden")]] Solver::State {
 
  private:
   Memory& device() const;
-  /// Fills in the host's figures, or throws OutOfMemory.
-  void require_host(const Problem& problem, Plan& plan) const;
+  /// With the results where they were computed.
+  template <class T>
+  Answer<T> solve(const Job<T>& job, Plan& plan);
+  Answer<float> solve_in_double(const Job<float>& job, Plan& plan);
+  /// Fills in the host's figures, with `copies` bytes more than the problem's own, or throws OutOfMemory.
+  void require_host(const Problem& problem, Plan& plan, std::size_t copies = 0) const;
   /// Nothing if the CPU has to step in; `plan` then says why.
   template <class T>
   std::optional<Answer<T>> try_gpu(const Job<T>& job, Plan& plan);

@@ -41,6 +41,8 @@ class DenseOps {
   virtual void copy(Strided<T> from, Dense<T> to, Part part, Rest rest) = 0;
   /// The largest magnitude in that part of each column; not finite if an entry isn't.
   virtual void magnitudes(Dense<T> a, Part part, T* largest) = 0;
+  /// The same for each whole row.
+  virtual void row_magnitudes(Dense<T> a, T* largest) = 0;
   /// For each column, -1 if the first entry tied for the largest magnitude is negative, and else 1.
   virtual void signs(Dense<T> a, std::span<T> signs) = 0;
   /// Multiplies each row, or each column, by its factor.

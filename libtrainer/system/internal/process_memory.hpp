@@ -17,6 +17,9 @@ struct ResidentMemory {
 /// Takes microseconds, and leaves the heap alone.
 ResidentMemory resident_memory();
 
+/// Whether the limits on the process's address space and data leave room for so many bytes more.
+bool may_map(std::size_t bytes);
+
 /// The resident code and data of the program and of each shared library, by file name.
 std::map<std::string, std::size_t> resident_binaries();
 

@@ -1,7 +1,14 @@
 #pragma once
 
-// What a host program may do to the library's threads: cancel one, or fork and leave all but one behind.
+#include <cstddef>
+
+// What a host program may do to the library's threads: give one a small stack, cancel it, or fork and leave
+// all but one behind.
 namespace trainer::internal {
+
+/// Calls work(argument), which must not throw, with at least so many bytes of stack: here if this thread has
+/// them left, and otherwise on a thread of its own. Throws OutOfMemory if there is no room for one.
+void call_with_stack(std::size_t bytes, void* (*work)(void*), void* argument);
 
 /// Puts off pthread_cancel while it lives. Cancelling unwinds the thread from within any call that may block,
 /// which a destructor can't survive, nor work that other threads or a driver have a hand in.

@@ -1,4 +1,6 @@
-// first_solve auto|isolate|small: one solve in a process that has not used CUDA, and what came of it.
+// first_solve auto|isolate|small|limited: one solve in a process that has not used CUDA, and what came of it.
+#include <sys/resource.h>
+
 #include <fstream>
 #include <string>
 #include <vector>
@@ -24,7 +26,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a crash
   using namespace trainer::linalg;
   const trainer::internal::ParentProcess parent;
   const std::string mode = argc > 1 ? argv[1] : "";
-  const std::int64_t n = mode == "small" ? 100 : 1024;
+  const std::int64_t n = mode == "small" ? 100 : mode == "limited" ? 200 : 1024;
+  const rlimit address_space{120 << 20, 120 << 20};
+  if (mode == "limited" && setrlimit(RLIMIT_AS, &address_space) != 0) return 1;
   std::vector<float> a(n * n);
   for (std::int64_t i = 0; i < n; ++i) a[i * n + i] = 4;
 

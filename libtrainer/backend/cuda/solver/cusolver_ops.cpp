@@ -59,6 +59,10 @@ class CusolverOps final : public DenseOps<T> {
     cuda_require(kernels_.magnitudes(a, part, largest), "scanning a matrix");
   }
 
+  void row_magnitudes(Dense<T> a, T* largest) override {
+    cuda_require(kernels_.row_magnitudes(a, largest), "scanning a matrix");
+  }
+
   void signs(Dense<T> a, std::span<T> signs) override {
     const auto found = scratch<T>(a.columns);
     cuda_require(kernels_.signs(a, found.get()), "scanning a matrix");
@@ -125,12 +129,19 @@ class CusolverOps final : public DenseOps<T> {
     succeeded(work, "orgqr");
   }
 
+  // In float, cuSOLVER reports success with vectors that are 1e-3 off where the entries span many decades.
   bool symmetric_eigen(Dense<T> a, T* values) override {
-    Work work = take(query(Routine::symmetric_eigen, a.rows, a.rows));
-    TRAINER_SOLVE(cusolverDnXsyevd, handle_, parameters_, CUSOLVER_EIG_MODE_VECTOR, lower, a.rows, type,
-                  a.data, a.rows, type, values, type, work.device.get(), work.bytes, work.host.data(),
-                  work.host.size(), work.info.get());
-    return succeeded(work, "syevd");
+    if constexpr (type == CUDA_R_64F) {
+      return syevd(a.data, values, a.rows);
+    } else {
+      const Size entries = a.rows * a.rows;
+      const auto wide = scratch<double>(entries + a.rows);
+      cuda_require(kernels_.widen(a.data, wide.get(), entries), "converting a matrix");
+      if (!syevd(wide.get(), wide.get() + entries, a.rows)) return false;
+      cuda_require(kernels_.narrow(wide.get(), a.data, entries), "converting a matrix");
+      cuda_require(kernels_.narrow(wide.get() + entries, values, a.rows), "converting a matrix");
+      return true;
+    }
   }
 
   bool svd(Dense<T> a, Dense<T> u, T* values, Dense<T> vt) override {
@@ -142,7 +153,8 @@ class CusolverOps final : public DenseOps<T> {
   }
 
   std::size_t workspace(Routine routine, Size rows, Size columns, Size) override {
-    return query(routine, rows, columns).device;
+    const bool widens = routine == Routine::symmetric_eigen && type == CUDA_R_32F;
+    return query(routine, rows, columns).device + (widens ? rows * (rows + 1) * sizeof(double) : 0);
   }
 
  private:
@@ -166,6 +178,14 @@ class CusolverOps final : public DenseOps<T> {
   Work take(Sizes sizes) {
     return {scratch<std::byte>(sizes.device), sizes.device, std::vector<std::byte>(sizes.host),
             scratch<int>(1)};
+  }
+
+  bool syevd(double* a, double* values, Size n) {
+    Work work = take(query(Routine::symmetric_eigen, n, n));
+    TRAINER_SOLVE(cusolverDnXsyevd, handle_, parameters_, CUSOLVER_EIG_MODE_VECTOR, lower, n, CUDA_R_64F, a,
+                  n, CUDA_R_64F, values, CUDA_R_64F, work.device.get(), work.bytes, work.host.data(),
+                  work.host.size(), work.info.get());
+    return succeeded(work, "syevd");
   }
 
   template <class Element>
@@ -199,7 +219,7 @@ class CusolverOps final : public DenseOps<T> {
       sizes.device = std::max(sizes.device, query_orgqr(m, std::min(m, n)));
     } else if (routine == Routine::symmetric_eigen) {
       TRAINER_CUSOLVER(cusolverDnXsyevd_bufferSize, handle_, parameters_, CUSOLVER_EIG_MODE_VECTOR, lower, n,
-                       type, nullptr, n, type, nullptr, type, &sizes.device, &sizes.host);
+                       CUDA_R_64F, nullptr, n, CUDA_R_64F, nullptr, CUDA_R_64F, &sizes.device, &sizes.host);
     } else if (routine == Routine::svd) {
       TRAINER_CUSOLVER(cusolverDnXgesvd_bufferSize, handle_, parameters_, 'S', 'S', m, n, type, nullptr, m,
                        type, nullptr, type, nullptr, m, type, nullptr, n, type, &sizes.device, &sizes.host);

@@ -1,3 +1,11 @@
+// Copies, scans, scalings and a small GEMM on column-major matrices. A block is 32 lanes by 8 warps. Lanes
+// run down a column, so that their loads coalesce, and a block takes 32 x 32 tiles, or whole columns, in
+// turn:
+//
+//              warp 0  1  ..  7  0  1  ..
+//     lane  0       .  .      .  .  .
+//           :       :  :      :  :  :
+//          31       .  .      .  .  .
 #include "dense_kernels.hpp"
 
 #include <algorithm>
@@ -134,6 +142,29 @@ __global__ void magnitudes_kernel(Dense<T> a, Part part, T* largest) {
 }
 
 template <class T>
+__global__ void row_magnitudes_kernel(Dense<T> a, T* largest) {
+  __shared__ Key by_warp[warps][tile];
+  for_tiles(a.rows, 1, [&](Size top, Size) {
+    const Size row = top + threadIdx.x;
+    Key key = 0;
+#pragma unroll 8
+    for (Size j = threadIdx.y; j < (row < a.rows ? a.columns : 0); j += warps)
+      key = max(key, magnitude_key(a.data[j * a.rows + row]));
+    __syncthreads();
+    by_warp[threadIdx.y][threadIdx.x] = key;
+    __syncthreads();
+    for (int warp = 0; warp < warps; ++warp) key = max(key, by_warp[warp][threadIdx.x]);
+    if (threadIdx.y == 0 && row < a.rows) largest[row] = magnitude_of<T>(key);
+  });
+}
+
+template <class From, class To>
+__global__ void convert_kernel(const From* from, To* to, Size count) {
+  const Size first = Size{blockIdx.x} * threads + threadIdx.y * tile + threadIdx.x;
+  for (Size i = first; i < count; i += Size{gridDim.x} * threads) to[i] = static_cast<To>(from[i]);
+}
+
+template <class T>
 __global__ void signs_kernel(Dense<T> a, T tie_factor, T* signs) {
   for (Size j = blockIdx.x; j < a.columns; j += gridDim.x) {
     const T* column = a.data + j * a.rows;
@@ -199,6 +230,21 @@ cudaError_t DenseKernels<T>::copy(Strided<T> from, Dense<T> to, Part part, Rest 
 template <class T>
 cudaError_t DenseKernels<T>::magnitudes(Dense<T> a, Part part, T* largest) const {
   return launch(magnitudes_kernel<T>, a.columns, stream, a, part, largest);
+}
+
+template <class T>
+cudaError_t DenseKernels<T>::row_magnitudes(Dense<T> a, T* largest) const {
+  return launch(row_magnitudes_kernel<T>, tiles_in(a.rows), stream, a, largest);
+}
+
+template <class T>
+cudaError_t DenseKernels<T>::widen(const T* from, double* to, Size count) const {
+  return launch(convert_kernel<T, double>, runs_in(count), stream, from, to, count);
+}
+
+template <class T>
+cudaError_t DenseKernels<T>::narrow(const double* from, T* to, Size count) const {
+  return launch(convert_kernel<double, T>, runs_in(count), stream, from, to, count);
 }
 
 template <class T>

@@ -149,7 +149,8 @@ struct SolverOptions {
 struct LeastSquaresOptions {
   /// Minimises |a x - b|^2 + ridge |x|^2.
   double ridge = 0;
-  /// Singular values up to this share of the largest count as zero. Negative for 4 eps sqrt(longer side).
+  /// Singular values up to this share of the largest count as zero. If it is negative, those do that rounding
+  /// alone could have made.
   double tolerance = -1;
 };
 
@@ -207,12 +208,12 @@ class TRAINER_API Solver {
   /// Solves l l' x = b, given the factor from cholesky().
   template <Real T>
   Solution<T> cholesky_solve(const View<T>& l, const View<T>& b);
-  /// Solves a x = b for a square matrix, with row pivoting.
+  /// Solves a x = b for a square matrix, with row scaling and pivoting.
   template <Real T>
   Solution<T> lu_solve(const View<T>& a, const View<T>& b);
   template <Real T>
   Qr<T> qr(const View<T>& a);
-  /// For any shape and rank; of all the best x, the shortest.
+  /// For any shape and rank; of all the best x, the shortest. Floats are solved in double.
   template <Real T>
   Solution<T> least_squares(const View<T>& a, const View<T>& b, const LeastSquaresOptions& options = {});
   /// Reads only the lower triangle.
