@@ -17,7 +17,9 @@ namespace {
 /// The number after `key` on the first line that starts with it.
 std::optional<std::size_t> read_number(const std::string& path, std::string_view key = "") {
   std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
+  std::string line;
+  line.reserve(256);  // getline would hide a lack of memory, which then passes for a missing figure
+  while (std::getline(file, line)) {
     if (!line.starts_with(key)) continue;
     std::size_t number = 0;
     const char* first = line.data() + std::min(line.size(), line.find_first_not_of(" \t", key.size()));

@@ -78,17 +78,24 @@ void convert(std::string_view stored, const char* from, const Tensor& to) {
   }
 }
 
+/// Room on the host for the largest piece of any of them.
+Tensor staging_for(const std::vector<NamedTensor>& tensors) {
+  std::size_t largest = 0;
+  for (const NamedTensor& named : tensors) largest = std::max(largest, named.tensor.size());
+  return Tensor({std::min<std::int64_t>(largest, piece_elements)});
+}
+
 /// Calls visit(first element, piece of the tensor, host tensor for it). On the host the two are one.
 template <class Visit>
-void for_each_piece(const Tensor& tensor, const Visit& visit) {
+void for_each_piece(const Tensor& tensor, const Tensor& staging, const Visit& visit) {
   const auto size = static_cast<std::int64_t>(tensor.size());
-  const bool on_host = tensor.location() == Location::host;
   const Tensor flat = tensor.reshaped({size});
-  const Tensor staging = on_host ? Tensor() : Tensor({std::min(size, piece_elements)}, tensor.dtype());
+  const std::shared_ptr<void> unowned(std::shared_ptr<void>(), staging.address());
   for (std::int64_t first = 0; first < size; first += piece_elements) {
-    const std::int64_t count = std::min(piece_elements, size - first);
-    const Tensor piece = flat.slice(first, count);
-    visit(first, piece, on_host ? piece : staging.slice(0, count));
+    const Tensor piece = flat.slice(first, std::min(piece_elements, size - first));
+    visit(first, piece,
+          piece.location() == Location::host ? piece
+                                             : Tensor(unowned, piece.shape(), piece.dtype(), Location::host));
   }
 }
 
@@ -143,11 +150,13 @@ void write_tensors(detail::AtomicFile& file, std::string_view kind, const Contex
   };
   file.append({reinterpret_cast<const char*>(&length), sizeof length});
   append(header);
+  const Tensor staging = staging_for(tensors);
   for (const NamedTensor& named : tensors) {
-    for_each_piece(named.tensor, [&](std::int64_t /*first*/, const Tensor& piece, const Tensor& host) {
-      if (piece.location() != Location::host) context.copy(piece, host);
-      append({static_cast<const char*>(host.address()), host.bytes()});
-    });
+    for_each_piece(named.tensor, staging,
+                   [&](std::int64_t /*first*/, const Tensor& piece, const Tensor& host) {
+                     if (piece.location() != Location::host) context.copy(piece, host);
+                     append({static_cast<const char*>(host.address()), host.bytes()});
+                   });
   }
   if (!kind.empty())
     file.overwrite(sizeof length + header.find(checksum_key) + checksum_key.size(), checksum.digits());
@@ -264,17 +273,19 @@ void TensorFile::require(const std::string& name, const Shape& shape, DType dtyp
   }
 }
 
-void TensorFile::read(const std::string& name, const Tensor& to, const Context* context) {
-  require(name, to.shape(), to.dtype());
-  const Entry& entry = entries_.at(name);
-  const std::size_t bytes = element_bytes(entry.dtype, to.dtype());
-  std::string stored;
-  for_each_piece(to, [&](std::int64_t first, const Tensor& piece, const Tensor& host) {
-    stored.resize(piece.size() * bytes);
-    read_bytes(data_start_ + entry.begin + first * bytes, stored.data(), stored.size());
-    convert(entry.dtype, stored.data(), host);
-    if (piece.location() != Location::host) context->copy(host, piece);
-  });
+void TensorFile::read(const std::vector<NamedTensor>& tensors, const Context* context) {
+  for (const auto& [name, to] : tensors) require(name, to.shape(), to.dtype());
+  const Tensor staging = staging_for(tensors), stored({2 * std::ssize(staging.values())});
+  for (const auto& [name, to] : tensors) {
+    const Entry& entry = entries_.at(name);
+    const std::size_t bytes = element_bytes(entry.dtype, to.dtype());
+    for_each_piece(to, staging, [&](std::int64_t first, const Tensor& piece, const Tensor& host) {
+      read_bytes(data_start_ + entry.begin + first * bytes, static_cast<char*>(stored.address()),
+                 piece.size() * bytes);
+      convert(entry.dtype, static_cast<char*>(stored.address()), host);
+      if (piece.location() != Location::host) context->copy(host, piece);
+    });
+  }
 }
 
 Tensor TensorFile::read(const std::string& name) {

@@ -124,7 +124,7 @@ std::string Checkpoint::load(const std::filesystem::path& path,
 
   // All is checked, so the trainer changes as a whole.
   const Context& context = trainer_.model.context();
-  for (const auto& [name, tensor] : tensors) file.read(name, tensor, &context);
+  file.read(tensors, &context);
   trainer_.steps = stored.steps;
   trainer_.rate = stored.rate;
   trainer_.largest_part = stored.largest_part;

@@ -1,7 +1,12 @@
 // Life inside another program: its threads, its pauses and its own view of training.
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <future>
 #include <latch>
 #include <numeric>
+#include <optional>
 
 #include <trainer/layers.hpp>
 #include <trainer/recurrent.hpp>
@@ -109,6 +114,43 @@ TEST_CASE("a job moves from thread to thread between calls") {
   settled.train(4);
   for (int step = 0; step < 4; ++step) std::async(std::launch::async, [&] { moving.train(1); }).get();
   CHECK((moving.weights() == settled.weights()));
+}
+
+TEST_CASE("a thread with a small stack draws orthogonal weights and trains") {
+  const auto work = [](void* /*nothing*/) -> void* {
+    Model model(Context({.device = "cpu", .threads = 1}));
+    model.add<Lstm>({.input = 2, .hidden = 128, .orthogonal = true});
+    model.parameters();
+    Job({.device = "cpu", .threads = 1}, 1).train(1);
+    return nullptr;
+  };
+  pthread_attr_t attributes;
+  pthread_t thread{};
+  REQUIRE((pthread_attr_init(&attributes) == 0 && pthread_attr_setstacksize(&attributes, 128_KiB) == 0));
+  REQUIRE(pthread_create(&thread, &attributes, work, nullptr) == 0);
+  CHECK(pthread_join(thread, nullptr) == 0);
+  pthread_attr_destroy(&attributes);
+}
+
+TEST_CASE("a forked child computes with the context that it inherits, and destroys it") {
+  std::optional<Model> model(std::in_place, Context({.device = "cpu", .threads = 2}));
+  model->add<Lstm>({.input = 2, .hidden = 128});
+  const auto predict = [&] { return model->predict(Batch({Tensor({10, 32, 2})})).data()[0]; };
+  const float expected = predict();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+#ifdef __SANITIZE_THREAD__
+    const bool same = true;  // it allows no new thread after a fork
+#else
+    const bool same = predict() == expected;
+#endif
+    model.reset();
+    _exit(same ? 0 : 1);
+  }
+  int status = -1;
+  CHECK((waitpid(child, &status, 0) == child && status == 0));
+  CHECK(predict() == expected);
 }
 
 TEST_CASE("a frozen layer keeps its weights until it thaws") {

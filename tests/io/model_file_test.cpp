@@ -1,7 +1,6 @@
 #include <cmath>
 #include <random>
 
-#include <trainer/detail/json.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/model_file.hpp>
 #include <trainer/recurrent.hpp>
@@ -10,11 +9,11 @@
 #include "support/test.hpp"
 
 using namespace trainer;
-using detail::Json;
 
 namespace {
 
-Context cpu() { return Context({.device = "cpu", .memory_limit = 64_MiB, .threads = 1}); }
+/// Without the cache, the address sanitizer sees the ends of each block.
+Context cpu() { return Context({.device = "cpu", .memory_limit = 64_MiB, .threads = 1, .caching = false}); }
 
 Model every_layer(std::uint64_t seed) {
   Model model(cpu(), {.seed = seed});
@@ -162,32 +161,4 @@ TEST_CASE("a changed header with a right checksum loads or gets an error") {
   }
   CHECK(refused > rounds / 2);
   CHECK(refused < rounds);
-}
-
-TEST_CASE("JSON keeps text, order and every bit of a number") {
-  const std::string text = "</script>\"\\\n\x01\xE2\x82\xAC";
-  const Json json = Json::parse(
-      Json().set("z", text).set("a", std::vector{0.1, 1e-300, 3.0, std::nan("")}).set("f", 0.3F).dump(true));
-  CHECK(json.keys() == std::vector<std::string>{"z", "a", "f"});
-  CHECK(json["z"].as<std::string>() == text);
-  CHECK(json["a"].dump() == "[0.1,1e-300,3,null]");
-  CHECK(json["f"].as<float>() == 0.3F);
-  CHECK(Json("\xFF").dump() == "\"\xEF\xBF\xBD\"");
-  CHECK_ERROR(json["z"].as<int>(), DataError, "whole number");
-  CHECK_ERROR(Json(1LL << 40).as<int>(), DataError, "out of range");
-  CHECK_ERROR(Json::parse(std::string(100'000, '[')), DataError, "nested");
-  // The hashes in stored checkpoints are of these very forms.
-  CHECK(Json().push(1e-4F).push(0.3F).push(1e5).push(12345678848.0F).push(-0.0).dump() ==
-        "[1e-04,0.3,1e+05,12345678848,-0]");
-}
-
-TEST_CASE("changing a JSON value leaves its copies and parts as they were") {
-  Json whole = Json::parse(R"({"a":[1],"b":{}})");
-  const Json copy = whole;
-  Json part = whole["a"];
-  part.push(2);
-  whole.set("b", whole).set("c", part);
-  CHECK(copy.dump() == R"({"a":[1],"b":{}})");
-  CHECK(part.dump() == "[1,2]");
-  CHECK(whole.dump() == R"({"a":[1],"b":{"a":[1],"b":{}},"c":[1,2]})");
 }

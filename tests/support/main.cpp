@@ -23,7 +23,7 @@ namespace {
 std::string skip_reason;           // of the case under way
 std::vector<std::string> skipped;  // each with its reason
 std::vector<std::string> idle;     // cases that neither checked anything nor said why not
-bool checked_anything = false;
+int passed = 0;                    // not counting those that were skipped, whatever they checked before that
 
 struct AssertionCounter : ListenerBase {
   using ListenerBase::ListenerBase;
@@ -33,11 +33,10 @@ struct AssertionCounter : ListenerBase {
       skipped.push_back(name + ": " + std::exchange(skip_reason, {}));
     } else if (stats.totals.assertions.total() == 0) {
       idle.push_back(name);
+    } else if (stats.totals.assertions.failed == 0) {
+      ++passed;
     }
     ListenerBase::testCaseEnded(stats);
-  }
-  void testRunEnded(const Catch::TestRunStats& stats) override {
-    checked_anything = stats.totals.assertions.total() > 0;
   }
 };
 
@@ -94,6 +93,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a crash
   // Catch2 has counted all of these as passed.
   for (const std::string& line : skipped) std::cout << "skipped, not passed: " << line << '\n';
   for (const std::string& name : idle) std::cout << "FAILED, since it checks nothing: " << name << '\n';
+  if (!skipped.empty()) std::cout << passed << " passed, and " << skipped.size() << " were skipped\n";
   if (failures != 0 || !idle.empty()) return 1;
-  return !skipped.empty() && !checked_anything ? ctest_skipped : 0;
+  return !skipped.empty() && passed == 0 ? ctest_skipped : 0;
 }

@@ -46,8 +46,12 @@ class TensorFile {
 
   /// Throws unless read() can fill a tensor of that shape and type.
   void require(const std::string& name, const Shape& shape, DType dtype = DType::float32) const;
-  /// Into a tensor on either side of `context`, which may be null for the host.
-  void read(const std::string& name, const Tensor& to, const Context* context);
+  /// Fills tensors on either side of `context`, which may be null for the host. All checks come before the
+  /// first is changed, and so do all allocations.
+  void read(const std::vector<NamedTensor>& tensors, const Context* context);
+  void read(const std::string& name, const Tensor& to, const Context* context) {
+    read({{name, to}}, context);
+  }
   Tensor read(const std::string& name);
 
   /// Throws DataError with the file's name before `why`.
