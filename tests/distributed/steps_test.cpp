@@ -29,6 +29,17 @@ TEST_CASE("A host program gives its own communicator") {
   check_job(3, "rank_program own-communicator", "without MPI_THREAD_MULTIPLE");
 }
 
+TEST_CASE("A group may end on another thread than it began on") {
+  check_job(2, "rank_program passing-thread", "");
+}
+
+TEST_CASE("The launcher of another MPI is refused") {
+  const Outcome outcome =
+      test::mpirun(1, "env -u OMPI_COMM_WORLD_SIZE PMI_SIZE=4 rank_program match", test::TemporaryFolder());
+  INFO(outcome.output);
+  CHECK((outcome.status != 0 && outcome.says("the launcher started 4 processes")));
+}
+
 TEST_CASE("On one GPU, two ranks through MPI and one through NCCL match a single process", "[gpu]") {
   if (!test::gpu_context()) return;
   if (std::system("command -v mpirun >/dev/null") != 0) {  // NOLINT(bugprone-command-processor)

@@ -4,12 +4,14 @@
 #include <array>
 #include <cstring>
 #include <exception>
+#include <functional>
 #include <utility>
 #include <vector>
 
 #include <trainer/detail/concat.hpp>
 
 #include "libraries.hpp"
+#include "teardown.hpp"
 
 namespace trainer::internal::cuda {
 namespace {
@@ -19,20 +21,26 @@ using detail::concat;
 /// The few calls needed from NCCL 2. They are declared here, so that the build needs none of its files.
 class Nccl {
  public:
-  /// Collective.
-  explicit Nccl(Communicator& hosts) {
-    struct UniqueId {
-      char bytes[128];
-    } id{};
-    const Communicator::Place place = hosts.place();
-    if (place.rank == 0) call("ncclGetUniqueId", &id);
-    hosts.broadcast(&id, sizeof id);
-    call("ncclCommInitRank", &communicator_, place.size, id, place.rank);
-  }
+  struct UniqueId {
+    char bytes[128];
+  };
+
+  Nccl() = default;
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;
   // After an error, an orderly end would wait for ranks that may never come.
-  ~Nccl() { (std::uncaught_exceptions() > 0 ? abort_ : destroy_)(communicator_); }
+  ~Nccl() {
+    if (communicator_ != nullptr)
+      (works && std::uncaught_exceptions() == 0 ? destroy_ : abort_)(communicator_);
+  }
+
+  void make_id(UniqueId& id) const { call("ncclGetUniqueId", &id); }
+  /// Collective.
+  void join(const Communicator::Place& place, const UniqueId& id) {
+    void* joined = nullptr;
+    call("ncclCommInitRank", &joined, place.size, id, place.rank);
+    communicator_ = joined;
+  }
 
   void sum(const Segment& segment, cudaStream_t stream) {
     constexpr int float32 = 7;
@@ -42,13 +50,15 @@ class Nccl {
          segment.doubles ? float64 : float32, add, communicator_, stream);
   }
 
+  bool works = false;  ///< On all ranks.
+
  private:
   template <class... Parameters>
   void call(const char* name, Parameters... arguments) const {
     if (const int status = library_.symbol<int(Parameters...)>(name)(arguments...); status != 0) {
       throw DeviceError(concat(name,
                                " failed: ", library_.symbol<const char*(int)>("ncclGetErrorString")(status),
-                               "; NCCL_DEBUG=WARN tells more, and MPI can be used instead"));
+                               "; NCCL_DEBUG=WARN tells more"));
     }
   }
 
@@ -58,27 +68,22 @@ class Nccl {
   void* communicator_ = nullptr;
 };
 
-/// Collective: why NCCL can't be used; empty if it can.
+/// Collective. Group::any is compiled into the core, out of a module's reach.
+bool on_any_rank(Communicator& hosts, bool holds) {
+  float votes = holds ? 1 : 0;
+  hosts.sum({&votes, 1});
+  return votes > 0;
+}
+
+/// Collective: why NCCL is not to be tried; empty if it is.
 std::string obstacle_to_nccl(const Device& device, const Group& group) {
-  const auto on_any_rank = [&](bool holds) {  // Group::any is compiled into the core, out of a module's reach
-    float votes = holds ? 1 : 0;
-    group.communicator().sum({&votes, 1});
-    return votes > 0;
-  };
   cudaDeviceProp properties{};
   TRAINER_CUDA(cudaGetDeviceProperties(&properties, device.ordinal));
   std::vector<std::array<char, sizeof properties.uuid>> cards(group.size());
   group.communicator().gather(&properties.uuid, sizeof properties.uuid, cards.data());
   std::sort(cards.begin(), cards.end());
   if (std::adjacent_find(cards.begin(), cards.end()) != cards.end()) return "ranks share a GPU";
-  if (on_any_rank(!group.options().nccl)) return "NCCL is switched off";
-  std::string missing;
-  try {
-    nccl_library();
-  } catch (const Unavailable& failure) {
-    missing = failure.what();
-  }
-  return on_any_rank(!missing.empty()) && missing.empty() ? "another rank has no NCCL" : missing;
+  return on_any_rank(group.communicator(), !group.options().nccl) ? "NCCL is switched off" : "";
 }
 
 /// A step's graph only records an event as each segment is done. The sums stay outside it, on a stream that
@@ -88,8 +93,9 @@ class CudaReducer final : public GradientReducer {
  public:
   CudaReducer(const Device& device, const Group& group)
       : device_(device), hosts_(group.communicator()), obstacle_(obstacle_to_nccl(device, group)) {
-    if (obstacle_.empty()) nccl_ = std::make_unique<Nccl>(hosts_);
+    if (obstacle_.empty()) start_nccl();
   }
+  ~CudaReducer() override { teardown_.begin(device_.ordinal); }
 
   std::string description() const override { return nccl_ ? "NCCL" : concat("MPI (", obstacle_, ")"); }
 
@@ -110,6 +116,37 @@ class CudaReducer final : public GradientReducer {
   }
 
  private:
+  /// Collective: runs a step of NCCL's start. If it fails on any rank, all of them give NCCL up.
+  bool succeeds_everywhere(const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const Error& failure) {
+      obstacle_ = failure.what();
+    }
+    if (!on_any_rank(hosts_, !obstacle_.empty())) return true;
+    if (obstacle_.empty()) obstacle_ = "NCCL can't start on another rank";
+    nccl_.reset();
+    return false;
+  }
+
+  // NCCL refuses two slices of one card only as the ranks join, and connects them only for their first sum.
+  void start_nccl() {
+    const Communicator::Place place = hosts_.place();
+    Nccl::UniqueId id{};
+    std::shared_ptr<void> trial;
+    const auto prepare = [&] {
+      nccl_ = std::make_unique<Nccl>();
+      trial = {device_.allocator->allocate(sizeof(float), device_.home),
+               [this](void* block) { device_.allocator->deallocate(block); }};
+      TRAINER_CUDA(cudaMemsetAsync(trial.get(), 0, sizeof(float), device_.home));
+      if (place.rank == 0) nccl_->make_id(id);
+    };
+    if (!succeeds_everywhere(prepare)) return;
+    hosts_.broadcast(&id, sizeof id);
+    if (!succeeds_everywhere([&] { nccl_->join(place, id); })) return;
+    if (succeeds_everywhere([&] { nccl_->sum({trial.get(), 1}, device_.home); })) nccl_->works = true;
+  }
+
   // The GPU goes on with the layers below meanwhile.
   void sum_on_host(const Segment& segment) {
     staging_.resize(std::max(staging_.size(), segment.bytes()));
@@ -122,6 +159,7 @@ class CudaReducer final : public GradientReducer {
     copy(segment.data, staging_.data());
   }
 
+  Teardown teardown_;
   const Device& device_;
   Communicator& hosts_;
   std::string obstacle_;

@@ -14,6 +14,6 @@ endif()
 
 add_library(trainer_mpi MODULE communicator.cpp)
 target_include_directories(trainer_mpi PRIVATE $<TARGET_PROPERTY:trainer_core,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(trainer_mpi PRIVATE MPI::MPI_CXX)
+target_link_libraries(trainer_mpi PRIVATE MPI::MPI_CXX trainer_allocator trainer_system)
 target_compile_definitions(trainer_mpi PRIVATE TRAINER_VERSION="${PROJECT_VERSION}")
 set_target_properties(trainer_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TRAINER_MODULE_DIR})

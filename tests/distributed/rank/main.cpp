@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 #include <functional>
+#include <future>
 #include <iostream>
 #include <limits>
 #include <map>
@@ -163,6 +164,8 @@ void own_communicator(const std::string& device) {
     const Job job{device, Group({.communicator = static_cast<const void*>(&part)})};
     expect(job.group.size() == (rank < 2 ? 2 : 1), "the size of the caller's communicator");
     compare_steps(job, "the caller's communicator", false);
+    expect_refusal([&] { std::async(std::launch::async, [&] { job.group.any(true); }).get(); },
+                   "started for one thread");
   }
   MPI_Comm_free(&part);
   MPI_Finalize();
@@ -198,6 +201,12 @@ int main(int argc, char** argv) try {
   const std::string device = argc > 2 ? argv[2] : "cpu";
   if (name == "own-communicator") {
     own_communicator(device);
+  } else if (name == "passing-thread") {
+    // The thread that made the group has ended by the time that the group does.
+    expect(std::async(std::launch::async, [] { return Group(); }).get().any(true), "a sum");
+    int finalised = 0;
+    MPI_Finalized(&finalised);
+    expect(finalised != 0, "MPI to be finalised");
   } else {
     expect(scenarios.contains(name), "the name of a scenario");
     scenarios.at(name)({device, Group()});
