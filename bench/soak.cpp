@@ -62,7 +62,7 @@ std::vector<std::string> find_growth(const MemoryUsage& now, const MemoryUsage& 
   if (now.device_used > warm.device_used) {
     found.push_back(concat("the device grew by ",
                            detail::format_bytes(now.device_used.value_or(0) - warm.device_used.value_or(0)),
-                           " (in this process or another)"));
+                           now.device_others ? "" : " (in this process or another)"));
   }
   if (now.driver_allocations > warm.driver_allocations) {
     found.push_back(concat("memory was taken from the driver ",

@@ -6,6 +6,7 @@
 
 #include "internal/context_state.hpp"
 #include "internal/feeder.hpp"
+#include "internal/host_tensors.hpp"
 #include "internal/process_memory.hpp"
 
 namespace trainer {
@@ -40,10 +41,10 @@ void add_allocator(Side& side, internal::ContextState& state) {
   add(side, "cache", statistics.cached());
 }
 
-void add_binaries(Side& side) {
+void add_files(Side& side) {
   std::vector<MemoryReport::Line> large;
   std::size_t small = 0;
-  for (const auto& [name, bytes] : internal::resident_binaries()) {
+  for (const auto& [name, bytes] : internal::resident_files()) {
     if (bytes >= 1_MiB) {
       large.push_back({name, static_cast<std::int64_t>(bytes)});
     } else {
@@ -110,6 +111,7 @@ std::vector<std::pair<std::string, double>> memory_figures(const MemoryUsage& no
     figures.emplace_back("device_growth_mib",
                          mebibytes(*now.device_used) - mebibytes(warm.device_used.value_or(0)));
   }
+  if (now.device_others) figures.emplace_back("device_others_mib", mebibytes(*now.device_others));
   return figures;
 }
 
@@ -117,10 +119,12 @@ MemoryReport memory_report(const Context& context) {
   internal::ContextState& state = context.state();
   MemoryReport report{.host = {.name = "host, resident in this process"}};
   if (const auto accounts = state.backend().accounts()) {
-    Side& device = report.device.emplace(Side{context.device() + ", used by all processes", accounts->used});
+    Side& device = report.device.emplace(
+        Side{context.device() + (accounts->others ? ", used by this process" : ", used by all processes"),
+             accounts->used});
     for (const auto& [name, cost] : accounts->holders) {
-      report.host.lines.push_back({name, cost.host, false});
-      device.lines.push_back({name, cost.device, false});
+      if (cost.host != 0) report.host.lines.push_back({name, cost.host, false});
+      if (cost.device != 0) device.lines.push_back({name, cost.device, false});
     }
     add_allocator(device, state);
     close_accounts(device);
@@ -128,7 +132,8 @@ MemoryReport memory_report(const Context& context) {
   } else {
     add_allocator(report.host, state);
   }
-  add_binaries(report.host);
+  add(report.host, "host tensors", internal::host_tensor_bytes());
+  add_files(report.host);
   report.host.total = internal::resident_memory().total;
   close_accounts(report.host);
   return report;
@@ -143,8 +148,8 @@ std::string to_string(const MemoryReport& report) {
       "Unexplained on the host: the program's own data, stacks and other contexts.\n";
   if (report.device) {
     text +=
-        "Unexplained on both: kernels loaded at first use. On the device: other contexts and processes.\n"
-        "The CUDA context's figure includes all that was on the device when the library first saw it.\n";
+        "Unexplained on the device: the program's own allocations and other contexts. Where the total is "
+        "that of\nall processes, so are the differences.\n";
   }
   return text;
 }

@@ -1,14 +1,19 @@
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <utility>
 
 #include <trainer/detail/concat.hpp>
 #include <trainer/tensor.hpp>
 
+#include "internal/host_tensors.hpp"
+
 namespace trainer {
 namespace {
 
 using detail::concat;
+
+std::atomic<std::size_t> held_bytes;
 
 template <class T>
 void copy_values(std::span<const T> values, const Tensor& tensor) {
@@ -20,6 +25,8 @@ void copy_values(std::span<const T> values, const Tensor& tensor) {
 }
 
 }  // namespace
+
+std::size_t internal::host_tensor_bytes() { return held_bytes; }
 
 Shape::Shape(std::span<const std::int64_t> extents) : rank_(static_cast<int>(extents.size())) {
   if (extents.size() > extents_.size()) {
@@ -54,7 +61,11 @@ Tensor::Tensor(const Shape& shape, DType dtype) : shape_(shape), dtype_(dtype) {
     throw OutOfMemory(concat("the host has no room for a tensor of shape ", shape.to_string(), " (",
                              detail::format_bytes(bytes()), ")"));
   }
-  data_.reset(zeros, std::free);
+  held_bytes += bytes();
+  data_.reset(zeros, [size = bytes()](void* done) {
+    std::free(done);
+    held_bytes -= size;
+  });
 }
 
 Tensor::Tensor(const Shape& shape, std::span<const float> values) : Tensor(shape, DType::float32) {

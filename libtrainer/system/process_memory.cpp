@@ -8,7 +8,6 @@
 #include <array>
 #include <charconv>
 #include <fstream>
-#include <set>
 #include <string_view>
 
 #include <trainer/detail/files.hpp>
@@ -34,15 +33,18 @@ std::size_t next_number(std::string_view& text) {
 }  // namespace
 
 ResidentMemory resident_memory() {
-  const detail::Descriptor file(open("/proc/self/statm", O_RDONLY | O_CLOEXEC));
+  const detail::Descriptor file(open("/proc/self/status", O_RDONLY | O_CLOEXEC));
   if (file.get() < 0) return {};
-  std::array<char, 160> buffer{};
-  const ssize_t count = read(file.get(), buffer.data(), buffer.size());
-  std::string_view text(buffer.data(), std::max<ssize_t>(count, 0));
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  next_word(text);  // the size of the address space
-  const std::size_t total = next_number(text) * page;
-  return {total, std::min(total, next_number(text) * page)};
+  std::array<char, 8192> buffer;
+  const std::string_view status(buffer.data(),
+                                std::max<ssize_t>(read(file.get(), buffer.data(), buffer.size()), 0));
+  const auto figure = [&](std::string_view key) {
+    std::string_view text = status.substr(std::min(status.size(), status.find(key)));
+    text.remove_prefix(std::min(text.size(), key.size()));
+    return next_number(text) * 1024;
+  };
+  const std::size_t total = figure("\nVmRSS:\t");
+  return {total, std::min(total, figure("\nRssFile:\t"))};
 }
 
 bool may_map(std::size_t bytes) {
@@ -51,9 +53,8 @@ bool may_map(std::size_t bytes) {
   return trial != MAP_FAILED && munmap(trial, bytes) == 0;
 }
 
-std::map<std::string, std::size_t> resident_binaries() {
+std::map<std::string, std::size_t> resident_files() {
   std::map<std::string, std::size_t> resident;
-  std::set<std::string> with_code;
   std::string name;
   std::ifstream mappings("/proc/self/smaps");
   for (std::string line; std::getline(mappings, line);) {
@@ -61,14 +62,18 @@ std::map<std::string, std::size_t> resident_binaries() {
     const std::string_view key = next_word(text);
     if (key == "Rss:") {
       resident[name] += next_number(text) * 1024;
+    } else if (key == "Anonymous:") {
+      resident[name] -= next_number(text) * 1024;
     } else if (!key.ends_with(':')) {  // "addresses permissions offset device inode path" starts a mapping
-      const std::size_t slash = line.rfind('/');
-      name = slash != std::string::npos ? line.substr(slash + 1) : "";
-      if (!name.empty() && next_word(text).find('x') != std::string_view::npos) with_code.insert(name);
+      name = line.substr(std::min(line.size(), line.find('/')));
+      if (!name.starts_with("/dev/")) name.erase(0, name.rfind('/') + 1);
     }
   }
-  std::erase_if(resident, [&](const auto& entry) { return !with_code.contains(entry.first); });
+  resident.erase("");
+  resident.erase("/dev/zero (deleted)");  // anonymous memory that is shared, as pinned memory is
   return resident;
 }
+
+unsigned process_id() { return getpid(); }
 
 }  // namespace trainer::internal

@@ -9,7 +9,7 @@ if(TRAINER_WITH_CUDA)
   # It looks for NVIDIA's libraries with the module's own code, so it finds what training would.
   set(module ${PROJECT_SOURCE_DIR}/libtrainer/backend/cuda)
   target_sources(trainer_probe PRIVATE gpu.cpp ${PROJECT_SOURCE_DIR}/bench/gpu/benchmarks.cpp
-                 ${module}/libraries.cpp ${module}/costs.cpp)
+                 ${module}/libraries.cpp ${module}/costs.cpp ${module}/nvml.cpp)
   target_link_libraries(trainer_probe PRIVATE trainer_cuda_headers)
   target_compile_definitions(trainer_probe PRIVATE TRAINER_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
   # Never built: it lets the linter check the other branch too.

@@ -18,19 +18,30 @@ using detail::concat;
 
 // Kernels load on their first launch and graphs take memory of their own, both outside the allocator.
 constexpr std::size_t kept_for_libraries = 192_MiB;
+constexpr std::string_view loaded_kernels = "kernels loaded at first launch";
 
 class CudaGraph final : public Graph {
  public:
-  CudaGraph(cudaGraph_t graph, cudaStream_t stream) : stream_(stream) {
+  CudaGraph(cudaGraph_t graph, const Device& device) : ordinal_(device.ordinal), stream_(device.home) {
     cudaGraphExec_t executable = nullptr;
     TRAINER_CUDA(cudaGraphInstantiateWithFlags(&executable, graph, cudaGraphInstantiateFlagUseNodePriority));
     executable_.reset(executable);
-    TRAINER_CUDA(cudaGraphUpload(executable, stream));  // or the first launch would take more memory
+    TRAINER_CUDA(cudaGraphUpload(executable, stream_));  // or the first launch would take more memory
+  }
+  ~CudaGraph() override {
+    teardown_.begin(ordinal_);
+    try {
+      charge("graphs", [this] { executable_.reset(); });
+    } catch (...) {  // NOLINT(bugprone-empty-catch)
+      // The graph goes all the same, without its accounts.
+    }
   }
   void launch() override { TRAINER_CUDA(cudaGraphLaunch(executable_.get(), stream_)); }
 
  private:
+  Teardown teardown_;
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+  int ordinal_;
   cudaStream_t stream_;
 };
 
@@ -44,6 +55,7 @@ class CudaStopwatch final : public Stopwatch {
       owner->reset(event);
     }
   }
+  ~CudaStopwatch() override { teardown_.begin(device_.ordinal); }
   void start() override { record(start_); }
   void stop() override { record(stop_); }
   double seconds() override {
@@ -60,6 +72,7 @@ class CudaStopwatch final : public Stopwatch {
     TRAINER_CUDA(cudaEventRecord(event.get(), device_.home));
   }
 
+  Teardown teardown_;
   const Device& device_;
   OwnedEvent start_, stop_;
 };
@@ -93,6 +106,7 @@ CudaBackend::CudaBackend(const ContextOptions& options, int ordinal, LogSink log
 }
 
 CudaBackend::~CudaBackend() {
+  teardown_.begin(device_.ordinal);
   // A retired handle may serve another stream at once. A failure here is the device's, and has no remedy.
   if (cudaStreamSynchronize(device_.home) != cudaSuccess) static_cast<void>(cudaGetLastError());
   // The fences let the allocators wait for this stream and not for the whole device.
@@ -186,7 +200,9 @@ std::unique_ptr<Graph> CudaBackend::capture(const std::function<void()>& work) {
       throw;
     }
     check(end(), "cudaStreamEndCapture");
-    return std::make_unique<CudaGraph>(graph.get(), device_.home);
+    std::unique_ptr<Graph> made;
+    charge("graphs", [&] { made = std::make_unique<CudaGraph>(graph.get(), device_); });
+    return made;
   } catch (const Error& failure) {
     // Nothing has run. If the work itself is at fault, running it directly will say so.
     device_.log(LogLevel::warning, concat("running a step without a graph: ", failure.what()));
@@ -202,7 +218,7 @@ std::optional<DeviceAccounts> CudaBackend::accounts() {
 
 void CudaBackend::load_kernels(const std::function<void()>& work) {
   const DeviceGuard guard(device_.ordinal);
-  charge("kernels loaded at first launch", work);
+  charge(loaded_kernels, work, has_upstream_ ? nullptr : &allocator_);
 }
 
 std::shared_ptr<void> CudaBackend::lease(VendorLibrary library, Stream stream) {
@@ -213,15 +229,23 @@ void CudaBackend::release_handles() { cuda::release_handles(device_.ordinal); }
 
 Precision CudaBackend::choose_precision(std::span<const RecurrentShape> layers) const {
   const DeviceGuard guard(device_.ordinal);
-  return cuda::choose_precision(device_, engine_, precision_, layers);
+  Precision chosen{};
+  charge(loaded_kernels, [&] { chosen = cuda::choose_precision(device_, engine_, precision_, layers); });
+  return chosen;
 }
 
 std::unique_ptr<RecurrentEngine> CudaBackend::make_engine(const RecurrentShape& shape, Precision precision) {
-  return cuda::make_engine(device_, engine_, shape, precision);
+  std::unique_ptr<RecurrentEngine> engine;
+  load_kernels([&] { engine = cuda::make_engine(device_, engine_, shape, precision); });
+  return engine;
 }
 
 std::unique_ptr<GradientReducer> CudaBackend::make_reducer(const Group& group) {
-  return cuda::make_reducer(device_, group);
+  const DeviceGuard guard(device_.ordinal);
+  std::unique_ptr<GradientReducer> reducer;
+  charge(
+      "NCCL", [&] { reducer = cuda::make_reducer(device_, group); }, has_upstream_ ? nullptr : &allocator_);
+  return reducer;
 }
 
 }  // namespace trainer::internal::cuda

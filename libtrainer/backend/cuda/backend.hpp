@@ -6,6 +6,7 @@
 #include "gemm.hpp"
 #include "internal/cuda_module.hpp"
 #include "kernels/kernels.hpp"
+#include "teardown.hpp"
 #include "uploader.hpp"
 
 namespace trainer::internal::cuda {
@@ -47,6 +48,7 @@ class CudaBackend final : public GpuBackend {
   std::unique_ptr<GradientReducer> make_reducer(const Group& group) override;
 
  private:
+  Teardown teardown_;
   Engine engine_;
   Precision precision_;
   bool has_upstream_;

@@ -235,8 +235,7 @@ void release_handles(int device) {
 
 DeviceAccounts device_accounts(int device) {
   const OnDevice current(device);
-  const Driver::Capacity capacity = current.driver().capacity();
-  DeviceAccounts accounts{.used = capacity.total - capacity.free, .holders = charges()};
+  DeviceAccounts accounts = read_accounts();
   for (DeviceAccounts::Holder& holder : accounts.holders) {
     for (std::size_t library = 0; library < library_names.size(); ++library) {
       const std::size_t handles =

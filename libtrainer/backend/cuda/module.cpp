@@ -1,10 +1,12 @@
 #include <string_view>
 #include <utility>
 
+#include <trainer/cuda_driver.hpp>
 #include <trainer/detail/concat.hpp>
 
 #include "backend.hpp"
 #include "costs.hpp"
+#include "nvml.hpp"
 #include "solver/solvers.hpp"
 
 namespace trainer::internal::cuda {
@@ -12,7 +14,7 @@ namespace {
 
 using detail::concat;
 
-int count_devices() {
+int start_driver() {
   int driver = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
     throw Unavailable("no NVIDIA driver is installed (libcuda.so.1 can't be loaded)");
@@ -28,20 +30,46 @@ int count_devices() {
   return count;
 }
 
+int count_devices() {
+  static const int count = [] {
+    int found = 0;
+    charge_host("CUDA driver", [&] { found = start_driver(); });
+    charge_host("NVML", nvml::start);
+    return found;
+  }();
+  return count;
+}
+
+bool has_context(int ordinal) {
+  unsigned flags = 0;
+  int active = 0;
+  CUdevice device = 0;
+  detail::cuda_require(detail::cuda_entry_point<decltype(cuDeviceGet)>("cuDeviceGet")(&device, ordinal),
+                       "cuDeviceGet");
+  detail::cuda_require(detail::cuda_entry_point<decltype(cuDevicePrimaryCtxGetState)>(
+                           "cuDevicePrimaryCtxGetState")(device, &flags, &active),
+                       "cuDevicePrimaryCtxGetState");
+  return active != 0;
+}
+
 class Module final : public CudaModule {
  public:
   std::unique_ptr<Backend> make_backend(const ContextOptions& options, int ordinal, LogSink log) override {
+    const NoCancellation whole;
+    const int count = count_devices();
+    if (ordinal < 0 && options.group && !options.stream) ordinal = options.group->local_rank() % count;
+    if (ordinal < 0) TRAINER_CUDA(cudaGetDevice(&ordinal));
+    if (ordinal >= count)
+      throw Unavailable(concat("there is no device cuda:", ordinal, "; the last is cuda:", count - 1));
+
     std::optional<DeviceGuard> guard;
-    charge_context([&] {  // most of the host's share goes to starting the driver, at the first call
-      const int count = count_devices();
-      if (ordinal < 0 && options.group && !options.stream) ordinal = options.group->local_rank() % count;
-      if (ordinal < 0) TRAINER_CUDA(cudaGetDevice(&ordinal));
-      if (ordinal >= count) {
-        throw Unavailable(concat("there is no device cuda:", ordinal, "; the last is cuda:", count - 1));
-      }
-      guard.emplace(ordinal);
-    });
-    return std::make_unique<CudaBackend>(options, ordinal, std::move(log));
+    std::unique_ptr<Backend> backend;
+    charge_context(has_context(ordinal) ? "CUDA context, with what the program had in it" : "CUDA context",
+                   [&] {
+                     guard.emplace(ordinal);
+                     backend = std::make_unique<CudaBackend>(options, ordinal, std::move(log));
+                   });
+    return backend;
   }
 
   CudaSolvers& solvers() override {

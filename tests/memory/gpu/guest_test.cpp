@@ -1,4 +1,6 @@
 #include <cudnn.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -6,7 +8,9 @@
 
 #include <trainer/cuda.hpp>
 #include <trainer/memory.hpp>
+#include <trainer/program.hpp>
 
+#include "internal/context_state.hpp"
 #include "internal/shared_library.hpp"
 #include "memory/gpu/host_program.hpp"
 #include "memory/small_job.hpp"
@@ -72,6 +76,88 @@ TEST_CASE("a host on stream 0, with its own cuDNN and a busy thread, works besid
   CHECK(test::is_filled(buffer, 4_MiB, 9));
   CHECK(TRAINER_SYMBOL(cudnn, cudnnDestroy)(handle) == CUDNN_STATUS_SUCCESS);
   must(cudaFree(buffer));
+}
+
+TEST_CASE("without graphs, a host may wait for the device at any time", "[gpu]") {
+  const auto with_graphs = test::gpu_context();
+  if (!with_graphs) return;
+  std::atomic<bool> finished = false;
+  const std::vector<float> expected = test::train_briefly(*with_graphs);
+  const Context context({.device = "cuda", .graphs = false});
+  auto host = std::async(std::launch::async, [&] {
+    while (!finished) must(cudaDeviceSynchronize());
+  });
+  Trainer training = test::small_trainer(context);
+  for (int step = 0; step < 6; ++step) CHECK_NOTHROW(training.step(test::small_batch(10 + step % 2 * 30)));
+  finished = true;
+  CHECK_NOTHROW(host.get());
+  CHECK(context.state().graphs().size() == 0);
+  CHECK(context.state().arena_capacity() > 0);
+  CHECK((test::weights_of(training) == expected));
+}
+
+TEST_CASE("a spoilt capture is tried again", "[gpu]") {
+  const auto context = test::gpu_context();
+  if (!context) return;
+  const Model model = test::small_trainer(*context).model();
+  int calls = 0;
+  Program program(model, Mode::infer, [&](Pass& pass) {
+    const Tensor output = model.layers().forward(pass, pass.batch()["input"]).values;
+    // The first call plans, the second runs directly, and the third is captured.
+    if (++calls == 3) std::thread([] { static_cast<void>(cudaDeviceSynchronize()); }).join();
+    return std::vector{output};
+  });
+  const Batch batch = test::small_batch(16);
+  const auto run = [&] { return context->download(program.run(batch)[0]).data()[0]; };
+  const float expected = run();
+  CHECK(run() == expected);
+  CHECK(context->state().graphs().size() == 0);
+  for (int again = 0; again < 4; ++again) CHECK(run() == expected);
+  CHECK(context->state().graphs().size() == 1);
+}
+
+TEST_CASE("a context dies beside another thread's capture, and in a forked child", "[gpu]") {
+  if (!test::has_gpu()) return;
+  std::optional<Trainer> training =
+      test::small_trainer(Context({.device = "cuda", .engine = GENERATE(Engine::cudnn, Engine::automatic)}));
+  for (int step = 0; step < 3; ++step) training->step(test::small_batch(20));
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    training.reset();
+    _exit(0);
+  }
+  int status = -1;
+  CHECK((waitpid(child, &status, 0) == child && status == 0));
+  training->step(test::small_batch(20));
+
+  const test::OwnStream stream;
+  cudaGraph_t graph = nullptr;
+  must(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
+  std::thread([&] { training.reset(); }).join();
+  REQUIRE(cudaStreamEndCapture(stream.get(), &graph) == cudaSuccess);
+  must(cudaGraphDestroy(graph));
+}
+
+TEST_CASE("the report explains an empty context, a model in training, and local memory", "[gpu]") {
+  if (!test::has_gpu() || !in_own_process("the report explains an empty context*")) return;
+  const Context context({.device = "cuda", .engine = Engine::cudnn});
+  const auto unexplained = [&] {
+    const MemoryReport report = memory_report(context);
+    INFO(to_string(report));
+    const std::int64_t on_device = report.device.value_or(MemoryReport::Side{}).lines.back().bytes;
+    CHECK(std::abs(report.host.lines.back().bytes) <= 0.05 * report.host.total);
+    CHECK(std::abs(on_device) <= 0.02 * memory_usage(context).device_used.value_or(0));
+    return on_device;
+  };
+  unexplained();
+  Trainer training = test::small_trainer(context, 256);
+  for (int step = 0; step < 4; ++step) training.step(test::small_batch(10 + step % 2 * 30));
+  training.take_progress();
+  const std::int64_t before = unexplained();
+  // The line for local memory is computed, so it must move exactly as the driver's figure does.
+  must(cudaDeviceSetLimit(cudaLimitStackSize, 4096));
+  CHECK(std::abs(unexplained() - before) <= static_cast<std::int64_t>(4_MiB));
 }
 
 TEST_CASE("contexts that come and go leave memory where the first left it", "[gpu]") {

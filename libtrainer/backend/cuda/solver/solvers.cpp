@@ -1,12 +1,13 @@
 // Learns how much room a card has without taking any of it.
 #include "solvers.hpp"
 
-#include <optional>
+#include <algorithm>
 #include <utility>
 
 #include <trainer/cuda_driver.hpp>
 
 #include "../libraries.hpp"
+#include "../nvml.hpp"
 
 namespace trainer::internal::cuda {
 namespace {
@@ -20,30 +21,6 @@ using detail::cuda_require;
 constexpr std::size_t context_base = 288_MiB;
 constexpr std::size_t stack_of_thread = 1_KiB;
 constexpr std::size_t solver_cost = 160_MiB;
-
-/// Asks the driver's management library, which needs no context. Its header is an optional part of the
-/// toolkit, so the three calls are declared here; each returns zero for success.
-std::optional<std::size_t> free_without_context(int ordinal) {
-  struct Usage {
-    unsigned long long total, free, used;
-  };
-  char bus[32] = {};
-  cuda_require(cudaDeviceGetPCIBusId(bus, sizeof bus, ordinal), "cudaDeviceGetPCIBusId");
-  try {
-    const SharedLibrary nvml("libnvidia-ml.so.1");
-    static const bool started = nvml.symbol<int()>("nvmlInit_v2")() == 0;
-    void* card = nullptr;
-    Usage usage{};
-    if (started &&
-        nvml.symbol<int(const char*, void**)>("nvmlDeviceGetHandleByPciBusId_v2")(bus, &card) == 0 &&
-        nvml.symbol<int(void*, Usage*)>("nvmlDeviceGetMemoryInfo")(card, &usage) == 0) {
-      return usage.free;
-    }
-    return std::nullopt;
-  } catch (const Unavailable&) {
-    return std::nullopt;
-  }
-}
 
 std::size_t attribute(cudaDeviceAttr which, int ordinal) {
   int value = 0;
@@ -73,7 +50,8 @@ class Solvers final : public CudaSolvers {
     cuda_require(get_state(device, &flags, &active), "cuDevicePrimaryCtxGetState");
     if (active == 0) {
       cuda_require(get_total(&total, device), "cuDeviceTotalMem");
-      free = free_without_context(ordinal).value_or(total);
+      free = std::min(
+          total, nvml::free_memory(ordinal).value_or(total));  // of a slice, NVML may give the whole card's
     } else if (ordinal == current) {
       cuda_require(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
     } else {
