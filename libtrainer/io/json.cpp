@@ -81,9 +81,11 @@ void write(const Node& node, std::string& out, int depth) {
 struct Builder {
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
-  bool number_integer(std::int64_t value) { return add(value); }
+  /// Only for those with a minus sign, which a zero is to keep.
+  bool number_integer(std::int64_t value) { return value != 0 ? add(value) : add(-0.0); }
   bool number_unsigned(std::uint64_t value) {
-    return std::in_range<std::int64_t>(value) ? number_integer(value) : add(static_cast<double>(value));
+    return std::in_range<std::int64_t>(value) ? add(static_cast<std::int64_t>(value))
+                                              : add(static_cast<double>(value));
   }
   /// The parser puts one byte of the locale's decimal mark into the text, and misreads it if the mark has
   /// more.
