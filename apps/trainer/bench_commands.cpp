@@ -2,6 +2,7 @@
 
 #include "apps/doctor/doctor.hpp"
 #include "bench/ctc.hpp"
+#include "bench/fit.hpp"
 #include "bench/linalg.hpp"
 #include "bench/lstm.hpp"
 #include "bench/memory.hpp"
@@ -31,6 +32,7 @@ int run_bench(const Options& options) {
   if (chosen.name == "allocator") return show(options, bench::time_allocator(machine));
   if (chosen.name == "handles") return show(options, bench::measure_handles(machine));
   if (chosen.name == "ctc") return show(options, bench::time_ctc(machine));
+  if (chosen.name == "fit") return show(options, bench::time_fit(machine, chosen.shape));
   if (chosen.name == "soak") {
     return show(options, bench::soak(machine, {chosen.shape, chosen.epochs, chosen.csv, chosen.svg,
                                                options.memory_report}));

@@ -183,6 +183,11 @@ void bench_lstm(Table& table, Options& options) {
   add_machine(table, options);
 }
 
+void bench_fit(Table& table, Options& options) {
+  add_shape(table, options.bench.shape);
+  add_machine(table, options);
+}
+
 void bench_soak(Table& table, Options& options) {
   add_shape(table, options.bench.shape);
   const Group run(table, "Run");
@@ -242,6 +247,10 @@ const std::vector<Command>& commands() {
        "Time forward and backward of a recurrent stack",
        {"bench lstm --shape tagger"},
        bench_lstm},
+      {"bench fit",
+       "Time a step through fit beside one on a batch that stays on the device",
+       {"bench fit --shape sensor", "bench fit --model lstm --steps 365 --input 31 --hidden 128 --batch 256"},
+       bench_fit},
       {"bench ctc", "Time the CTC loss and its gradient on the shape speech", {"bench ctc"}, add_machine},
       {"bench soak",
        "Train for long, and fail if memory grows",

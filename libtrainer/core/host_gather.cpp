@@ -24,10 +24,16 @@ void write_step(const GatherJob& job, const std::uint32_t* from, int step, int s
   }
 }
 
-void write_from_stored(const GatherJob& job, int sequence) {
-  for (int step = 0; step < job.steps; ++step) {
-    const std::int64_t row = job.row(step, sequence);
-    write_step(job, row < 0 ? nullptr : job.table + row * job.table_width, step, sequence);
+/// A few sequences at a time, so that it reads a few streams and writes one long run for each step.
+void write_from_stored(const GatherJob& job, int first, int end) {
+  constexpr int side_by_side = 16;
+  for (; first < end; first += side_by_side) {
+    for (int step = 0; step < job.steps; ++step) {
+      for (int sequence = first; sequence < std::min(first + side_by_side, end); ++sequence) {
+        const std::int64_t row = job.row(step, sequence);
+        write_step(job, row < 0 ? nullptr : job.table + row * job.table_width, step, sequence);
+      }
+    }
   }
 }
 
@@ -77,14 +83,13 @@ void gather_on_host(std::span<const DeferredPart> parts, void* block, ThreadPool
   }
   share_out(threads, parts.front().count, cost, [&](std::int64_t first, std::int64_t end) {
     std::vector<std::uint32_t> ids;
-    for (auto b = static_cast<int>(first); b < end; ++b) {
-      for (const auto& [table, jobs] : sources) {
-        const int sequence = jobs.front().first + b;
-        if (table->reader) {
-          write_from_reader(*table, jobs, sequence, ids);
-        } else {
-          for (const GatherJob& job : jobs) write_from_stored(job, sequence);
-        }
+    for (const auto& [table, jobs] : sources) {
+      const int from = jobs.front().first + static_cast<int>(first),
+                to = jobs.front().first + static_cast<int>(end);
+      if (table->reader) {
+        for (int sequence = from; sequence < to; ++sequence) write_from_reader(*table, jobs, sequence, ids);
+      } else {
+        for (const GatherJob& job : jobs) write_from_stored(job, from, to);
       }
     }
   });
