@@ -5,6 +5,7 @@
 
 #include <trainer/custom.hpp>
 #include <trainer/detail/concat.hpp>
+#include <trainer/layers.hpp>
 #include <trainer/model.hpp>
 
 #include "internal/context_state.hpp"
@@ -100,6 +101,7 @@ void ModelState::make_engines(const std::vector<Layer*>& all) {
   precision = backend.choose_precision(shapes);
   std::set<std::string_view> names;
   carried_states.clear();
+  carried.clear();
   for (Recurrent* layer : recurrent) {
     RecurrentWork& work = layer->work();
     backend.with_device([&] { work.engine = backend.make_engine(work.shape, precision); });
@@ -110,7 +112,10 @@ void ModelState::make_engines(const std::vector<Layer*>& all) {
         carried_states.push_back(
             {concat(layer->path_, mode == 0 ? ".train." : ".infer.", name),
              context.tensor({work.shape.layers, streams, width}, DType::float32, Use::activations)});
-        return carried_states.back().tensor;
+        const Tensor& state = carried_states.back().tensor;
+        carried.push_back({static_cast<Mode>(mode), state,
+                           context.tensor(state.shape(), DType::float32, Use::activations)});
+        return state;
       };
       work.carried[mode].h = carry("h", work.shape.state());
       if (work.shape.has_cell_state()) work.carried[mode].c = carry("c", work.shape.hidden);
@@ -150,7 +155,10 @@ void ModelState::build() {
   const auto part_of = [](const Tensor& flat, const Entry& entry) {
     return flat.slice(entry.range.first, entry.parameter->shape.elements()).reshaped(entry.parameter->shape);
   };
-  for (const Entry& entry : entries) {
+  for (Entry& entry : entries) {
+    const auto* embedding = dynamic_cast<const Embedding*>(entry.layer);
+    if (embedding != nullptr && embedding->options().sparse_updates)
+      entry.rows_in_use = context.tensor({entry.parameter->shape[0]}, DType::float32, Use::gradients);
     context.copy(draw_parameter(*entry.parameter, mix(hash_name(entry.name), options.seed)),
                  part_of(new_values, entry));
   }
@@ -162,19 +170,6 @@ void ModelState::build() {
   }
   for (Layer* layer : all) layer->model_ = this;
   built = true;
-}
-
-std::vector<Range> ModelState::trainable() const {
-  std::vector<Range> ranges;
-  for (const Entry& entry : entries) {
-    if (entry.layer->frozen()) continue;
-    if (!ranges.empty() && ranges.back().first + ranges.back().count == entry.range.first) {
-      ranges.back().count += entry.range.count;
-    } else {
-      ranges.push_back(entry.range);
-    }
-  }
-  return ranges;
 }
 
 }  // namespace internal
@@ -206,10 +201,14 @@ const ModelOptions& Model::options() const { return state_->options; }
 Sequential& Model::layers() const { return state_->layers; }
 std::vector<NamedTensor> Model::parameters() const { return list(*this, &Parameter::value); }
 std::vector<NamedTensor> Model::gradients() const { return list(*this, &Parameter::gradient); }
-void Model::clear_gradients() const { clear(context(), built(*this).gradients); }
 std::vector<NamedTensor> Model::carried_states() const { return built(*this).carried_states; }
 std::string Model::engine() const { return built(*this).engine; }
 Precision Model::precision() const { return built(*this).precision; }
+
+void Model::clear_gradients() const {
+  clear(context(), built(*this).gradients);
+  for (const auto& entry : state_->entries) clear(context(), entry.rows_in_use);
+}
 
 void Model::reset_carried_states() const {
   for (const NamedTensor& state : built(*this).carried_states) clear(context(), state.tensor);

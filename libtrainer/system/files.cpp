@@ -136,7 +136,11 @@ void OutputFile::overwrite(std::uint64_t offset, std::string_view bytes) {
 }
 
 void OutputFile::sync() {
-  if (!stream_ && fsync(descriptor_.get()) != 0) refuse(path_, errno);
+  if (stream_) return;
+  struct stat file{};
+  if (fsync(descriptor_.get()) != 0 || fstat(descriptor_.get(), &file) != 0) refuse(path_, errno);
+  if (file.st_nlink == 0)
+    throw IoError("can't write " + path_.string() + ": it was removed or replaced meanwhile");
 }
 
 AtomicFile::AtomicFile(const Folder& folder, const fs::path& name) {

@@ -1,6 +1,8 @@
 #include "internal/data_parallel.hpp"
 
 #include <algorithm>
+#include <deque>
+#include <typeinfo>
 #include <utility>
 
 #include <trainer/detail/concat.hpp>
@@ -18,9 +20,13 @@ constexpr std::size_t smallest_segment = 1 << 15;
 
 /// Whether backward may announce that gradients are done from here on.
 bool starts_a_layer(const ModelState::Entry& entry) {
-  const std::string& name = entry.parameter->name;
-  return entry.parameter == &entry.layer->parameters().front() ||
-         (name.starts_with("weight_ih_l") && !name.ends_with("_reverse"));
+  const std::deque<Parameter>& all = entry.layer->parameters();
+  const auto* stack = dynamic_cast<const Recurrent*>(entry.layer);
+  const std::size_t per_layer = all.size() / (stack != nullptr ? stack->options().layers : 1);
+  for (std::size_t first = 0; first < all.size(); first += per_layer) {
+    if (&all[first] == entry.parameter) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -80,13 +86,16 @@ void DataParallel::require_agreement() const {
   const Model& model = trainer_.model;
   std::string layers;
   for (const auto& entry : model.state().entries) {
-    layers += concat(entry.name, entry.parameter->shape.to_string(), entry.layer->frozen() ? "frozen" : "");
+    layers += concat(entry.name, entry.parameter->shape.to_string(), entry.layer->frozen() ? "frozen" : "",
+                     entry.rows_in_use ? "sparse" : "");
   }
   for (const auto& [name, state] : model.carried_states()) layers += state.shape().to_string();
   const Adam& adam = trainer_.optimizer;
   require_same("kind of device", model.context().location() == Location::host ? "cpu" : "cuda");
   require_same("precision", std::string(to_string(model.precision())));
   require_same("layers", layers);
+  const Loss& loss = *trainer_.loss;
+  require_same("loss or its options, such as class weights", typeid(loss).name() + loss.settings());
   require_same("seed", concat(model.options().seed));
   require_same("optimizer",
                concat(static_cast<int>(trainer_.optimizer.kind), ' ', adam.beta1, ' ', adam.beta2, ' ',
@@ -100,10 +109,17 @@ void DataParallel::align() {
     share_elements(tensor);
   }
   carried_.clear();
-  for (const auto& [name, state] : trainer_.model.carried_states()) {
-    share_elements(state);
-    if (name.ends_with(".train.h") || name.ends_with(".train.c")) carried_.push_back(state);
+  ModelState& model = trainer_.model.state();
+  for (const ModelState::Carried& carried : model.carried) {
+    share_elements(carried.state);
+    if (carried.mode == Mode::train) carried_.push_back(carried.state);
   }
+  const std::int64_t updates = trainer_.read_running().updates;
+  std::vector<std::int64_t> missed = trainer_.missed.after(updates);
+  for (std::int64_t& count : missed) share(count);
+  trainer_.missed = {model, std::move(missed), updates};
+  share(trainer_.sparse_updates);
+  ++model.revision;  // plans have frozen those two
   share(trainer_.steps);
   share(trainer_.rate);
   cut_segments();
@@ -132,6 +148,9 @@ void DataParallel::cut_segments() {
   gradient_segments_ = segments_.size();
   auto* running = static_cast<TrainingState*>(trainer_.running.address());
   segments_.push_back({&running->step, sizeof running->step / sizeof(double), true});
+  for (const ModelState::Entry& entry : model.entries) {
+    if (entry.rows_in_use) segments_.push_back({entry.rows_in_use.address(), entry.rows_in_use.size()});
+  }
   for (const Tensor& state : carried_) segments_.push_back({state.address(), state.size()});
   revision_ = model.revision;
 }
@@ -172,10 +191,8 @@ std::pair<int, int> DataParallel::share_of(const Batch& batch) const {
   return {boundary(group_.rank()), boundary(group_.rank() + 1)};
 }
 
-void DataParallel::step(const Batch& batch, const std::vector<BatchPart>& parts) {
-  if (!reducer_) align();
+void DataParallel::step(const Batch& batch, const std::vector<BatchPart>& parts, float rate) {
   if (revision_ != trainer_.model.state().revision) cut_segments();
-  const auto rate = static_cast<float>(trainer_.rate);
   for (const BatchPart& part : parts) {
     Runner& runner = &part != &parts.back() ? trainer_.accumulate : last_part_;
     runner.run(part.batch, {trainer_.steps, part.first, part.count, rate});

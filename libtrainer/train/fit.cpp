@@ -24,6 +24,9 @@ constexpr std::size_t steps_per_timing = 8;
 /// An epoch is wild if most of its steps were skipped, or if its loss is this many times the first step's.
 constexpr double wild_loss_ratio = 1000;
 constexpr int wild_epochs_to_diverge = 3;
+/// Weights are sound if any of the epoch's last few batches has a loss that is not wild, since one may be
+/// odd.
+constexpr std::size_t trial_batches = 3;
 
 void check(const FitOptions& options) {
   const auto require = [](bool holds, const auto&... message) {
@@ -55,6 +58,7 @@ class Fit {
     trainer.reserve(data.deferred_largest());
     TrainingState running = trainer.state().read_running();
     running.totals = {};
+    running.uncounted = running.miscounted = 0;
     running.skipped_in_a_row = 0;
     trainer.state().write_running(running);
     state_.first_step = trainer.steps();
@@ -64,6 +68,7 @@ class Fit {
     if (leads && !options.folder.empty()) folder_.emplace(trainer.state(), data, options, state_);
     if (parallel_ != nullptr) join_ranks();
     if (context_.location() == Location::device) shapes_ = {data, epoch_of(0)};
+    status_.valid = state_.valid_metrics;
     seconds_before_ = state_.seconds;
     last_save_ = last_look_ = seconds();
     warm_epoch_ = state_.epochs_done + (options.epochs - state_.epochs_done - 1) / 10 + 1;
@@ -84,14 +89,13 @@ class Fit {
     save();
     if (!cancelled) context_.copy(state_.best_weights, weights());
     // What validation carried is no start for a prediction.
-    for (const auto& [name, state] : trainer_.model().carried_states()) {
-      if (name.ends_with(".infer.h") || name.ends_with(".infer.c"))
-        context_.copy(Tensor(state.shape()), state);
+    for (const auto& carried : trainer_.model().state().carried) {
+      if (carried.mode == Mode::infer) context_.copy(Tensor(carried.state.shape()), carried.state);
     }
     return {state_.epochs_done,
             state_.best_epoch,
             state_.train_metrics,
-            validates() ? state_.best_metrics : Metrics(),
+            validates() && options_.keep_best ? state_.best_metrics : state_.valid_metrics,
             trainer_.state().read_running().skipped,
             cancelled,
             memory_figures(memory_usage(context_), warm_),
@@ -115,6 +119,7 @@ class Fit {
   }
   /// Ranks hold the same numbers, but have clocks and signals of their own.
   bool on_any_rank(bool holds) const { return parallel_ != nullptr ? parallel_->group().any(holds) : holds; }
+  bool is_cancelled() const { return options_.cancel != nullptr && options_.cancel->load(); }
   bool out_of_patience() const {
     return options_.patience > 0 && state_.epochs_done - state_.improved_epoch >= options_.patience;
   }
@@ -123,6 +128,12 @@ class Fit {
   }
   /// In epochs.
   double position(double batches) const { return state_.epochs_done + batches / status_.batches; }
+
+  double rate_of(std::size_t batch) const {
+    const double middle = position(static_cast<double>(batch) + 0.5);
+    return trainer_.rate() *
+           internal::rate_factor(options_.schedule, middle, options_.epochs, state_.plateaus);
+  }
 
   Epoch epoch_of(int epochs_done) const {
     const std::uint64_t run = internal::mix(trainer_.model().options().seed, state_.first_step);
@@ -144,46 +155,38 @@ class Fit {
     start_epoch();
     if (first_position_ < 0) first_position_ = position(state_.batches_done);
     while (state_.batches_done < status_.batches) {
-      if (on_any_rank(options_.cancel != nullptr && options_.cancel->load())) return false;
+      if (on_any_rank(is_cancelled())) return false;
       step();
       if (on_any_rank(seconds() - last_look_ >= seconds_between_looks)) look();
       if (seconds() - last_save_ >= options_.checkpoint_seconds && state_.wild_epochs == 0) save();
     }
-    end_epoch();
-    return true;
+    return end_epoch();
   }
 
-  /// Padding can part two fields that a layer such as a strided convolution ties together.
-  void step_on(const Batch& batch, const Batch& padded) {
+  /// Returns the batch's size.
+  int run_batch(std::size_t index, float rate) {
+    const bool first_or_last = trainer_.steps() == state_.first_step || index + 1 == status_.batches;
+    const Batch batch = data_.deferred_batch(index);
+    const Batch padded = shapes_.pad(batch, first_or_last);
     try {
-      trainer_.step(padded);
+      trainer_.state().step(padded, rate);
     } catch (const InvalidArgument&) {
+      // Padding can part two fields that a layer such as a strided convolution ties together.
       const auto steps = [](const Batch::Field& field) { return field.second.steps(); };
       if (std::ranges::equal(batch.fields(), padded.fields(), {}, steps, steps)) throw;
-      trainer_.step(batch);
+      trainer_.state().step(batch, rate);
     }
+    return batch.size();
   }
 
   void step() {
-    const bool first_or_last =
-        trainer_.steps() == state_.first_step || state_.batches_done + 1 == status_.batches;
     if (state_.batches_done % steps_per_timing == std::min(steps_per_timing, status_.batches) / 2)
       feeder_.time_next_batch();
-    const Batch batch = data_.deferred_batch(state_.batches_done);
-    const double rate = trainer_.rate();
-    const double middle = position(state_.batches_done + 0.5);
-    status_.rate = rate * internal::rate_factor(options_.schedule, middle, options_.epochs, state_.plateaus);
-    trainer_.set_rate(status_.rate);
-    try {
-      step_on(batch, shapes_.pad(batch, first_or_last));
-    } catch (...) {
-      trainer_.set_rate(rate);
-      throw;
-    }
-    trainer_.set_rate(rate);
+    status_.rate = rate_of(state_.batches_done);
+    epoch_sequences_ += run_batch(state_.batches_done, static_cast<float>(status_.rate));
+    ++trainer_.state().steps;
     ++state_.batches_done;
     ++epoch_steps_;
-    epoch_sequences_ += batch.size();
     if (trainer_.steps() == state_.first_step + 1 ||
         std::isnan(state_.first_loss)) {  // it may have had no targets
       state_.first_loss = metrics_of(trainer_.state().read_running().totals)["loss"];
@@ -194,6 +197,7 @@ class Fit {
   void look() {
     const TrainingState running = trainer_.state().read_running();
     internal::refuse_divergence(running);
+    status_.memory = memory_usage(context_);
     update_status(metrics_of(running.totals), running.skipped);
     last_look_ = status_.seconds;
     if (options_.on_progress) options_.on_progress(status_);
@@ -205,7 +209,6 @@ class Fit {
     status_.train = std::move(train);
     status_.skipped = skipped;
     status_.best_epoch = state_.best_epoch;
-    status_.memory = memory_usage(context_);
     status_.seconds = seconds();
     status_.sequences_per_second = epoch_sequences_ / (status_.seconds - epoch_start_);
     status_.seconds_left = now > first_position_ ? (status_.seconds - seconds_before_) *
@@ -218,6 +221,7 @@ class Fit {
     Totals sum;
     const std::size_t batches = options_.validation->start({.batch_size = options_.batch_size});
     for (std::size_t index = 0; index < batches; ++index) {
+      if (is_cancelled()) return {};
       const Totals totals = trainer_.evaluate(options_.validation->deferred_batch(index)).totals;
       sum = {sum.loss + totals.loss, sum.count + totals.count, sum.correct + totals.correct};
     }
@@ -225,6 +229,58 @@ class Fit {
     Metrics metrics = metrics_of(sum);
     if (options_.monitor == "accuracy") metrics.set("accuracy", sum.accuracy());
     return metrics;
+  }
+
+  /// False if it was cancelled. What it carried is then undone, since a resumed run validates anew.
+  bool validate_unless_cancelled() {
+    const auto& carried = trainer_.model().state().carried;
+    std::vector<Tensor> before;
+    for (std::size_t i = 0; options_.cancel != nullptr && i < carried.size(); ++i)
+      before.push_back(context_.download(carried[i].state));
+    Metrics metrics = is_cancelled() ? Metrics() : validate();
+    if (on_any_rank(metrics.empty() && is_cancelled())) {
+      for (std::size_t i = 0; i < before.size(); ++i) context_.copy(before[i], carried[i].state);
+      return false;
+    }
+    if (parallel_ != nullptr) parallel_->share(metrics);  // unlike devices round differently
+    status_.valid = std::move(metrics);
+    return true;
+  }
+
+  bool is_tame(double loss) const {
+    return loss < wild_loss_ratio * std::fmax(std::abs(state_.first_loss), 1);
+  }
+
+  /// The losses of an epoch's steps say nothing about its last update, so that is tried on some batches.
+  bool weights_are_sound() {
+    if (validates()) data_.start(epoch_of(state_.epochs_done));  // it may have served validation too
+    bool counted = false;
+    for (std::size_t back = 1; back <= std::min(trial_batches, status_.batches); ++back) {
+      run_batch(status_.batches - back, internal::trial_rate);
+      const internal::LossTotals trial = trainer_.state().read_running().trial;
+      if (trial.count > 0 && is_tame(trial.loss / trial.count)) return true;
+      counted = counted || trial.count != 0;
+    }
+    return !counted;
+  }
+
+  bool is_wild(const TrainingState& running) {
+    const std::int64_t skipped = running.skipped - state_.skipped_before_epoch;
+    if (2 * skipped > static_cast<std::int64_t>(status_.batches) || !is_tame(status_.train["loss"]))
+      return true;
+    if (const double* valid_loss = status_.valid.find("loss")) {
+      if (is_tame(*valid_loss)) return false;
+      if (std::isinf(*valid_loss) || !weights_are_sound()) return true;
+      if (!std::isnan(*valid_loss)) return false;
+      throw InvalidArgument(
+          "the validation loss is NaN, though training goes well: the validation data has no target that the "
+          "model knows, or holds NaN; give it other or more examples");
+    }
+    // A trial costs a step, so before the last epoch it is spared where the last update was too small to do
+    // harm.
+    const bool is_sgd = trainer_.state().optimizer.kind == detail::OptimizerSettings::Kind::sgd;
+    const bool was_small = is_sgd ? status_.rate * running.gradient_norm < 1 : status_.rate < 0.1;
+    return (!was_small || state_.epochs_done + 1 == options_.epochs) && !weights_are_sound();
   }
 
   bool improves(const Metrics& metrics, const std::string& monitor, bool higher_is_better) const {
@@ -237,26 +293,29 @@ class Fit {
     return std::isnan(best) || (higher_is_better ? now > best : now < best);
   }
 
-  void end_epoch() {
-    const Progress progress = trainer_.take_progress();
-    const std::int64_t skipped =
-        progress.skipped - std::exchange(state_.skipped_before_epoch, progress.skipped);
-    if (progress.totals.count == 0 && skipped == 0) throw InvalidArgument("the training data has no targets");
-    state_.train_metrics = metrics_of(progress.totals);
-    update_status(state_.train_metrics, progress.skipped);
+  /// False if it was cancelled, which leaves the epoch with all of its steps done.
+  bool end_epoch() {
+    // Reading the memory takes the host a while, and the device still has steps to work on.
+    if (folder_ || options_.on_epoch) status_.memory = memory_usage(context_);
+    const TrainingState running = trainer_.state().read_running();
+    internal::refuse_divergence(running);
+    internal::refuse_miscounting(running);
+    if (running.totals.count == 0 && running.skipped == state_.skipped_before_epoch)
+      throw InvalidArgument("the training data has no targets");
+    status_.rate = rate_of(status_.batches - 1);
+    update_status(metrics_of(running.totals), running.skipped);
     status_.data_wait =
         std::min(1.0, feeder_.take_mean_wait() * epoch_steps_ / (status_.seconds - epoch_start_));
-    if (validates()) status_.valid = validate();
-    if (parallel_ != nullptr) parallel_->share(status_.valid);  // unlike devices round differently
+    if (validates() && !validate_unless_cancelled()) return false;
 
-    const double wild_loss = wild_loss_ratio * std::fmax(std::abs(state_.first_loss), 1);
-    const double* valid_loss = status_.valid.find("loss");
-    const bool wild = 2 * skipped > static_cast<std::int64_t>(status_.batches) ||
-                      !(status_.train["loss"] < wild_loss) ||
-                      (valid_loss != nullptr && !std::isfinite(*valid_loss));
+    const bool wild = is_wild(running);
     const bool improved =
         !wild && (validates() ? improves(status_.valid, options_.monitor, internal::prefers_higher(options_))
                               : improves(status_.train, "loss", false));
+    trainer_.state().clear_totals();
+    state_.skipped_before_epoch = running.skipped;
+    state_.train_metrics = status_.train;
+    state_.valid_metrics = status_.valid;
     state_.batches_done = 0;
     ++state_.epochs_done;
     state_.wild_epochs = wild ? state_.wild_epochs + 1 : 0;
@@ -278,6 +337,7 @@ class Fit {
     // An early first save shows that saving works, and puts what it costs in memory into the warm-up.
     if (!saved_ && !wild && state_.epochs_done < options_.epochs) save();
     if (state_.epochs_done <= warm_epoch_) warm_ = memory_usage(context_);
+    return true;
   }
 
   [[noreturn]] void diverge() const {

@@ -1,6 +1,7 @@
 #include "internal/run_folder.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <system_error>
 
 #include <trainer/detail/concat.hpp>
@@ -20,6 +21,7 @@ namespace {
 constexpr const char* model_name = "model.safetensors";
 constexpr const char* checkpoint_name = "checkpoint.safetensors";
 constexpr const char* history_name = "metrics.jsonl";
+constexpr const char* first_rate_key = "learning rate";
 
 /// Each number that fit adds to a checkpoint, under its name there.
 void numbers(FitState& fit, const auto& field) {
@@ -47,6 +49,13 @@ bool holds_something(const fs::path& path) {
   return fs::file_size(path, absent) > 0 && !absent;
 }
 
+detail::Folder make_folder(const fs::path& path) {
+  std::error_code failure;
+  fs::create_directories(path, failure);
+  if (failure) throw IoError(concat("can't make the folder ", path, ": ", failure.message()));
+  return detail::Folder(path);
+}
+
 }  // namespace
 
 void share_progress(TrainerState& trainer, FitState& state) {
@@ -58,6 +67,7 @@ void share_progress(TrainerState& trainer, FitState& state) {
   numbers(state, [&](const char* /*name*/, auto& value) { parallel.share(value); });
   parallel.share(state.best_metrics);
   parallel.share(state.train_metrics);
+  parallel.share(state.valid_metrics);
   parallel.share_elements(state.best_weights);
 }
 
@@ -65,19 +75,17 @@ RunFolder::RunFolder(TrainerState& trainer, Dataset& data, const FitOptions& opt
     : trainer_(trainer),
       options_(options),
       state_(state),
-      folder_(options.folder),
+      folder_(make_folder(options.folder)),
       first_rate_(trainer.rate),
       model_metadata_(model_metadata(trainer.model, options.metadata)) {
   std::error_code failure;
-  fs::create_directories(folder_, failure);
-  if (failure) throw IoError(concat("can't make the folder ", options.folder, ": ", failure.message()));
-  const bool resumes = options.resume && fs::exists(folder_ / checkpoint_name, failure);
+  const bool resumes = options.resume && fs::exists(folder_.path() / checkpoint_name, failure);
   if (!options.resume &&
-      (holds_something(folder_ / checkpoint_name) || holds_something(folder_ / history_name))) {
+      (holds_something(folder_.path() / checkpoint_name) || holds_something(folder_.path() / history_name))) {
     throw InvalidArgument(
         concat(options.folder, " holds an earlier run; resume it, or choose another folder"));
   }
-  if (!resumes && holds_something(folder_ / model_name)) {
+  if (!resumes && holds_something(folder_.path() / model_name)) {
     throw InvalidArgument(concat(options.folder, " holds a model but no checkpoint; choose another folder"));
   }
 
@@ -95,7 +103,28 @@ RunFolder::RunFolder(TrainerState& trainer, Dataset& data, const FitOptions& opt
         resumes ? concat("resuming after ", state.epochs_done, " epochs and ", state.batches_done, " batches")
                 : "there is no checkpoint yet, so training starts from the beginning");
   }
-  history_ = std::make_unique<detail::OutputFile>(folder_ / history_name, state.history_bytes);
+  history_ = std::make_unique<detail::OutputFile>(folder_, history_name, resumes ? history_to_keep() : 0);
+}
+
+// The lines of the epochs that the checkpoint has behind it. An edit may have changed their lengths.
+std::uint64_t RunFolder::history_to_keep() const {
+  const fs::path path = folder_.path() / history_name;
+  if (!holds_something(path)) return 0;
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw IoError(concat("can't read ", path));
+  std::uint64_t kept = 0;
+  std::string line;
+  for (int number = 1, epoch = 0; epoch < state_.epochs_done && std::getline(file, line) && !file.eof();
+       ++number) {
+    try {
+      if (line.find_first_not_of(" \t\r") != std::string::npos) epoch = Json::parse(line)["epoch"].as<int>();
+    } catch (const DataError& error) {
+      throw DataError(concat("line ", number, " of ", path, " is not an epoch's metrics (", error.what(),
+                             "); mend or delete that line, or the file"));
+    }
+    if (epoch <= state_.epochs_done) kept += line.size() + 1;
+  }
+  return kept;
 }
 
 Checkpoint RunFolder::checkpoint() const {
@@ -104,7 +133,8 @@ Checkpoint RunFolder::checkpoint() const {
                     std::back_inserter(checkpoint.tensors));
   numbers(state_, [&](const char* name, auto value) { checkpoint.position.set(name, value); });
   checkpoint.position.set("best_metrics", Json::object(state_.best_metrics.entries()))
-      .set("train_metrics", Json::object(state_.train_metrics.entries()));
+      .set("train_metrics", Json::object(state_.train_metrics.entries()))
+      .set("valid_metrics", Json::object(state_.valid_metrics.entries()));
   checkpoint.identity.set("batch size", options_.batch_size)
       .set("training data", training_hash_)
       .set("validation data", validation_hash_)
@@ -112,7 +142,7 @@ Checkpoint RunFolder::checkpoint() const {
       .set("direction of the monitored metric", prefers_higher(options_))
       .set("settings", digest(Json::object(options_.metadata).dump()));
   const Schedule& schedule = options_.schedule;
-  checkpoint.circumstances.set("learning rate", first_rate_)
+  checkpoint.circumstances.set(first_rate_key, first_rate_)
       .set("schedule", Json()
                            .push(static_cast<int>(schedule.kind))
                            .push(schedule.warmup)
@@ -142,28 +172,31 @@ void RunFolder::record(const FitStatus& status) {
 void RunFolder::save_checkpoint() {
   history_->sync();
   state_.history_bytes = history_->size();
-  checkpoint().save(folder_ / checkpoint_name, {});
+  detail::AtomicFile file(folder_, checkpoint_name);
+  checkpoint().save(file, {});
 }
 
 void RunFolder::save_model() {
   if (saved_epoch_ == state_.best_epoch && saved_epoch_ > 0) return;
   const Tensor& weights = state_.best_epoch > 0 ? state_.best_weights : trainer_.model.state().values;
-  write_tensors(folder_ / model_name, "model", trainer_.model.context(),
-                as_parameters(trainer_.model, "", weights), model_metadata_);
+  detail::AtomicFile file(folder_, model_name);
+  write_tensors(file, "model", trainer_.model.context(), as_parameters(trainer_.model, "", weights),
+                model_metadata_);
   saved_epoch_ = state_.best_epoch;
 }
 
 void RunFolder::load_checkpoint() {
-  const std::string changed = checkpoint().load(folder_ / checkpoint_name, [&](const Json& position) {
+  const auto changed = checkpoint().load(folder_.path() / checkpoint_name, [&](const Json& position) {
     if (!position.find("epochs_done")) {
       throw InvalidArgument(
-          concat(folder_, " holds a checkpoint that fit didn't write; use Trainer::load_checkpoint"));
+          concat(folder_.path(), " holds a checkpoint that fit didn't write; use Trainer::load_checkpoint"));
     }
     numbers(state_, [&](const char* name, auto& value) { read_number(position, name, value); });
     state_.best_metrics = metrics_from(position["best_metrics"]);
     state_.train_metrics = metrics_from(position["train_metrics"]);
+    if (const auto valid = position.find("valid_metrics")) state_.valid_metrics = metrics_from(*valid);
   });
-  if (changed.find("learning rate") != std::string::npos) trainer_.rate = first_rate_;
+  if (std::ranges::count(changed, first_rate_key) > 0) trainer_.rate = first_rate_;
 }
 
 }  // namespace trainer::internal

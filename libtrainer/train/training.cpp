@@ -6,6 +6,7 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/training.hpp>
 
+#include "internal/carried_guard.hpp"
 #include "internal/context_state.hpp"
 #include "internal/registry.hpp"
 #include "internal/trainer_state.hpp"
@@ -42,6 +43,14 @@ void refuse_divergence(const TrainingState& running) {
   if (running.skipped_in_a_row >= skipped_steps_to_diverge) {
     throw Diverged(concat("the loss or its gradient was not finite in the last ", running.skipped_in_a_row,
                           " steps; lower the learning rate, clip gradients, or look for NaN in the data"));
+  }
+}
+
+void refuse_miscounting(const TrainingState& running) {
+  if (running.totals.count == 0 && running.miscounted > 0) {
+    throw InvalidArgument(
+        "the loss gave values or gradients but counted no target, so nothing was trained; it must give each "
+        "term the number of targets that it is the sum over");
   }
 }
 
@@ -97,6 +106,7 @@ TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const O
   first_moments = zeros(model.state().values.shape(), DType::float32);
   if (optimizer.kind != detail::OptimizerSettings::Kind::sgd)
     second_moments = zeros(first_moments.shape(), DType::float32);
+  missed = {model.state(), std::vector<std::int64_t>(model.state().entries.size()), 0};
   running = zeros({sizeof(TrainingState) / 4}, DType::int32);
   write_running({.loss_scale = model.precision() == Precision::fp16 ? first_loss_scale : 1});
   if (const auto& group = model.context().options().group)
@@ -138,12 +148,26 @@ void TrainerState::queue_gradients(Pass& pass) {
   model.layers().backward(pass, result.gradient, false);
 }
 
+void TrainerState::clear_totals() const {
+  auto* state = static_cast<TrainingState*>(running.address());
+  Backend& backend = model.context().state().backend();
+  backend.zero(&state->totals, sizeof state->totals);
+  backend.zero(&state->uncounted, sizeof state->uncounted + sizeof state->miscounted);
+}
+
+void TrainerState::note_frozen_layers() {
+  if (missed.matches(model.state())) return;
+  const std::int64_t updates = read_running().updates;
+  missed = {model.state(), missed.after(updates), updates};
+  ++model.state().revision;
+}
+
 void TrainerState::queue_update(Pass& pass) {
   const UpdateRule rule{static_cast<UpdateRule::Kind>(optimizer.kind), static_cast<float>(optimizer.beta1),
                         static_cast<float>(optimizer.beta2),           static_cast<float>(optimizer.epsilon),
                         static_cast<float>(optimizer.weight_decay),    static_cast<float>(options.clip),
                         model.precision() == Precision::fp16};
-  const std::vector<Range> trainable = model.state().trainable();
+  const std::vector<TrainedRange> trainable = missed.trained(model.state(), sparse_updates);
   if (trainable.empty())
     throw InvalidArgument("the model has nothing to train: no parameter, or all are frozen");
   pass.state().kernels().update(
@@ -153,6 +177,7 @@ void TrainerState::queue_update(Pass& pass) {
 }
 
 std::vector<BatchPart> TrainerState::parts_of(const Batch& batch) {
+  note_frozen_layers();
   const auto [begin, end] = parallel ? parallel->share_of(batch) : std::pair(0, batch.size());
   std::vector<BatchPart> parts = conclude.parts_by_length(batch, largest_part);
   const bool cut = !parts.empty();
@@ -166,6 +191,33 @@ std::vector<BatchPart> TrainerState::parts_of(const Batch& batch) {
   // A rank that runs only some of the steps, or nothing, must still refuse a batch that the others refuse.
   if (parallel && (cut || parts.empty())) conclude.check(batch, {.count = 1});
   return parts;
+}
+
+void TrainerState::step(const Batch& batch, float step_rate) {
+  const std::vector<BatchPart> parts = parts_of(batch);
+  if (parallel) parallel->align_once();
+  head_totals.gather(batch, parts, parallel ? &parallel->group() : nullptr);
+  const bool is_trial = step_rate == trial_rate;
+  CarriedGuard guard(model.state(), is_trial || parallel || parts.size() > 1);
+  try {
+    if (parallel) {
+      parallel->step(batch, parts, step_rate);
+    } else {
+      for (const BatchPart& part : parts) {
+        Runner& runner = &part != &parts.back() ? accumulate : conclude;
+        runner.run(part.batch, {steps, part.first, part.count, step_rate});
+      }
+    }
+  } catch (const DeviceError&) {
+    throw;  // the device takes no more work
+  } catch (...) {
+    // Half a step must not leak into the next.
+    model.clear_gradients();
+    model.context().state().backend().zero(&static_cast<TrainingState*>(running.address())->step,
+                                           sizeof(LossTotals));
+    throw;
+  }
+  if (!is_trial) guard.keep();
 }
 
 int TrainerState::part_size(const Batch& batch) {
@@ -195,28 +247,8 @@ Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
 void Trainer::step(const Batch& batch) {
-  internal::TrainerState& state = *state_;
-  const std::vector<internal::BatchPart> parts = state.parts_of(batch);
-  state.head_totals.gather(batch, parts, state.parallel ? &state.parallel->group() : nullptr);
-  try {
-    if (state.parallel) {
-      state.parallel->step(batch, parts);
-    } else {
-      for (const internal::BatchPart& part : parts) {
-        internal::Runner& runner = &part != &parts.back() ? state.accumulate : state.conclude;
-        runner.run(part.batch, {state.steps, part.first, part.count, static_cast<float>(state.rate)});
-      }
-    }
-  } catch (const DeviceError&) {
-    throw;  // the device takes no more work
-  } catch (...) {
-    // Half a step must not leak into the next.
-    state.model.clear_gradients();
-    state.model.context().state().backend().zero(&static_cast<TrainingState*>(state.running.address())->step,
-                                                 sizeof(internal::LossTotals));
-    throw;
-  }
-  ++state.steps;
+  state_->step(batch, static_cast<float>(state_->rate));
+  ++state_->steps;
 }
 
 void Trainer::update(double count) {
@@ -225,20 +257,26 @@ void Trainer::update(double count) {
   const float term[] = {0, static_cast<float>(count), 0};
   if (!(term[1] > 0) || !std::isfinite(term[1]))
     throw InvalidArgument(concat("count must be positive, not ", count));
+  state_->note_frozen_layers();
   state_->update_alone.run(Batch({Tensor::view(term, {1, 1, 3})}),
                            {.step = state_->steps, .rate = static_cast<float>(state_->rate)});
   ++state_->steps;
 }
 
 Progress Trainer::take_progress() {
-  TrainingState running = state_->read_running();
+  const TrainingState running = state_->read_running();
   const Progress progress{{running.totals.loss, running.totals.count, running.totals.correct},
                           running.skipped,
                           running.gradient_norm,
                           running.loss_scale};
-  running.totals = {};
-  state_->write_running(running);
+  if (running.uncounted > 0 && (running.totals.count == 0 || running.miscounted > 0)) {
+    model().context().log(
+        LogLevel::warning,
+        concat(running.uncounted, " steps changed no weight, since the loss counted no target in them"));
+  }
+  state_->clear_totals();
   internal::refuse_divergence(running);
+  internal::refuse_miscounting(running);
   return progress;
 }
 
@@ -248,9 +286,10 @@ Evaluation Trainer::evaluate(const Batch& batch) {
   if (state_->head_totals.are_needed())
     state_->head_totals.gather(batch, state_->evaluation.parts_to_gather(batch), nullptr);
   state_->evaluation.run_and_gather(batch, [&](std::size_t index, const Shape& shape) {
-    return (index == 0 ? result.output : terms) = Tensor(shape);
+    if (index == 0) return result.output = Tensor(shape);
+    result.losses = Tensor({shape[0], shape[1]});
+    return terms = Tensor(shape);
   });
-  result.losses = Tensor({terms.shape()[0], terms.shape()[1]});
   const auto* term = static_cast<const internal::LossTerm*>(terms.address());
   for (float& loss : result.losses.values()) {
     loss = term->loss;

@@ -44,7 +44,11 @@ int Words::add_vectors(const Settings& settings, const Context& context, int usu
 }
 
 const Layer& Words::add_embedding(Sequential& layers, const Settings& settings) const {
-  return layers.add<Embedding>({.symbols = rows(), .width = settings.embedding}).set_name("embedding");
+  // From about this size on, updating every row takes longer than the rest of a step.
+  constexpr int large = 30'000;
+  return layers
+      .add<Embedding>({.symbols = rows(), .width = settings.embedding, .sparse_updates = rows() >= large})
+      .set_name("embedding");
 }
 
 void Words::initialise(const Layer& embedding, const Context& context) {

@@ -43,6 +43,13 @@ Trainer tagger(const Context& context, int width = features, const Optimizer& op
   return {model, CrossEntropy(), optimizer};
 }
 
+Trainer carrying_tagger(const Context& context) {
+  Model model(context, {.seed = 2});
+  model.add<Lstm>({.input = features, .hidden = 8, .dropout = 0.2F, .carried_sequences = 8});
+  model.add<Linear>({8, 3});
+  return {model, CrossEntropy(), Adam()};
+}
+
 /// A data set as release 0.1's users write them: it knows only batches with elements.
 struct Plain final : Dataset {
   explicit Plain(Dataset& wrapped) : data(wrapped) {}
@@ -59,7 +66,7 @@ struct Plain final : Dataset {
 };
 
 std::vector<float> trained(const Context& context, Dataset& data, FitOptions options = {}) {
-  Trainer trainer = tagger(context);
+  Trainer trainer = carrying_tagger(context);
   options.epochs = 3;
   options.batch_size = 8;
   options.validation = &data;
@@ -120,7 +127,7 @@ TEST_CASE("deferred batches train the same bits as plain ones, and have their fi
     const std::vector<float> wanted = trained(cpu(), plain, {.folder = folder.path()});
     CHECK(data->deferred_batch(0)["input"].values.location() == Location::deferred);
     CHECK(trained(cpu(), *data) == wanted);
-    CHECK_NOTHROW(tagger(cpu()).fit(
+    CHECK_NOTHROW(carrying_tagger(cpu()).fit(
         *data, {.epochs = 4, .batch_size = 8, .validation = data, .folder = folder.path(), .resume = true}));
   }
 }
@@ -167,9 +174,12 @@ TEST_CASE("data on the GPU counts toward the limit, and is the first to give way
   if (!roomy) return;
   const auto [stayed, wanted] = train(*roomy, 4);
   CHECK(stayed == std::vector{true, true, true});
-  CHECK(train(*test::gpu_context({.memory_limit = 256_MiB}), 180_MiB) ==
-        std::pair(std::vector{true, false, false}, wanted));
-  CHECK(train(*test::gpu_context({.memory_limit = 64_MiB}), 4) == std::pair(std::vector(3, false), wanted));
+  const auto [gave_way, after_giving_way] = train(*test::gpu_context({.memory_limit = 256_MiB}), 200_MiB);
+  CHECK(gave_way == std::vector{true, false, false});
+  CHECK(after_giving_way == wanted);
+  const auto [never_fitted, from_host] = train(*test::gpu_context({.memory_limit = 64_MiB}), 4);
+  CHECK(never_fitted == std::vector(3, false));
+  CHECK(from_host == wanted);
 }
 
 TEST_CASE("a subclass of InMemoryDataset is fed through its own gather") {

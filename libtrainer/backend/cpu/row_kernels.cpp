@@ -66,6 +66,7 @@ void CpuKernels::embed_backward(Arena& arena, const EmbeddingOperands& operands,
         const std::int64_t row = std::int64_t{step} * rows.batch + sequence;
         const std::int64_t id = operands.ids[row];
         if (!rows.is_real(step, sequence) || id < 0 || id >= operands.symbols) continue;
+        if (owner == 0 && operands.rows_in_use != nullptr) operands.rows_in_use[id] = 1;
         machine_.vector.add_rows({{dy + row * width + columns.first}}, 1, columns.count,
                                  {{dtable + id * width + columns.first}});
       }

@@ -3,10 +3,22 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <span>
 
 #include "cpu_kernels.hpp"
 
 namespace trainer::internal::cpu {
+namespace {
+
+/// Calls visit(row, its elements) for each row in use.
+void for_rows_in_use(const TrainedRange& range, const auto& visit) {
+  for (int row = 0; row < range.rows; ++row) {
+    if (range.rows_in_use[row] != 0)
+      visit(row, Range{range.first + std::int64_t{row} * range.width, range.width});
+  }
+}
+
+}  // namespace
 
 void CpuKernels::cross_entropy(Arena& arena, const LossOperands& operands, const std::int32_t* labels,
                                const float* class_weights) {
@@ -39,16 +51,18 @@ void CpuKernels::add_terms(Arena& arena, const LossTerm* terms, std::int64_t cou
 void CpuKernels::update(Arena& arena, const Update& update) {
   // Chunks of a fixed size keep the norm the same on any number of threads.
   constexpr std::int64_t chunk_size = 8192;
+  const auto dense_elements = [](const TrainedRange& range) { return range.rows > 0 ? 0 : range.count; };
   int count = 0;
-  for (const Range& range : update.trainable) count += static_cast<int>(divide_up(range.count, chunk_size));
-  const Buffer<Range> chunks = arena.take<Range>(count + 1);
+  for (const TrainedRange& range : update.trainable)
+    count += static_cast<int>(divide_up(dense_elements(range), chunk_size));
+  const Buffer<TrainedRange> chunks = arena.take<TrainedRange>(count + 1);
   const Buffer<double> squares = arena.take<double>(count + 1);
   if (arena.planning()) return;
 
-  Range* next = chunks.get();
-  for (const Range& range : update.trainable) {
-    for (std::int64_t done = 0; done < range.count; done += chunk_size) {
-      *next++ = {range.first + done, std::min(chunk_size, range.count - done)};
+  TrainedRange* next = chunks.get();
+  for (const TrainedRange& range : update.trainable) {
+    for (std::int64_t done = 0; done < dense_elements(range); done += chunk_size) {
+      *next++ = {{range.first + done, std::min(chunk_size, range.count - done)}, range.missed};
     }
   }
   machine_.for_pieces(count, chunk_size / 4.0, [&](Interval piece) {
@@ -57,11 +71,26 @@ void CpuKernels::update(Arena& arena, const Update& update) {
                                                   static_cast<int>(chunks[i].count));
     }
   });
-  const double sum = std::accumulate(squares.get(), squares.get() + count, 0.0);
+  double sum = std::accumulate(squares.get(), squares.get() + count, 0.0);
+  for (const TrainedRange& range : update.trainable) {
+    for_rows_in_use(range, [&](int /*row*/, Range elements) {
+      for (const double gradient : std::span(update.gradients + elements.first, elements.count))
+        sum += gradient * gradient;
+    });
+  }
+
   const UpdatePlan plan = plan_update(update.rule, sum, update.inputs->rate, *update.state);
   machine_.for_pieces(count, chunk_size, [&](Interval piece) {
-    for (int i = piece.first; i < piece.end(); ++i) machine_.vector.apply_updates(update, plan, chunks[i]);
+    for (int i = piece.first; i < piece.end(); ++i)
+      machine_.vector.apply_updates(update, correct_bias(update.rule, plan, chunks[i].missed), chunks[i]);
   });
+  for (const TrainedRange& range : update.trainable) {
+    const UpdatePlan own = correct_bias(update.rule, plan, range.missed);
+    for_rows_in_use(range, [&](int row, Range elements) {
+      machine_.vector.apply_updates(update, own, elements);
+      range.rows_in_use[row] = 0;
+    });
+  }
 }
 
 }  // namespace trainer::internal::cpu

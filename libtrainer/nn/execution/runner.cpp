@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <new>
 #include <utility>
 
 #include <trainer/detail/concat.hpp>
 
 #include "internal/batch_checks.hpp"
+#include "internal/carried_guard.hpp"
 #include "internal/context_state.hpp"
 #include "internal/model_state.hpp"
 #include "internal/planning_arena.hpp"
@@ -161,6 +163,7 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
   context.reserve_arena(plan.usage);
   Graph* graph = context.graphs().find(&plan);
   if (graph == nullptr) graph = capture(plan, layout);
+  CarriedGuard guard(model_, graph == nullptr);  // a replay can't fail halfway
   std::vector<Tensor> results;
   context.with_arena([&](Arena& arena) {
     const auto block = arena.take_bytes(layout.bytes(), Use::activations);
@@ -176,7 +179,11 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
       run_directly();
     }
   });
-  if (++plan.runs == 1 && capture_ == Capture::at_once) capture(plan, layout);
+  guard.keep();
+  try {
+    if (++plan.runs == 1 && capture_ == Capture::at_once) capture(plan, layout);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the work is done; the next run captures
+  }
   return results;
 }
 
@@ -320,6 +327,7 @@ void Runner::run_and_gather(const Batch& batch,
     if (cut && !zeroed && whole.location() == Location::host) std::memset(whole.address(), 0, whole.bytes());
     if (cut && !zeroed && whole.location() == Location::device) backend.zero(whole.address(), whole.bytes());
   }
+  CarriedGuard guard(model_, parts.size() > 1);
   for (const auto& [part, first, count] : parts) {
     const std::vector<Tensor> results = run(part, {.first = first, .count = count});
     for (std::size_t i = 0; i < results.size(); ++i) {
@@ -329,6 +337,7 @@ void Runner::run_and_gather(const Batch& batch,
                    std::min(steps[i], results[i].shape()[0]));
     }
   }
+  guard.keep();
   if (std::ranges::any_of(wholes, [](const Tensor& whole) { return whole.location() == Location::host; })) {
     backend.synchronize();
   }

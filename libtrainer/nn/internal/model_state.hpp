@@ -19,15 +19,19 @@ class ModelState {
     std::string name;
     Layer* layer;
     Parameter* parameter;
-    Range range;  ///< In the flat buffers, padded with zeros to a multiple of 16.
+    Range range;         ///< In the flat buffers, padded with zeros to a multiple of 16.
+    Tensor rows_in_use;  ///< As TrainedRange's; none unless the parameter is updated sparsely.
+  };
+  struct Carried {
+    Mode mode;
+    Tensor state;
+    Tensor backup;  ///< For CarriedGuard.
   };
 
   ModelState(Context on, const ModelOptions& chosen);
 
   /// Does nothing the second time. If it throws, it can be tried again.
   void build();
-  /// The parts of the flat buffers that are not frozen, merged.
-  std::vector<Range> trainable() const;
   /// Runs the layers on the field "input", if the batch has one.
   Sequences forward(Pass& pass);
   /// Throws InvalidArgument, saying that it can't do `what`, if a weight is infinite or NaN.
@@ -51,6 +55,8 @@ class ModelState {
   Tensor gradients;
   std::vector<Entry> entries;  ///< In the order of forward, and of the flat buffers.
   std::vector<NamedTensor> carried_states;
+  std::vector<Carried> carried;  ///< The same tensors.
+  bool carried_is_guarded = false;
   std::vector<const Layer*> unguarded_layers;
 
   /// Set for good once a training step has fitted in no other way: every recurrent layer then recomputes.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "internal/layer_support.hpp"
+#include "internal/model_state.hpp"
 
 namespace trainer {
 
@@ -13,7 +14,10 @@ EmbeddingOperands operands_of(const Embedding& layer, const Sequences& ids) {
 }
 
 OptionList options_of(Embedding::Options& options) {
-  return {{"symbols", &options.symbols}, {"width", &options.width}, {"deviation", &options.deviation}};
+  return {{"symbols", &options.symbols},
+          {"width", &options.width},
+          {"deviation", &options.deviation},
+          {"sparse_updates", &options.sparse_updates, Option::Saved::never}};
 }
 
 Flow to_onnx(const Embedding& layer, Exporter& onnx, Flow flow) {
@@ -58,7 +62,10 @@ Tensor Embedding::backward(Pass& pass, const Tensor& output_gradient, bool /*wan
   PassState& state = pass.state();
   const auto input = state.recall<Sequences>(*this, output_gradient);
   if (frozen() || !output_gradient) return {};
-  state.kernels().embed_backward(state.arena, operands_of(*this, input), output_gradient.data(),
+  EmbeddingOperands operands = operands_of(*this, input);
+  operands.rows_in_use =
+      std::ranges::find(model().entries, this, &ModelState::Entry::layer)->rows_in_use.data();
+  state.kernels().embed_backward(state.arena, operands, output_gradient.data(),
                                  parameters()[0].gradient.data());
   return {};
 }

@@ -26,7 +26,8 @@ struct EmbeddingOperands {
   Rows rows;
   int symbols;
   int width;
-  const std::int32_t* ids;  ///< [rows]. One outside [0, symbols) gives NaN forward and nothing backward.
+  const std::int32_t* ids;       ///< [rows]. One outside [0, symbols) gives NaN forward and nothing backward.
+  float* rows_in_use = nullptr;  ///< [symbols], or null. Backward writes 1 for each row that it adds to.
 };
 
 /// One row of a grid, with the length of its sequence.

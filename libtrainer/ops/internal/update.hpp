@@ -32,7 +32,16 @@ struct TrainingState {
   std::int32_t updates_at_this_scale = 0;
   float loss_scale = 1;
   float gradient_norm = 0;  ///< Of the last step's mean gradient, before clipping.
+
+  LossTotals trial;  ///< Of the last trial step.
+  /// Steps without a target since the totals were taken, and those of them that had a loss or gradient even
+  /// so.
+  std::int32_t uncounted = 0;
+  std::int32_t miscounted = 0;
 };
+
+/// A step at this rate only notes its loss. Being a step, it needs no plan, graph or memory of its own.
+inline constexpr float trial_rate = -1;
 
 struct UpdateRule {
   enum class Kind : std::int32_t { sgd, adam, adamw };
@@ -53,6 +62,7 @@ struct UpdatePlan {
   float rate;
   float step_size;        ///< Adam: the rate over the first moment's bias correction.
   float root_correction;  ///< Adam: one over the root of the second moment's.
+  std::int64_t updates;   ///< With this one.
 };
 
 #ifdef __CUDACC__
@@ -60,6 +70,16 @@ struct UpdatePlan {
 #else
 #define TRAINER_HOST_DEVICE
 #endif
+
+/// The plan for parameters that sat out `missed` of the updates so far.
+TRAINER_HOST_DEVICE inline UpdatePlan correct_bias(const UpdateRule& rule, UpdatePlan plan,
+                                                   std::int64_t missed) {
+  if (!plan.applies) return plan;
+  const auto updates = static_cast<double>(plan.updates - missed);
+  plan.step_size = static_cast<float>(plan.rate / (1 - std::pow(double{rule.beta1}, updates)));
+  plan.root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(double{rule.beta2}, updates)));
+  return plan;
+}
 
 /// Closes a step, given the sum of squares of its gradients. A non-finite one skips the update.
 TRAINER_HOST_DEVICE inline UpdatePlan plan_update(const UpdateRule& rule, double sum_of_squares, float rate,
@@ -70,7 +90,15 @@ TRAINER_HOST_DEVICE inline UpdatePlan plan_update(const UpdateRule& rule, double
 
   const LossTotals step = state.step;
   state.step = {};
-  if (step.count == 0) return {};
+  if (rate == trial_rate) {
+    state.trial = step;
+    return {};
+  }
+  if (step.count == 0) {
+    ++state.uncounted;
+    state.miscounted += std::fabs(step.loss) > 0 || sum_of_squares > 0 ? 1 : 0;
+    return {};
+  }
   const double unscale = 1 / (step.count * state.loss_scale);
   const double norm = std::sqrt(sum_of_squares) * unscale;
   state.gradient_norm = static_cast<float>(norm);
@@ -88,11 +116,8 @@ TRAINER_HOST_DEVICE inline UpdatePlan plan_update(const UpdateRule& rule, double
     state.updates_at_this_scale = 0;
     if (state.loss_scale < largest_scale) state.loss_scale *= 2;
   }
-  const auto updates = static_cast<double>(++state.updates);
   const double clipping = rule.clip > 0 && norm + 1e-6 > rule.clip ? rule.clip / (norm + 1e-6) : 1;
-  return {true, static_cast<float>(unscale * clipping), rate,
-          static_cast<float>(rate / (1 - std::pow(double{rule.beta1}, updates))),
-          static_cast<float>(1 / std::sqrt(1 - std::pow(double{rule.beta2}, updates)))};
+  return correct_bias(rule, {true, static_cast<float>(unscale * clipping), rate, 0, 0, ++state.updates}, 0);
 }
 
 /// Updates one parameter and its moments as PyTorch's optimizers do. SGD leaves `second` alone.
@@ -121,9 +146,19 @@ struct Range {
   std::int64_t count;
 };
 
+/// Parameters that are updated alike.
+struct TrainedRange : Range {
+  std::int64_t missed = 0;  ///< The updates that they sat out.
+  /// For a matrix [rows, width] that is updated sparsely: [rows], not 0 where a row may have a gradient. The
+  /// update leaves the other rows and their moments alone, and these marks as zeros.
+  float* rows_in_use = nullptr;
+  int rows = 0;
+  int width = 0;
+};
+
 struct Update {
   UpdateRule rule;
-  std::span<const Range> trainable;  ///< In host memory.
+  std::span<const TrainedRange> trainable;  ///< In host memory.
   float* values;
   float* gradients;  ///< Left as zeros, whether or not the update applies.
   float* first_moments;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <trainer/detail/concat.hpp>
+#include <trainer/detail/files.hpp>
 #include <trainer/detail/json.hpp>
 #include <trainer/training.hpp>
 
@@ -32,11 +33,11 @@ class Checkpoint {
  public:
   explicit Checkpoint(TrainerState& trainer);
 
-  void save(const std::filesystem::path& path, Metadata metadata) const;
+  void save(detail::AtomicFile& file, Metadata metadata) const;
   /// Fills the trainer and `tensors`, or throws and changes neither. Before that, `read_position` is given
   /// the file's position, and may throw DataError. Returns the names of the circumstances that differ.
-  std::string load(const std::filesystem::path& path,
-                   const std::function<void(const detail::Json&)>& read_position = {});
+  std::vector<std::string> load(const std::filesystem::path& path,
+                                const std::function<void(const detail::Json&)>& read_position = {});
 
   std::vector<NamedTensor> tensors;
   detail::Json position;

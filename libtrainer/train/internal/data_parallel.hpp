@@ -24,12 +24,15 @@ class DataParallel {
   DataParallel(TrainerState& trainer, Group group);
 
   /// Checks that all ranks train the same model in the same way, and gives them rank 0's weights, optimizer
-  /// state and carried states. The first step does so unless this was called.
+  /// state and carried states.
   void align();
+  void align_once() {
+    if (!reducer_) align();
+  }
   /// This rank's first sequence and the next rank's. It is not collective.
   std::pair<int, int> share_of(const Batch& batch) const;
   /// Runs the parts of this rank's share, and the update.
-  void step(const Batch& batch, const std::vector<BatchPart>& parts);
+  void step(const Batch& batch, const std::vector<BatchPart>& parts, float rate);
 
   const Group& group() const { return group_; }
   /// Throws InvalidArgument on all ranks unless all give the same text.
@@ -53,8 +56,9 @@ class DataParallel {
   TrainerState& trainer_;
   Group group_;
   std::unique_ptr<GradientReducer> reducer_;
-  /// Gradients from the top layer down, then the totals, then carried states. They follow from the model
-  /// alone, so that ranks agree on them whichever engine runs, and also with an empty share.
+  /// Gradients from the top layer down, then the totals, the marks of sparse rows, and carried states. They
+  /// follow from the model alone, so that ranks agree on them whichever engine runs, and also with an empty
+  /// share.
   std::vector<Segment> segments_;
   std::size_t gradient_segments_ = 0;
   std::uint64_t revision_ = 0;

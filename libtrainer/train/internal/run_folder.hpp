@@ -27,7 +27,8 @@ struct FitState {
   int improved_epoch = 0;  ///< The last whose monitored metric was the best so far.
   int plateaus = 0;
   Metrics best_metrics;
-  Metrics train_metrics;
+  Metrics train_metrics;  ///< Of the last epoch that ended, as is the next.
+  Metrics valid_metrics;
   Tensor best_weights;  ///< Flat, on the host.
 
   double seconds = 0;
@@ -52,11 +53,12 @@ class RunFolder {
  private:
   Checkpoint checkpoint() const;
   void load_checkpoint();
+  std::uint64_t history_to_keep() const;
 
   TrainerState& trainer_;
   const FitOptions& options_;
   FitState& state_;
-  std::filesystem::path folder_;
+  detail::Folder folder_;  // held open, lest this run write into a later one of the same name
   double first_rate_;
   Metadata model_metadata_;
   std::string training_hash_;

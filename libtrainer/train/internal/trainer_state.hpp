@@ -8,6 +8,7 @@
 
 #include "internal/data_parallel.hpp"
 #include "internal/head_totals.hpp"
+#include "internal/missed_updates.hpp"
 #include "internal/model_state.hpp"
 #include "internal/runner.hpp"
 #include "internal/update.hpp"
@@ -16,6 +17,8 @@ namespace trainer::internal {
 
 /// Throws Diverged if too many steps in a row were skipped.
 void refuse_divergence(const TrainingState& running);
+/// Throws InvalidArgument if steps had a loss, but none of them counted a target.
+void refuse_miscounting(const TrainingState& running);
 
 struct TrainerState {
   TrainerState(Model trained, std::shared_ptr<Loss> lowered, const Optimizer& chosen,
@@ -24,6 +27,13 @@ struct TrainerState {
   /// Waits for the queued steps.
   TrainingState read_running() const;
   void write_running(const TrainingState& state) const;
+  /// Queues the clearing of the totals, and of the counts of steps without a target.
+  void clear_totals() const;
+  /// Must come before an update is planned or run. It waits if a layer was frozen or thawed since its last
+  /// call.
+  void note_frozen_layers();
+  /// Queues a step, or leaves all as it was and throws. One at `trial_rate` also leaves all as it was.
+  void step(const Batch& batch, float step_rate);
   /// This rank's share of the batch, in parts that fit. The arena is then large enough.
   std::vector<BatchPart> parts_of(const Batch& batch);
 
@@ -36,6 +46,8 @@ struct TrainerState {
   Tensor first_moments;   ///< Flat, as ModelState::values.
   Tensor second_moments;  ///< None for SGD.
   Tensor running;         ///< The bytes of a TrainingState.
+  MissedUpdates missed;
+  bool sparse_updates = true;  ///< Whether the layers that ask for them get them.
   std::int64_t steps = 0;
   double rate;
   int largest_part = 0;  ///< The most sequences that run at a time; 0 while no batch had to be split.

@@ -151,6 +151,10 @@ void match(const Job& job) {
 void differing_ranks(const Job& job) {
   Trainer trainer(make_model(job.context(false), false, 8 + job.group.rank()), CrossEntropy(), Sgd{});
   expect_refusal([&] { trainer.step(draw_batch(0, 4)); }, "differ in their layers");
+  std::vector<float> weights(classes, 1);
+  weights[0] += static_cast<float>(job.group.rank());
+  Trainer weighted(make_model(job.context(false), false, 8), CrossEntropy({weights}), Sgd{});
+  expect_refusal([&] { weighted.step(draw_batch(0, 4)); }, "class weights");
 }
 
 /// The host program owns MPI, without threads, and gives its last rank a group of its own.

@@ -45,6 +45,7 @@ __global__ void sum_rows_by_id(EmbeddingOperands operands, bool block_per_symbol
   for (int start = first_row + threadIdx.x - lane; start < rows; start += blockDim.x) {
     for (unsigned hits = __ballot_sync(~0U, start + lane < rows && has_id(start + lane)); hits != 0;
          hits &= hits - 1) {
+      if (lane == 0 && operands.rows_in_use != nullptr) operands.rows_in_use[id] = 1;
       const float* row = dy + std::int64_t{start + __ffs(hits) - 1} * operands.width;
 #pragma unroll
       for (int i = 0; i < columns_per_lane; ++i) {

@@ -31,6 +31,9 @@ class TRAINER_API Embedding final : public Layer {
     int symbols = 0;
     int width = 0;
     float deviation = 0.1F;  ///< Of the first values.
+    /// Has a step update only the rows that its batch uses, so that its cost doesn't grow with `symbols`. The
+    /// others keep their values and moments, and don't decay. Like freezing, it is not saved with the model.
+    bool sparse_updates = false;
   };
 
   explicit Embedding(const Options& options);

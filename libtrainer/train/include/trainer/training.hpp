@@ -66,13 +66,14 @@ class TRAINER_API Trainer {
   FitResult fit(Dataset& data, const FitOptions& options = {});
 
   /// Queues forward, backward and one update, and doesn't wait for them. A batch that doesn't fit runs in
-  /// parts whose gradients add up. A non-finite gradient skips the update.
+  /// parts whose gradients add up. A non-finite gradient skips the update. If it throws, all is as it was.
   void step(const Batch& batch);
   /// For those who call backward in a Program: queues one update with the model's gradients divided by
   /// `count`, and clears them. It clips, skips and counts as step() does. Pass steps() to the Program, for
   /// its dropout.
   void update(double count = 1);
-  /// Waits for the queued steps and starts the totals anew. Throws Diverged if the last 50 were skipped.
+  /// Waits for the queued steps and starts the totals anew. Throws Diverged if the last 50 were skipped,
+  /// and InvalidArgument if the loss had values but counted no target. If it had neither, that is logged.
   Progress take_progress();
   /// Runs without dropout and changes no weight.
   Evaluation evaluate(const Batch& batch);
