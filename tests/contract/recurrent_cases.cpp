@@ -29,6 +29,8 @@ std::string describe(const RecurrentSpec& spec) {
                                                    {spec.per_sequence, "-per-sequence"},
                                                    {spec.weight_dropout > 0, " weight-dropout"},
                                                    {spec.carried_sequences > 0, " carried"},
+                                                   {spec.reset_every > 0, " resets"},
+                                                   {spec.recompute, " recomputed"},
                                                    {spec.frozen, " frozen"},
                                                    {!spec.input_gradient, " no-dx"},
                                                    {spec.inference, " inference"},
@@ -119,6 +121,10 @@ Arrays draw(const RecurrentSpec& spec, std::uint64_t draw_seed) {
   };
   if (spec.initial_state) add_state("h_0", "c_0");
   if (spec.final_state) add_state("d_h_n", "d_c_n");
+  if (spec.reset_every > 0) {
+    given["resets"] = random.integers({spec.steps, spec.batch}, 1, spec.reset_every);
+    for (double& value : given["resets"].values) value = value == 1 ? random.integer(1, 300) : 0;
+  }
   if (!spec.inference) add_masks(spec, given);
   return given;
 }
@@ -136,7 +142,9 @@ Recurrent& add_layer(Model& model, const RecurrentSpec& spec) {
                                  .dropout_per_sequence = spec.per_sequence,
                                  .weight_dropout = spec.weight_dropout,
                                  .projection = spec.stack.projection,
-                                 .carried_sequences = spec.carried_sequences};
+                                 .carried_sequences = spec.carried_sequences,
+                                 .resets = spec.reset_every > 0 ? "resets" : "",
+                                 .recompute = spec.recompute};
   Recurrent& layer =
       spec.stack.gru ? static_cast<Recurrent&>(model.add<Gru>(options)) : model.add<Lstm>(options);
   layer.set_frozen(spec.frozen);
@@ -154,7 +162,7 @@ Case make_case(const RecurrentSpec& spec) {
           .replayed = spec.replayed};
 }
 
-std::vector<Case> feature_cases(int hidden) {
+std::vector<Case> feature_cases(int hidden, bool recompute) {
   std::vector<Case> cases;
   for (const bool gru : {false, true}) {
     const reference::StackShape one{.gru = gru, .input = 11, .hidden = hidden};
@@ -187,30 +195,50 @@ std::vector<Case> feature_cases(int hidden) {
         {.stack = deep, .lengths = with_empty, .dropout = 0.3F, .weight_dropout = 0.3F, .inference = true},
         {.stack = tall, .lengths = with_empty, .initial_state = true, .final_state = true, .inference = true},
         {.stack = deep, .lengths = with_empty, .dropout = 0.3F, .weight_dropout = 0.3F, .parts = 2},
+        {.stack = deep, .lengths = with_empty, .initial_state = true, .final_state = true, .on_device = true},
+        {.stack = one, .reset_every = 3},
+        {.stack = both, .initial_state = true, .final_state = true, .reset_every = 1},
+        {.stack = tall, .lengths = ragged, .final_state = true, .inference = true, .reset_every = 3},
         {.stack = deep,
          .lengths = with_empty,
-         .initial_state = true,
-         .final_state = true,
-         .on_device = true}};
+         .dropout = 0.3F,
+         .parts = 2,
+         .on_device = true,
+         .reset_every = 3}};
+    // Long enough for recomputation's chunks to have several steps, and for its last one to be shorter.
+    for (const reference::StackShape& stack : {tall, deep}) {
+      specs.push_back({stack, 23, 7, {23, 0, 6, 7, 12, 22, 1}, true, true, 0.3F});
+      specs.back().reset_every = 5;
+    }
     if (!gru) {
       reference::StackShape projected = deep;
       projected.projection = hidden / 2 - 1;
       specs.push_back({projected});
       specs.push_back({projected, 6, 5, with_empty, true, true, 0.3F, false, 0.3F});
       specs.push_back({.stack = projected, .lengths = ragged, .inference = true});
+      specs.push_back({.stack = projected,
+                       .lengths = ragged,
+                       .initial_state = true,
+                       .final_state = true,
+                       .reset_every = 3});
     }
-    for (const RecurrentSpec& spec : specs) cases.push_back(make_case(spec));
+    for (RecurrentSpec& spec : specs) {
+      spec.recompute = recompute;
+      cases.push_back(make_case(spec));
+    }
   }
   return cases;
 }
 
-std::vector<Case> sweep_cases(int rounds, double gigaflops) {
-  reference::Random random(2024);
+std::vector<Case> sweep_cases(int rounds, double gigaflops, bool cut) {
+  reference::Random random(cut ? 2025 : 2024);
   const auto any_of = [&](const std::vector<int>& choices) {
     return choices[random.integer(0, static_cast<int>(choices.size()) - 1)];
   };
   std::vector<Case> cases;
   for (const int hidden : {1, 7, 32, 33, 64, 100, 128, 200, 256, 300, 320, 512, 768, 1024}) {
+    // A single unit's gradient is a sum that all but cancels, and cuDNN rounds it for each chunk.
+    if (cut && hidden == 1) continue;
     for (int round = 0; round < (hidden > 512 ? 1 : rounds); ++round) {
       for (const bool gru : {false, true}) {
         RecurrentSpec spec{.stack = {.gru = gru, .input = any_of({1, 3, 8, 17, 64, 129}), .hidden = hidden}};
@@ -235,6 +263,8 @@ std::vector<Case> sweep_cases(int rounds, double gigaflops) {
         spec.initial_state = random.integer(0, 1) == 1;
         spec.final_state = random.integer(0, 1) == 1;
         spec.dropout = random.integer(0, 2) == 0 ? 0.25F : 0;
+        spec.reset_every = cut ? any_of({2, 4, 10}) : 0;
+        spec.recompute = cut && random.integer(0, 1) == 1;
         cases.push_back(make_case(spec));
       }
     }

@@ -25,6 +25,8 @@ struct RecurrentSpec {
   int parts = 1;
   bool on_device = false;
   bool replayed = true;
+  int reset_every = 0;  ///< One step in so many resets, at random; 0 for no resets.
+  bool recompute = false;
 };
 
 Arrays draw(const RecurrentSpec& spec, std::uint64_t draw_seed);
@@ -34,9 +36,10 @@ trainer::Recurrent& add_layer(trainer::Model& model, const RecurrentSpec& spec);
 Case make_case(const RecurrentSpec& spec);
 
 /// Each feature by itself and then all together, for both cells at one hidden size.
-std::vector<Case> feature_cases(int hidden);
+std::vector<Case> feature_cases(int hidden, bool recompute = false);
 /// Seeded odd shapes around the edges of tiles, none of which costs the reference much over `gigaflops`.
-std::vector<Case> sweep_cases(int rounds, double gigaflops);
+/// With `cut`, they have resets, and about half recompute.
+std::vector<Case> sweep_cases(int rounds, double gigaflops, bool cut = false);
 
 /// The mask that the layer at `path` starts from.
 trainer::internal::DropoutMask layer_mask(const std::string& path, float rate, bool per_sequence);

@@ -123,6 +123,17 @@ void sweep(Target& target) {
   target.check(cases);
 }
 
+void recomputation(Target& target) {
+  static const std::vector<Case> cases = feature_cases(20, true);
+  target.check(cases);
+}
+
+void sweep_with_resets(Target& target) {
+  if (target.context().location() == Location::host) return target.check(sweep_cases(1, 0.1, true));
+  static const std::vector<Case> cases = sweep_cases(1, 3, true);
+  target.check(cases);
+}
+
 void long_sequences(Target& target) {
   static const std::vector<Case> cases{
       make_case({.stack = {.input = 1, .hidden = 32}, .steps = 2048, .batch = 3, .replayed = false}),
@@ -140,9 +151,16 @@ void long_sequences(Target& target) {
                  .replayed = false})};
   target.check(cases);
 
-  // One step more than a call to cuDNN takes. The other precisions would add only time.
+  // One step more than a call to cuDNN takes, where resets double them. The other precisions would add only
+  // time.
   static const std::vector<Case> longest{
-      make_case({.stack = {.input = 2, .hidden = 4}, .steps = 65536, .batch = 1, .replayed = false})};
+      make_case({.stack = {.input = 2, .hidden = 4}, .steps = 65536, .batch = 1, .replayed = false}),
+      make_case({.stack = {.input = 2, .hidden = 4},
+                 .steps = 32768,
+                 .batch = 1,
+                 .final_state = true,
+                 .replayed = false,
+                 .reset_every = 50})};
   if (target.precision() != Precision::tf32 && target.precision() != Precision::fp16) target.check(longest);
 }
 
@@ -164,10 +182,16 @@ void tiny(Target& target) {
 
 TEST_CASE("The CPU has each recurrent feature right") { on_cpu(features); }
 TEST_CASE("The CPU is right on a sweep of shapes") { on_cpu(sweep); }
+TEST_CASE("The CPU is right on a sweep with resets") { on_cpu(sweep_with_resets); }
+TEST_CASE("The CPU recomputes with each feature") { on_cpu(recomputation); }
 TEST_CASE("The CPU is right on long sequences") { on_cpu(long_sequences); }
 
 TEST_CASE("cuDNN has each recurrent feature right", "[gpu][cudnn]") { on_gpu(Engine::cudnn, features); }
 TEST_CASE("cuDNN is right on a sweep of shapes", "[gpu][cudnn]") { on_gpu(Engine::cudnn, sweep); }
+TEST_CASE("cuDNN is right on a sweep with resets", "[gpu][cudnn]") {
+  on_gpu(Engine::cudnn, sweep_with_resets);
+}
+TEST_CASE("cuDNN recomputes with each feature", "[gpu][cudnn]") { on_gpu(Engine::cudnn, recomputation); }
 TEST_CASE("cuDNN's persistent algorithms are right", "[gpu][cudnn]") {
   static const std::vector<Case> cases{
       make_case({.stack = {.hidden = 256}, .steps = 9, .batch = 8}),
@@ -179,6 +203,8 @@ TEST_CASE("cuDNN's persistent algorithms are right", "[gpu][cudnn]") {
                  .lengths = {6, 0, 1, 2, 3, 4, 5, 6},
                  .initial_state = true,
                  .final_state = true}),
+      make_case({.stack = {.hidden = 256}, .steps = 9, .batch = 8, .reset_every = 3}),
+      make_case({.stack = {.gru = true, .hidden = 256}, .steps = 9, .batch = 8, .reset_every = 3}),
       make_case({.stack = {.hidden = 640}, .steps = 256, .batch = 8, .replayed = false})};
   on_gpu(Engine::cudnn, [](Target& target) { target.check(cases); });
 }
@@ -188,6 +214,12 @@ TEST_CASE("The fused engine has each recurrent feature right", "[gpu][fused]") {
   on_gpu(Engine::fused, features);
 }
 TEST_CASE("The fused engine is right on a sweep of shapes", "[gpu][fused]") { on_gpu(Engine::fused, sweep); }
+TEST_CASE("The fused engine is right on a sweep with resets", "[gpu][fused]") {
+  on_gpu(Engine::fused, sweep_with_resets);
+}
+TEST_CASE("The fused engine recomputes with each feature", "[gpu][fused]") {
+  on_gpu(Engine::fused, recomputation);
+}
 TEST_CASE("The fused engine is right on layers too wide for a cluster", "[gpu][fused]") {
   const auto ragged = [](int batch, int steps) {
     std::vector<int> lengths(batch);

@@ -15,7 +15,7 @@ using detail::concat;
 
 namespace {
 
-constexpr const char* sequence_fields[] = {"input", "d_output", "target"};
+constexpr const char* sequence_fields[] = {"input", "d_output", "target", "resets"};
 constexpr const char* state_fields[] = {"h_0", "c_0", "d_h_n", "d_c_n", "restart"};
 
 /// "0.weight" is "weight" to the reference of a single layer.

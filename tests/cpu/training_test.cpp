@@ -29,7 +29,9 @@ const std::vector<Recipe> recipes{
     {false, {.input = 101, .hidden = 288}, 6, 5},
     {true, {.input = 3, .hidden = 270, .bidirectional = true}, 6, 5},
     {false, {.input = 20, .hidden = 350, .projection = 150}, 6, 5},
-    {true, {.input = 2, .hidden = 16}, 5, 300}};
+    {true, {.input = 2, .hidden = 16}, 5, 300},
+    {false, {.input = 20, .hidden = 350, .projection = 150, .resets = "resets"}, 6, 5},
+    {true, {.input = 3, .hidden = 270, .bidirectional = true, .resets = "resets", .recompute = true}, 12, 5}};
 
 /// How far two steps move each parameter.
 std::vector<float> train(const Recipe& recipe, int threads, const Optimizer& optimizer) {
@@ -58,7 +60,9 @@ std::vector<float> train(const Recipe& recipe, int threads, const Optimizer& opt
   for (int step = 0; step < 2; ++step) {
     const Tensor lengths = step == 0 ? Tensor() : draw({recipe.batch}, recipe.steps + 1);
     const Shape shape{recipe.steps, recipe.batch};
-    training.step({{draw(shape, symbols), lengths}, {draw(shape, symbols), lengths}});
+    Batch batch{{draw(shape, symbols), lengths}, {draw(shape, symbols), lengths}};
+    if (!recipe.layer.resets.empty()) batch.set(recipe.layer.resets, {draw(shape, 2), lengths});
+    training.step(batch);
   }
   std::vector<float> moves = parameters();
   for (std::size_t i = 0; i < moves.size(); ++i) moves[i] -= before[i];

@@ -129,6 +129,19 @@ TEST_CASE("no layer takes more rows than its kernels can count") {
   CHECK_ERROR(program.bytes_needed(regression(1, 5)), InvalidArgument, "can index 4 sequences");
 }
 
+TEST_CASE("recomputation, asked of a layer or of the context, needs a fraction of the memory") {
+  const bool bidirectional = GENERATE(false, true);
+  const auto needed = [&](bool of_layer, bool of_context) {
+    Model model(Context({.device = "cpu", .threads = 2, .recompute = of_context}));
+    const Lstm& layer = model.add<Lstm>(
+        {.input = 3, .hidden = 64, .layers = 4, .bidirectional = bidirectional, .recompute = of_layer});
+    model.add<Linear>({layer.output(), 2});
+    return Trainer(model, MeanSquaredError{}, Sgd{}).bytes_needed(regression(400, 16));
+  };
+  CHECK(needed(true, false) < needed(false, false) * 3 / 10);
+  CHECK(needed(false, true) == needed(true, false));
+}
+
 TEST_CASE("a sequence that doesn't fit is recomputed, with the same result and one log line") {
   check_recomputing({.device = "cpu"});
 }
