@@ -14,8 +14,10 @@ namespace {
 
 struct Kept {
   std::unique_ptr<RecurrentTape> tape;
-  Sequences input;
-  Tensor output;  ///< Before the last layer's dropout.
+  Shape input_shape;
+  Tensor lengths;
+  Tensor input;   ///< Only if the tape reads it.
+  Tensor output;  ///< Likewise; before the last layer's dropout.
   RecurrentState initial;
   bool gave_final_state = false;
   DropoutMask mask;
@@ -265,7 +267,10 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input, const Recurrent
   const Sequences* flags = options_.resets.empty() ? nullptr : &pass.batch()[options_.resets];
   const std::int32_t* resets = flags_of(flags, options_.resets, {input.steps(), input.batch()});
 
-  Kept kept{.input = input, .initial = initial_state, .gave_final_state = final_state != nullptr};
+  Kept kept{.input_shape = input.values.shape(),
+            .lengths = input.lengths,
+            .initial = initial_state,
+            .gave_final_state = final_state != nullptr};
   kept.weights = weight_table<const float>(*this, shape, &Parameter::value);
   if (pass.training() && options_.weight_dropout > 0) {
     kept.dropped_weights = new_matrices(pass, shape);
@@ -283,6 +288,8 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input, const Recurrent
                                            last.h.data(), last.c.data(), kept.mask, pass.training(), resets});
   const Sequences output{drop(pass, kept.mask.at(shape.layers - 1), {kept.output, input.lengths}),
                          input.lengths};
+  if (kept.tape && kept.tape->reads_input()) kept.input = input.values;
+  if (kept.tape && !kept.tape->reads_output()) kept.output = {};
   if (final_state != nullptr) *final_state = last;
   state.set_reversed(output, shape.output() - shape.state());
   return state.keep(*this, output, std::move(kept));
@@ -305,7 +312,7 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
                            const RecurrentState& final_gradient, RecurrentState* initial_gradient) {
   const auto kept = pass.state().recall<Kept>(*this, output_gradient);
   const RecurrentShape& shape = work_->shape;
-  const int batch = kept.input.batch();
+  const auto batch = static_cast<int>(kept.input_shape[1]);
   require_state(pass, path(), shape, batch, "gradient of the final", final_gradient);
   if ((final_gradient.h || final_gradient.c) && !kept.gave_final_state) {
     throw InvalidArgument(
@@ -317,13 +324,13 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
   }
   PassState& state = pass.state();
 
-  Tensor input_gradient = wants_input_gradient ? pass.tensor(kept.input.values.shape()) : Tensor();
+  Tensor input_gradient = wants_input_gradient ? pass.tensor(kept.input_shape) : Tensor();
   const bool wants_state = initial_gradient != nullptr;
   const RecurrentState first =
       new_state(pass, shape, batch, wants_state && kept.initial.h, wants_state && kept.initial.c);
-  const Tensor undropped =
-      output_gradient ? drop(pass, kept.mask.at(shape.layers - 1), {output_gradient, kept.input.lengths})
-                      : pass.tensor(kept.input.values.shape().with(2, shape.output()));
+  const Tensor undropped = output_gradient
+                               ? drop(pass, kept.mask.at(shape.layers - 1), {output_gradient, kept.lengths})
+                               : pass.tensor(kept.input_shape.with(2, shape.output()));
   if (!output_gradient) state.zero(undropped);
 
   std::vector<CellWeights<float>> targets;
