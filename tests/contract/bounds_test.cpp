@@ -64,9 +64,11 @@ void check_batches(Engine engine, Precision precision, int hidden, int steps,
 
 }  // namespace
 
-TEST_CASE("cuDNN is right up to 2^31 gates a call, and in parts beyond", "[gpu][cudnn][bounds]") {
-  check_batches(Engine::cudnn, Precision::fp16, 128, 32, {131'064, 132'000});  // its kernel for small layers
-  check_batches(Engine::cudnn, Precision::fp16, 256, 32, {65'528});            // its standard algorithm
+TEST_CASE("cuDNN is right at the bound of one call, and beyond it", "[gpu][cudnn][bounds]") {
+  // One call; four calls in time; and two parts of the batch.
+  check_batches(Engine::cudnn, Precision::fp16, 128, 32,
+                {65'528, 132'000, 270'000});                         // its kernel for small layers
+  check_batches(Engine::cudnn, Precision::fp16, 256, 8, {131'064});  // its standard algorithm
 }
 
 TEST_CASE("The fused engine is right on more tiles than a grid's second dimension holds",

@@ -166,18 +166,31 @@ std::pair<Arrays, double> train_to_hold(const reference::StackShape& stack) {
   return {without_prefix(weights, "0."), 3 * totals.loss / totals.count};
 }
 
+/// To so many significant bits.
+Arrays rounded(Arrays arrays, int bits) {
+  for (auto& [name, array] : arrays) {
+    for (double& value : array.values) {
+      int exponent = 0;
+      const double fraction = std::frexp(value, &exponent);
+      value = std::ldexp(std::round(std::ldexp(fraction, bits)), exponent - bits);
+    }
+  }
+  return arrays;
+}
+
 void trained(Target& target) {
-  constexpr int steps = 200;
   static const std::vector<Case> cases = [] {
     std::vector<Case> made;
     for (const bool gru : {false, true}) {
-      const RecurrentSpec spec{{.gru = gru, .input = 2, .hidden = 40}, steps, 12};
+      const RecurrentSpec spec{{.gru = gru, .input = 2, .hidden = 40}, 200, 12};
       const auto [weights, error] = train_to_hold(spec.stack);
       CHECK(error < 0.05);
       reference::Random random(3);
       Arrays given = weights;
       given["input"] = draw_held_values(random, spec.steps, spec.batch)["input"];
       given["d_output"] = random.uniform({spec.steps, spec.batch, spec.stack.hidden});
+      // A trained memory is sensitive to its weights, so both sides get ones that every format holds.
+      given = rounded(given, 8);
       Case& test_case = made.emplace_back(make_case(spec));
       test_case.name += " trained";
       test_case.solution = later([=] {
@@ -188,8 +201,9 @@ void trained(Target& target) {
     }
     return made;
   }();
+  if (!is_cudnn(target)) return target.check(cases);
   // cuDNN rounds its gates in 16 bits, and in fp32 its kernel for small layers is less exact.
-  const double allowed = (is_cudnn(target) ? 2 : 1) * allowed_error(target, steps);
+  const double allowed = (target.precision() == Precision::fp32 ? 5 : 2) * tolerance(target.precision());
   for (const Case& test_case : cases) {
     target.attempt(test_case.name, test_case.stack, [&] {
       const Solution& solution = test_case.solution.get();

@@ -208,6 +208,19 @@ TEST_CASE("cuDNN's persistent algorithms are right", "[gpu][cudnn]") {
       make_case({.stack = {.hidden = 640}, .steps = 256, .batch = 8, .replayed = false})};
   on_gpu(Engine::cudnn, [](Target& target) { target.check(cases); });
 }
+TEST_CASE("cuDNN is right on small layers whose sizes are all multiples of 8", "[gpu][cudnn]") {
+  static const std::vector<Case> cases = [] {
+    std::vector<Case> made;
+    for (int hidden = 8; hidden <= 128; hidden += 8) {
+      for (const bool gru : {false, true}) {
+        made.push_back(make_case(
+            {.stack = {.gru = gru, .input = 16, .hidden = hidden}, .batch = 16, .replayed = false}));
+      }
+    }
+    return made;
+  }();
+  on_gpu(Engine::cudnn, [](Target& target) { target.check(cases); });
+}
 TEST_CASE("cuDNN is right on long sequences", "[gpu][cudnn]") { on_gpu(Engine::cudnn, long_sequences); }
 
 TEST_CASE("The fused engine has each recurrent feature right", "[gpu][fused]") {

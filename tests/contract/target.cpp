@@ -19,12 +19,12 @@ namespace contract {
 
 using namespace trainer;
 
-namespace {
-
 double tolerance(Precision precision) {
   if (precision == Precision::bf16) return 2e-2;
   return precision == Precision::tf32 || precision == Precision::fp16 ? 2e-3 : 1e-5;
 }
+
+namespace {
 
 /// Of the first GPU, or the one that the library is told to act as: 90 for Hopper. The driver is asked, since
 /// the library is what is being checked.

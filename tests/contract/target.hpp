@@ -8,6 +8,9 @@
 
 namespace contract {
 
+/// The relative error that the contract allows.
+double tolerance(trainer::Precision precision);
+
 /// One device, engine and precision under test. It goes on past a failure and prints one line for each, so
 /// that a single run on a GPU tells all that is wrong.
 class Target {
