@@ -36,7 +36,13 @@ Run train(const Context& lender, bool caching, std::size_t failing_from) {
       work();
     }
   };
-  const Context context({.device = lender.device(), .threads = 1, .upstream = upstream, .caching = caching});
+  // Refused its block, the planner would split the batch or turn to recomputation, and either changes the
+  // order of sums. So a batch is one sequence, and recomputation is on already.
+  const Context context({.device = lender.device(),
+                         .threads = 1,
+                         .upstream = upstream,
+                         .caching = caching,
+                         .recompute = caching});
   std::unique_ptr<Trainer> training;
   // With caching, only blocks too large to share a segment reach the upstream.
   twice([&] { training = std::make_unique<Trainer>(test::small_trainer(context, caching ? 128 : 8)); });
