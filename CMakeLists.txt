@@ -25,6 +25,7 @@ if(TRAINER_BUILD_TESTS AND TRAINER_WITH_CUDA)
   endif()
 endif()
 if(TRAINER_BUILD_TESTS)
+  add_subdirectory(bench/models)
   add_subdirectory(bench/streaming)
   add_subdirectory(apps/examples EXCLUDE_FROM_ALL)  # for the linter, and to build one by name
   enable_testing()

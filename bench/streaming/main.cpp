@@ -1,4 +1,5 @@
 // Times streaming inference of one 32-unit LSTM on one feature. onnx_runtime.py does the same work.
+// Then times the models that audio plug-ins use: a stack and a Linear, added to their input.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -6,6 +7,7 @@
 #include <exception>
 #include <vector>
 
+#include <trainer/layers.hpp>
 #include <trainer/recurrent.hpp>
 #include <trainer/streaming.hpp>
 
@@ -20,7 +22,7 @@ double median_ns_per_sample(const trainer::StreamingModel& weights, int streams,
   std::vector<float> signal(samples);
   for (int i = 0; i < samples; ++i) signal[i] = std::sin(0.05F * static_cast<float>(i));
   const int block = steps * streams;
-  std::vector<float> output(block * hidden);
+  std::vector<float> output(block * weights.output());
   std::vector<double> times(rounds);
   for (double& time : times) {
     const auto start = std::chrono::steady_clock::now();
@@ -30,6 +32,15 @@ double median_ns_per_sample(const trainer::StreamingModel& weights, int streams,
   }
   std::sort(times.begin(), times.end());
   return times[rounds / 2] / samples;
+}
+
+template <class Stack>
+double plug_in(int layers, int units) {
+  trainer::Model model(trainer::Context({.device = "cpu", .threads = 1}));
+  auto& change = model.add<trainer::Residual>();
+  change.add<Stack>({.input = 1, .hidden = units, .layers = layers});
+  change.add<trainer::Linear>({.input = units, .output = 1});
+  return median_ns_per_sample(trainer::StreamingModel(model), 1, 64);
 }
 
 }  // namespace
@@ -43,6 +54,9 @@ int main() try {
   for (const auto& [streams, steps] : {std::pair(1, 1), {1, 64}, {1, samples}, {16, 1}}) {
     std::printf("%d,%d,%.0f\n", streams, steps, median_ns_per_sample(weights, streams, steps));
   }
+  std::printf("\nlayers,units,lstm_ns_per_sample,gru_ns_per_sample\n");
+  for (const auto& [layers, units] : {std::pair(1, 8), {1, 12}, {1, 16}, {1, 20}, {1, 24}, {1, 32}, {1, 40}, {2, 16}})
+    std::printf("%d,%d,%.0f,%.0f\n", layers, units, plug_in<trainer::Lstm>(layers, units), plug_in<trainer::Gru>(layers, units));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

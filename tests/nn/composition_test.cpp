@@ -6,6 +6,7 @@
 #include <trainer/recurrent.hpp>
 #include <trainer/training.hpp>
 
+#include "internal/context_state.hpp"
 #include "nn/support.hpp"
 
 using namespace trainer;
@@ -216,6 +217,20 @@ TEST_CASE("shared layers, states, heads and lengths on the GPU", "[gpu]") {
     check(*context);
   check_heads_in_parts(context->options());
   check_own_update(*gpu_context({.precision = Precision::fp16}));
+}
+
+TEST_CASE("a step through every kind of small layer is one graph", "[gpu]") {
+  const auto context = gpu_context();
+  if (!context) return;
+  const Model model = model_of(*context, R"([{"type":"conv1d","input":3,"output":8,"kernel":3,"stride":2},{"type":"reverse"},
+      {"type":"residual","children":[{"type":"layer_norm","width":8},{"type":"activation"}]},
+      {"type":"gru","input":8,"hidden":8,"final_state":"code"},{"type":"attention_pool","width":8},{"type":"repeat"},
+      {"type":"gru","input":8,"hidden":8,"initial_state":"code"},{"type":"slice","count":3}])");
+  const Sequences x{noise({21, 2, 3}, 1), ids({2}, {21, 9})};
+  Trainer training(model, Heads().add(ErrorToSignal()).add(HuberLoss()), Adam{});
+  for (int step = 0; step < 3; ++step) training.step({x, x});
+  CHECK(context->state().graphs().size() == 1);
+  CHECK(training.take_progress().totals.count == 6);
 }
 
 TEST_CASE("each run of a Dropout has its own mask, and backward has the same") {

@@ -112,9 +112,10 @@ void expect_match(const Job& job, const std::string& what, const Model& untraine
 
 /// Twenty steps on ragged batches, of which some leave a rank with nothing. `meddle` sees each step first.
 void compare_steps(const Job& job, const std::string& what, bool carries,
-                   const std::function<void(int, Trainer&, Batch&)>& meddle = {}) {
+                   const std::function<void(int, Trainer&, Batch&)>& meddle = {},
+                   const std::shared_ptr<Loss>& loss = std::make_shared<CrossEntropy>()) {
   const auto train = [&](const Context& context) {
-    Trainer trainer(make_model(context, carries), CrossEntropy(), Sgd{.rate = 0.5, .momentum = 0.5},
+    Trainer trainer(make_model(context, carries), loss, Sgd{.rate = 0.5, .momentum = 0.5},
                     {.clip = 0.2});
     for (int step = 0; step < 20; ++step) {
       Batch batch = draw_batch(step, std::vector{7, 1, 12, 2}[step % 4]);
@@ -137,6 +138,12 @@ void match(const Job& job) {
   compare_steps(job, "shares in parts", false, [&](int, Trainer& trainer, Batch&) {
     if (trainer.model().context().options().group) trainer.state().largest_part = 2 + job.group.rank();
   });
+  const auto heads = std::make_shared<Heads>();
+  heads->add(CrossEntropy()).add(HuberLoss(), {.target = "values", .weight = 0.5F});
+  const auto add_values = [](int step, Trainer& /*trainer*/, Batch& batch) {
+    batch.set("values", draw_batch(100 + step, batch.size(), 9, classes)["input"]);  // with other lengths
+  };
+  compare_steps(job, "two heads", true, add_values, heads);
   compare_steps(job, "freezing, a skipped step and a refused one", false,
                 [](int step, Trainer& trainer, Batch& batch) {
                   trainer.model().layers().children()[1]->set_frozen(step >= 6 && step < 12);
