@@ -1,8 +1,8 @@
 // amplifier [DRY.wav WET.wav KNOB]...
 //
-// Captures a guitar amplifier from recordings of its input and output at settings of a knob from 0 to 1, and then
-// plays the last tenth of each, which it has not trained on, in blocks as a plug-in would. Without arguments it
-// first records a simulated one.
+// Captures a guitar amplifier from recordings of its input and output at settings of a knob from 0 to 1, and
+// then plays the last tenth of each, which it has not trained on, in blocks as a plug-in would. Without
+// arguments it first records a simulated one.
 #include <sndfile.h>
 
 #include <algorithm>
@@ -20,7 +20,8 @@ namespace {
 using Samples = std::vector<float>;
 using SoundFile = std::unique_ptr<SNDFILE, decltype(&sf_close)>;
 
-constexpr int segments = 32, window = 128, windows = 6;  // the first window of a segment only warms the state up
+constexpr int segments = 32, window = 128,
+              windows = 6;  // the first window of a segment only warms the state up
 
 struct Take {
   Samples dry;
@@ -39,9 +40,11 @@ Take read_take(const std::string& dry, const std::string& wet, float knob) {
   const SoundFile in = open(dry, SFM_READ, first), out = open(wet, SFM_READ, second);
   const sf_count_t count = std::min(first.frames, second.frames);
   Take take{Samples(count), Samples(count), knob};
-  if (first.channels != 1 || second.channels != 1 || first.samplerate != second.samplerate || count < 10 * window * windows ||
-      sf_read_float(in.get(), take.dry.data(), count) != count || sf_read_float(out.get(), take.wet.data(), count) != count)
-    throw std::runtime_error(dry + " and " + wet + " must be whole mono files of one rate, and not very short");
+  if (first.channels != 1 || second.channels != 1 || first.samplerate != second.samplerate ||
+      count < 10 * window * windows || sf_read_float(in.get(), take.dry.data(), count) != count ||
+      sf_read_float(out.get(), take.wet.data(), count) != count)
+    throw std::runtime_error(dry + " and " + wet +
+                             " must be whole mono files of one rate, and not very short");
   return take;
 }
 
@@ -51,14 +54,16 @@ Take record_simulation(float knob, trainer::Random& random) {
   for (double tone = 0; dry.size() < 88200;) {
     const double speed = 0.012 + 0.1 * random.uniform(), height = 0.1 + 0.4 * random.uniform();
     for (int t = 0; t < 1500; ++t) {
-      dry.push_back(static_cast<float>(height * std::exp(-t / 700.0) * (std::sin(speed * t) + 0.4 * std::sin(3 * speed * t))));
+      dry.push_back(static_cast<float>(height * std::exp(-t / 700.0) *
+                                       (std::sin(speed * t) + 0.4 * std::sin(3 * speed * t))));
       tone += 0.3 * (0.6 * std::tanh((2 + 10 * knob) * dry.back()) - tone);
       wet.push_back(static_cast<float>(tone));
     }
   }
   for (const auto& [path, samples] : {std::pair("simulated-dry.wav", &dry), {"simulated-wet.wav", &wet}}) {
     SF_INFO info{.samplerate = 44100, .channels = 1, .format = SF_FORMAT_WAV | SF_FORMAT_PCM_24};
-    if (sf_write_float(open(path, SFM_WRITE, info).get(), samples->data(), std::ssize(*samples)) != std::ssize(*samples))
+    if (sf_write_float(open(path, SFM_WRITE, info).get(), samples->data(), std::ssize(*samples)) !=
+        std::ssize(*samples))
       throw std::runtime_error(std::string("can't write ") + path);
   }
   return read_take("simulated-dry.wav", "simulated-wet.wav", knob);
@@ -73,7 +78,8 @@ void train(const trainer::Model& model, const std::vector<Take>& takes, trainer:
       const Take& take = takes[random.below(takes.size())];
       const std::size_t first = random.below(take.dry.size() * 9 / 10 - windows * window);
       for (int t = 0; t < windows * window; ++t)
-        dry.data()[t * segments + b] = take.dry[first + t], wet.data()[t * segments + b] = take.wet[first + t];
+        dry.data()[t * segments + b] = take.dry[first + t],
+                                  wet.data()[t * segments + b] = take.wet[first + t];
       knobs.data()[b] = take.knob;
     }
     training.set_rate(0.02 * (rounds - round) / rounds);
@@ -108,7 +114,8 @@ int main(int argc, char** argv) try {
   trainer::Random random(1);
   std::vector<Take> takes;
   for (int i = 1; i < argc; i += 3) takes.push_back(read_take(argv[i], argv[i + 1], std::stof(argv[i + 2])));
-  if (takes.empty()) takes = {record_simulation(0, random), record_simulation(0.5F, random), record_simulation(1, random)};
+  if (takes.empty())
+    takes = {record_simulation(0, random), record_simulation(0.5F, random), record_simulation(1, random)};
 
   trainer::Model model(trainer::Context{});
   auto& change = model.add<trainer::Residual>();  // learns what the amplifier adds to its input

@@ -1,6 +1,6 @@
-// Proximal policy optimisation balances a pole on a cart whose velocities are hidden, so the policy must remember.
-// It acts through a StreamingPredictor, and learns on stretches that start from the predictor's state and reset
-// where an episode does.
+// Proximal policy optimisation balances a pole on a cart whose velocities are hidden, so the policy must
+// remember. It acts through a StreamingPredictor, and learns on stretches that start from the predictor's
+// state and reset where an episode does.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -18,12 +18,14 @@ constexpr int outputs = 3;  // the scores of pushing left and right, and the val
 
 /// The usual cart and pole, at 50 steps a second.
 struct Cart {
-  explicit Cart(trainer::Random& random) : angle(0.1 * random.uniform() - 0.05), spin(0.1 * random.uniform() - 0.05) {}
+  explicit Cart(trainer::Random& random)
+      : angle(0.1 * random.uniform() - 0.05), spin(0.1 * random.uniform() - 0.05) {}
 
   /// False once the pole has fallen, or the cart has left the track.
   bool push(bool right) {
     const double force = ((right ? 10 : -10) + 0.05 * spin * spin * std::sin(angle)) / 1.1;
-    const double turn = (9.8 * std::sin(angle) - std::cos(angle) * force) / (2.0 / 3 - std::pow(std::cos(angle), 2) / 22);
+    const double turn =
+        (9.8 * std::sin(angle) - std::cos(angle) * force) / (2.0 / 3 - std::pow(std::cos(angle), 2) / 22);
     place += 0.02 * speed, speed += 0.02 * (force - turn * std::cos(angle) / 22);
     angle += 0.02 * spin, spin += 0.02 * turn;
     return std::abs(place) < 2.4 && std::abs(angle) < 0.21;
@@ -33,7 +35,9 @@ struct Cart {
   int age = 0;
 };
 
-float chance_of(int action, const float* scores) { return 1 / (1 + std::exp(scores[1 - action] - scores[action])); }
+float chance_of(int action, const float* scores) {
+  return 1 / (1 + std::exp(scores[1 - action] - scores[action]));
+}
 
 }  // namespace
 
@@ -55,8 +59,10 @@ int main() try {
   const trainer::StreamingModel weights(model);
   trainer::StreamingPredictor actor(weights, carts);
 
-  const Tensor seen({steps + 1, carts, 2}), before({steps + 1, carts, outputs}), state({carts, weights.state_size()});
-  const Tensor resets({steps + 1, carts}, trainer::DType::int32), actions({steps, carts}, trainer::DType::int32);
+  const Tensor seen({steps + 1, carts, 2}), before({steps + 1, carts, outputs}),
+      state({carts, weights.state_size()});
+  const Tensor resets({steps + 1, carts}, trainer::DType::int32),
+      actions({steps, carts}, trainer::DType::int32);
   const Tensor returns({steps, carts, 1}), factors({steps, carts, 1});
   std::int32_t *reset = resets.data<std::int32_t>(), *action = actions.data<std::int32_t>();
   trainer::Batch batch({seen.slice(0, steps)});
@@ -99,13 +105,14 @@ int main() try {
       advantages[row] = returns.data()[row] - value(row);
       mean += advantages[row] / rows;
     }
-    // The clipped objective's gradient is that of a cross-entropy whose weight is the advantage times the ratio of
-    // the chances, or 0 where that ratio has moved far enough.
+    // The clipped objective's gradient is that of a cross-entropy whose weight is the advantage times the
+    // ratio of the chances, or 0 where that ratio has moved far enough.
     for (int epoch = 0; epoch < 6; ++epoch) {
       const Tensor now = model.predict(batch);
       for (int row = 0; row < rows; ++row) {
         const float advantage = advantages[row] - mean;
-        const float ratio = chance_of(action[row], now.data() + outputs * row) / chance_of(action[row], before.data() + outputs * row);
+        const float ratio = chance_of(action[row], now.data() + outputs * row) /
+                            chance_of(action[row], before.data() + outputs * row);
         factors.data()[row] = (advantage > 0 ? ratio < 1.2F : ratio > 0.8F) ? advantage * ratio : 0;
       }
       training.step(batch);

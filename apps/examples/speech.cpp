@@ -22,7 +22,8 @@ void add_recording(trainer::InMemoryDataset& data, trainer::Random& random) {
       }
     }
   }
-  data.add(trainer::Tensor({std::ssize(frames) / bands, bands}, frames), trainer::Tensor({std::ssize(transcript)}, transcript));
+  data.add(trainer::Tensor({std::ssize(frames) / bands, bands}, frames),
+           trainer::Tensor({std::ssize(transcript)}, transcript));
 }
 
 }  // namespace
@@ -39,7 +40,8 @@ int main() try {
   model.add<trainer::LayerNorm>({.width = 64});
   model.add<trainer::Lstm>({.input = 64, .hidden = 64, .bidirectional = true});
   model.add<trainer::Linear>({.input = 128, .output = 1 + phones});
-  trainer::Trainer(model, trainer::CtcLoss{}, trainer::Adam{.rate = 1e-2}, {.clip = 1}).fit(train, {.epochs = 4});
+  trainer::Trainer(model, trainer::CtcLoss{}, trainer::Adam{.rate = 1e-2}, {.clip = 1})
+      .fit(train, {.epochs = 4});
 
   // The convolution has halved the lengths, and predict_all gives them with the scores.
   test.start({.batch_size = 128});

@@ -61,9 +61,9 @@ def milliseconds(model: nn.Module, precision: str) -> float:
     half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     times = []
-    for _ in range(6):
+    for _ in range(4):
         start = time.perf_counter()
-        for _ in range(5):
+        for _ in range(4):
             optimizer.zero_grad()
             with torch.autocast("cuda", half, enabled=half is not None):
                 loss = model()
@@ -71,14 +71,14 @@ def milliseconds(model: nn.Module, precision: str) -> float:
             nn.utils.clip_grad_norm_(model.parameters(), 1)
             optimizer.step()
         torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) * 200)
-    return statistics.median(times[1:])
+        times.append((time.perf_counter() - start) * 1000 / 4)
+    return statistics.median(times[1:])  # the first round warms up
 
 
 def main() -> None:
     print(f"# PyTorch {torch.__version__}, {torch.cuda.get_device_name()}\nmodel,precision,ms_per_step")
     models: dict[str, nn.Module] = {"autoencoder": Autoencoder()}
-    for suffix, packs in ("", True), (" padded", False):
+    for suffix, packs in (" padded", False), ("", True):
         models["speech" + suffix] = Speech(packs, 96, 20, 64, 1, 9, 8)
         models["speech-large" + suffix] = Speech(packs, 800, 80, 320, 3, 32, 60)
     for name, model in models.items():

@@ -1,5 +1,5 @@
-// Times whole training steps of the examples' models, from a batch on the host to the update. eager.py does the
-// same work in PyTorch.
+// Times whole training steps of the examples' models, from a batch on the host to the update. eager.py does
+// the same work in PyTorch.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -25,7 +25,8 @@ Sequences ragged(int steps, int features) {
   Random random(1);
   const Sequences field{Tensor({steps, sequences, features}), Tensor({sequences}, DType::int32)};
   for (float& value : field.values.values()) value = static_cast<float>(random.normal());
-  for (int b = 0; b < sequences; ++b) field.lengths.data<std::int32_t>()[b] = steps - b * steps / (2 * sequences);
+  for (int b = 0; b < sequences; ++b)
+    field.lengths.data<std::int32_t>()[b] = steps - b * steps / (2 * sequences);
   return field;
 }
 
@@ -37,10 +38,12 @@ void report(const char* name, Trainer training, const Batch& batch) {
     const auto start = std::chrono::steady_clock::now();
     for (int step = 0; step < steps; ++step) training.step(batch);
     model.context().synchronize();
-    time = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count() / steps;
+    time =
+        std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count() / steps;
   }
   std::sort(times.begin(), times.end());
-  std::printf("%s,%s,%s,%zu,%.3f\n", name, model.engine().c_str(), std::string(to_string(model.precision())).c_str(),
+  std::printf("%s,%s,%s,%zu,%.3f\n", name, model.engine().c_str(),
+              std::string(to_string(model.precision())).c_str(),
               static_cast<std::size_t>(model.context().state().graphs().size()), times[times.size() / 2]);
 }
 
@@ -65,7 +68,8 @@ void autoencoder() {
   model.add<Repeat>({});
   model.add<Lstm>({.input = 4, .hidden = 32});
   model.add<Linear>({32, 1});
-  report("autoencoder", Trainer(model, MeanSquaredError(), Adam{}, {.clip = 1}), {ragged(32, 1), ragged(32, 1)});
+  report("autoencoder", Trainer(model, MeanSquaredError(), Adam{}, {.clip = 1}),
+         {ragged(32, 1), ragged(32, 1)});
 }
 
 void amplifier() {
@@ -79,13 +83,15 @@ void amplifier() {
   change.add<Lstm>({.input = 2, .hidden = 16, .carried_sequences = sequences});
   change.add<Linear>({16, 1});
   const Tensor sound = ragged(128, 1).values;
-  report("amplifier", Trainer(model, ErrorToSignal(), Adam{}, {.clip = 1}), Batch({sound}, {sound}).set("knob", {Tensor({sequences, 1})}));
+  report("amplifier", Trainer(model, ErrorToSignal(), Adam{}, {.clip = 1}),
+         Batch({sound}, {sound}).set("knob", {Tensor({sequences, 1})}));
 }
 
 }  // namespace
 
 int main() try {
-  std::printf("# libtrainer, %s\nmodel,engine,precision,graphs,ms_per_step\n", Context().description().c_str());
+  std::printf("# libtrainer, %s\nmodel,engine,precision,graphs,ms_per_step\n",
+              Context().description().c_str());
   speech("speech", 96, 20, 64, 1, 9, 8);
   speech("speech-large", 800, 80, 320, 3, 32, 60);
   autoencoder();

@@ -55,8 +55,10 @@ int main() try {
     std::printf("%d,%d,%.0f\n", streams, steps, median_ns_per_sample(weights, streams, steps));
   }
   std::printf("\nlayers,units,lstm_ns_per_sample,gru_ns_per_sample\n");
-  for (const auto& [layers, units] : {std::pair(1, 8), {1, 12}, {1, 16}, {1, 20}, {1, 24}, {1, 32}, {1, 40}, {2, 16}})
-    std::printf("%d,%d,%.0f,%.0f\n", layers, units, plug_in<trainer::Lstm>(layers, units), plug_in<trainer::Gru>(layers, units));
+  for (const auto& [layers, units] :
+       {std::pair(1, 8), {1, 12}, {1, 16}, {1, 20}, {1, 24}, {1, 32}, {1, 40}, {2, 16}})
+    std::printf("%d,%d,%.0f,%.0f\n", layers, units, plug_in<trainer::Lstm>(layers, units),
+                plug_in<trainer::Gru>(layers, units));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -114,10 +114,12 @@ bool needs_format_2(const Layer& layer) {
 
 }  // namespace
 
-Json describe_layers(const Layer& container) {
+Json describe_layers(const Layer& container, bool as_sequential) {
   Json layers = Json::array();
   for (const auto& layer : container.children()) {
     const LayerType* type = Registry::get().find(*layer);
+    if (type == nullptr && as_sequential && dynamic_cast<const Sequential*>(layer.get()) != nullptr)
+      type = Registry::get().find(Sequential());
     Json description;
     description.set("type", type != nullptr ? type->name : "custom");
     if (!layer->name().empty()) description.set("name", layer->name());
@@ -129,7 +131,7 @@ Json describe_layers(const Layer& container) {
                             std::visit([](const auto& value) { return json_of(value); }, option.value));
         }
       });
-      if (type->is_container) description.set("children", describe_layers(*layer));
+      if (type->is_container) description.set("children", describe_layers(*layer, as_sequential));
     }
     layers.push(std::move(description));
   }

@@ -107,7 +107,7 @@ Checkpoint::Checkpoint(TrainerState& trainer) : trainer_(trainer) {
   const detail::OptimizerSettings& optimizer = trainer.optimizer;
   Metadata described = model_metadata(model, {});
   identity.set("seed", described["trainer.seed"])
-      .set("layers", digest(described["trainer.layers"]))
+      .set("layers", digest(describe_layers(model.layers(), true).dump()))
       .set("optimizer", static_cast<int>(optimizer.kind));
   circumstances.set("device", model.context().description())
       .set("engine", model.engine())

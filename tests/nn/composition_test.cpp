@@ -222,7 +222,8 @@ TEST_CASE("shared layers, states, heads and lengths on the GPU", "[gpu]") {
 TEST_CASE("a step through every kind of small layer is one graph", "[gpu]") {
   const auto context = gpu_context();
   if (!context) return;
-  const Model model = model_of(*context, R"([{"type":"conv1d","input":3,"output":8,"kernel":3,"stride":2},{"type":"reverse"},
+  const Model model =
+      model_of(*context, R"([{"type":"conv1d","input":3,"output":8,"kernel":3,"stride":2},{"type":"reverse"},
       {"type":"residual","children":[{"type":"layer_norm","width":8},{"type":"activation"}]},
       {"type":"gru","input":8,"hidden":8,"final_state":"code"},{"type":"attention_pool","width":8},{"type":"repeat"},
       {"type":"gru","input":8,"hidden":8,"initial_state":"code"},{"type":"slice","count":3}])");

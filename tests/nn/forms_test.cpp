@@ -1,6 +1,7 @@
 // A model's other forms: its file and its stream.
 #include <trainer/layers.hpp>
 #include <trainer/streaming.hpp>
+#include <trainer/training.hpp>
 
 #include "internal/safetensors.hpp"
 #include "nn/support.hpp"
@@ -18,6 +19,12 @@ TEST_CASE("a class derived from a built-in layer is a custom layer") {
   save(model, folder.path() / "model");
   CHECK_ERROR(load(cpu(), folder.path() / "model"), DataError, "custom layer");
   CHECK_ERROR(StreamingModel(model), InvalidArgument, "custom layer");
+
+  // Checkpoints still know it by its layers, as those of release 0.1 do.
+  Model plain(cpu());
+  plain.add<Sequential>().add<Linear>({1, 1});
+  Trainer(plain, Sgd{}).save_checkpoint(folder.path() / "checkpoint");
+  CHECK_NOTHROW(Trainer(model, Sgd{}).load_checkpoint(folder.path() / "checkpoint"));
 }
 
 TEST_CASE("weights that are not finite are neither saved, loaded nor streamed") {

@@ -47,15 +47,19 @@ void* operator new(std::size_t bytes) {
   if (block == nullptr) throw std::bad_alloc();
   return block;
 }
-void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept { return std::malloc(std::max<std::size_t>(bytes, 1)); }
+void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return std::malloc(std::max<std::size_t>(bytes, 1));
+}
 void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, std::size_t /*bytes*/) noexcept { std::free(block); }
 
 TEST_CASE("a model is whole after the host runs out of memory while it is put together") {
   Model model(cpu());
-  until_it_fits([&] { model.add<Lstm>({.input = 1, .hidden = 2, .carried_sequences = 1}); }, [&] { return model.layers().children().empty(); });
+  until_it_fits([&] { model.add<Lstm>({.input = 1, .hidden = 2, .carried_sequences = 1}); },
+                [&] { return model.layers().children().empty(); });
   model.add<Residual>().add<LayerNorm>({2});
-  until_it_fits([&] { static_cast<void>(model.parameters()); }, [&] { return model.layers().children().size() == 2; });
+  until_it_fits([&] { static_cast<void>(model.parameters()); },
+                [&] { return model.layers().children().size() == 2; });
   const Model expected = carrying_model();
   const Batch batch({noise({3, 1, 1}, 1)});
   CHECK(weights(model) == weights(expected));

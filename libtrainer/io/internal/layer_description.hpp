@@ -9,7 +9,9 @@
 namespace trainer::internal {
 
 /// A list of each layer's type, name and options. A layer that is not built in has the type "custom".
-detail::Json describe_layers(const Layer& container);
+/// With `as_sequential`, one that is derived from Sequential is described as that, which is how the
+/// checkpoints of every release identify it.
+detail::Json describe_layers(const Layer& container, bool as_sequential = false);
 /// Adds the layers of such a list. `tensors`, the number in the file, bounds what it may ask for.
 void rebuild_layers(const detail::Json& layers, Sequential& container, std::size_t tensors);
 /// Adds the layer that one entry of such a list describes, or throws DataError and adds nothing.

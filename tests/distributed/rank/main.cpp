@@ -115,8 +115,7 @@ void compare_steps(const Job& job, const std::string& what, bool carries,
                    const std::function<void(int, Trainer&, Batch&)>& meddle = {},
                    const std::shared_ptr<Loss>& loss = std::make_shared<CrossEntropy>()) {
   const auto train = [&](const Context& context) {
-    Trainer trainer(make_model(context, carries), loss, Sgd{.rate = 0.5, .momentum = 0.5},
-                    {.clip = 0.2});
+    Trainer trainer(make_model(context, carries), loss, Sgd{.rate = 0.5, .momentum = 0.5}, {.clip = 0.2});
     for (int step = 0; step < 20; ++step) {
       Batch batch = draw_batch(step, std::vector{7, 1, 12, 2}[step % 4]);
       if (meddle) meddle(step, trainer, batch);
