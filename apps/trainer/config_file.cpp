@@ -20,7 +20,8 @@ bool quote_words(std::string& text, std::size_t line) {
   std::size_t start = 0;
   for (; line > 1; --line) start = text.find('\n', start) + 1;
   start = text.find_first_of("=\n", start);
-  if (start == std::string::npos || text[start++] != '=') return false;
+  if (start == std::string::npos || text[start] != '=') return false;
+  ++start;
   const std::size_t end = std::min(text.size(), text.find_first_of("#\r\n\"'{", start));
   const std::string_view after = std::string_view(text).substr(end - 1, 2);
   if (after.find_first_of("#\"'{") != std::string::npos && after != " #" && after != "\t#") return false;

@@ -14,7 +14,7 @@ using Node = nlohmann::ordered_json;
 using Type = Node::value_t;
 
 const Node& expect(const Node& node, Type type, const char* wanted) {
-  if (node.type() == type) return node;
+  if (node.type() == type) return node;  // NOLINT(bugprone-return-const-ref-from-parameter): of a tree
   const char* names[] = {"null", "an object", "a list", "text", "true or false", "a whole number"};
   const auto found = static_cast<std::size_t>(node.type());
   throw DataError(
@@ -23,7 +23,7 @@ const Node& expect(const Node& node, Type type, const char* wanted) {
 
 // nlohmann allocates while it destroys a container that holds something, so a lack of memory would end the
 // process there. Hence trees are emptied from the leaves up, and are only ever built in place.
-void empty(Node& node) noexcept {
+void empty(Node& node) noexcept {  // NOLINT(bugprone-exception-escape): its iterators are all valid
   if (!node.is_structured()) return;
   for (Node& child : node) empty(child);
   node.clear();

@@ -65,7 +65,7 @@ Folder::Folder(const Folder& base, const fs::path& path)
       descriptor_(
           openat(base.descriptor(), path.empty() ? "." : path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)) {
   if (descriptor() < 0)
-    throw IoError("can't write into " + path_.string() + ": " + std::generic_category().message(errno));
+    throw IoError("can't open the folder " + path_.string() + ": " + std::generic_category().message(errno));
 }
 
 OutputFile::OutputFile(const Folder& folder, const fs::path& name, std::uint64_t keep) {
@@ -80,17 +80,22 @@ void OutputFile::locate(const Folder& folder, const fs::path& name) {
   if (special && S_ISBLK(found.st_mode))
     throw IoError(path_.string() + " is a disk, which this would destroy; name a file");
 
-  folder_ = Folder(folder, name.parent_path());
-  name_ = name.filename();
+  const auto move_to = [this](const Folder& base, const fs::path& target) {
+    try {
+      folder_ = Folder(base, target.parent_path());
+    } catch (const IoError& failure) {
+      throw IoError("can't write " + path_.string() + ": " + failure.what());
+    }
+    name_ = target.filename();
+  };
+  move_to(folder, name);
   int own = -1;
   for (int links = 0; (own = own_descriptor(folder_, name_.native())) < 0; ++links) {
     std::string text(PATH_MAX, ' ');
     const ssize_t length = readlinkat(folder_.descriptor(), name_.c_str(), text.data(), text.size());
     if (length < 0) break;
     if (links == 40) refuse(path_, ELOOP);
-    const fs::path target = text.substr(0, length);
-    folder_ = Folder(folder_, target.parent_path());
-    name_ = target.filename();
+    move_to(folder_, text.substr(0, length));
   }
 
   stream_ = special || own >= 0;

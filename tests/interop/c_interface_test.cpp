@@ -1,5 +1,7 @@
 #include <trainer/trainer.h>
 
+#include <pthread.h>
+
 #include <cmath>
 #include <cstddef>
 #include <thread>
@@ -154,6 +156,23 @@ TEST_CASE("C's steps give the bits of C++'s") {
   CHECK(score.loss == training.take_progress().totals.mean_loss());
   const Tensor output = model.predict(batch);
   CHECK((job.predict() == std::vector(output.data(), output.data() + output.size())));
+}
+
+TEST_CASE("pthread_cancel ends a thread inside C's fit, and leaves its objects usable") {
+  Tagger job;
+  const auto train = [](void* given) -> void* {
+    const auto& own = *static_cast<Tagger*>(given);
+    const trainer_fit_options options{.size = sizeof options, .epochs = 1'000'000'000};
+    trainer_training_fit(own.training, &own.input, &own.target, &options);
+    return nullptr;
+  };
+  pthread_t thread{};
+  void* result = nullptr;
+  REQUIRE(pthread_create(&thread, nullptr, train, &job) == 0);
+  REQUIRE((pthread_cancel(thread) == 0 && pthread_join(thread, &result) == 0));
+  CHECK(result == PTHREAD_CANCELED);
+  const trainer_fit_options once{.size = sizeof once, .epochs = 1};
+  must(trainer_training_fit(job.training, &job.input, &job.target, &once));
 }
 
 TEST_CASE("another thread cancels C's fit, and the next one runs") {

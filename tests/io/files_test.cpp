@@ -36,6 +36,7 @@ TEST_CASE("a file is replaced as a whole or not at all, by one writer") {
   CHECK(files_in(folder.path()) == 1);
   replace(folder.path() / std::string(255, 'x'));
   CHECK_ERROR(replace(folder.path()), IoError, "directory");
+  CHECK_ERROR(replace(folder.path() / "absent/file"), IoError, "absent/file");
 }
 
 TEST_CASE("replacing a file keeps links to it, its permissions and its neighbours") {
