@@ -287,16 +287,16 @@ void check_decades(Caller& call, std::int64_t n) {
     Table v = random_table(n, 1, seed);
     for (std::int64_t i = 0; i < n; ++i)
       v(i, 0) = std::pow(10.0, seed == 0 ? -7.0 * i / (n - 1) : 3.5 * v(i, 0));
-    const Table a = v * transpose(v);
+    const Table a = v * transpose(v), x = probe(n);
     for (const Operation operation : {Operation::symmetric_eigen, Operation::svd, Operation::qr}) {
       INFO(to_string(operation) << " with seed " << seed << (call.wide ? " in double" : " in float"));
       const std::vector<Table> part = call(operation, a).parts;
       const Table& q = part[operation == Operation::symmetric_eigen ? 1 : 0];
-      const Table rest = operation == Operation::qr    ? part[1]
-                         : operation == Operation::svd ? diagonal(part[1]) * part[2]
-                                                       : diagonal(part[0]) * transpose(q);
-      CHECK(norm(q * rest - a) <= 80 * call.epsilon() * norm(a));
-      CHECK(norm(transpose(q) * q - identity(n)) <= 80 * call.epsilon() * norm(q));
+      const Table rest = operation == Operation::qr    ? part[1] * x
+                         : operation == Operation::svd ? diagonal(part[1]) * (part[2] * x)
+                                                       : diagonal(part[0]) * (transpose(q) * x);
+      CHECK(norm(q * rest - a * x) <= 80 * call.epsilon() * norm(a));
+      CHECK(skew(q) <= 80 * call.epsilon() * norm(q));
     }
   }
 }
