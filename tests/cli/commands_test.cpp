@@ -158,7 +158,7 @@ TEST_CASE("an output destroys nothing else, and messages stay out of files") {
   std::filesystem::create_symlink("run/checkpoint.safetensors", trainer.path() / "link");
   for (const std::string kept : {"link", "run/model.safetensors", "run/metrics.jsonl", "run/report.html"}) {
     const std::string before = trainer.read(kept);
-    CHECK(trainer("predict run --data a.conll --output " + kept + cpu).status == 2);
+    CHECK(trainer("predict run --data a.conll --device cpu --output " + kept).status == 2);
     CHECK(trainer("export run/model.safetensors --format torch --output " + kept).status == 2);
     CHECK(trainer.read(kept) == before);
   }
