@@ -1,7 +1,9 @@
+#include <fstream>
 #include <system_error>
 #include <utility>
 
 #include <trainer/detail/concat.hpp>
+#include <trainer/detail/files.hpp>
 
 #include "catalogue.hpp"
 #include "common/settings.hpp"
@@ -19,13 +21,20 @@ constexpr TaskType task_types[] = {
      .always_embeds = true,
      .tags_words = true},
     {.name = "lm", .make = make_lm_task, .always_embeds = true},
-    {"classify", make_classify_task},
-    {"forecast", make_forecast_task},
-    {"regress", make_regress_task},
+    {.name = "classify", .make = make_classify_task, .classifies = true},
+    {.name = "forecast", .make = make_forecast_task, .forecasts = true},
+    {.name = "regress", .make = make_regress_task, .regresses = true},
     {.name = "ctc", .make = make_ctc_task, .has_built_in_data = true, .decodes = true},
 };
 
 constexpr std::int64_t max_parameters = 1'000'000'000;
+
+constexpr const char* training_files_name = "training-files.json";
+
+std::filesystem::path model_file(const std::filesystem::path& model) {
+  std::error_code absent;
+  return std::filesystem::is_directory(model, absent) ? model / "model.safetensors" : model;
+}
 
 std::int64_t count_parameters(const Layer& layer) {
   std::int64_t count = 0;
@@ -45,10 +54,10 @@ const TaskType& task_type(std::string_view name) {
   throw InvalidArgument(concat("--task must be one of ", names, ", not \"", name, '"'));
 }
 
-StoredTask::StoredTask(const std::filesystem::path& model) {
-  std::error_code absent;
-  file = std::filesystem::is_directory(model, absent) ? model / "model.safetensors" : model;
-  Metadata stored = load_metadata(file);
+StoredTask::StoredTask(const std::filesystem::path& model)
+    : StoredTask(load_metadata(model_file(model)), model_file(model)) {}
+
+StoredTask::StoredTask(Metadata stored, std::filesystem::path named) : file(std::move(named)) {
   name = stored["task"];
   if (name.empty()) {
     throw DataError(file.string() + " doesn't hold a ready task; give a run folder or its model.safetensors");
@@ -62,9 +71,11 @@ StoredTask::StoredTask(const std::filesystem::path& model) {
 }
 
 Metadata StoredTask::metadata(std::string_view name, const Task& task) {
-  return {{"task", std::string(name)},
-          {"task.settings", store(task.settings()).dump()},
-          {"task.state", task.state().dump()}};
+  Metadata metadata{{"task", std::string(name)},
+                    {"task.settings", store(task.settings()).dump()},
+                    {"task.state", task.state().dump()}};
+  if (task.needs_second_format()) metadata["task.version"] = "2";
+  return metadata;
 }
 
 std::unique_ptr<Task> StoredTask::restore(const Context& context, const Settings& chosen) const {
@@ -74,6 +85,27 @@ std::unique_ptr<Task> StoredTask::restore(const Context& context, const Settings
     return task;
   } catch (const Error& error) {
     throw DataError(concat(file.string(), " is damaged, or from a newer release: ", error.what()));
+  }
+}
+
+void write_training_files(const detail::Folder& folder, const TrainJob& job) {
+  Json files = Json::array();
+  for (const std::filesystem::path& file :
+       {std::filesystem::path(job.reading.history), job.data, job.valid}) {
+    if (!file.empty()) files.push(std::filesystem::absolute(file).string());
+  }
+  detail::AtomicFile file(folder, training_files_name);
+  file.append(files.dump() + '\n');
+  file.commit();
+}
+
+std::vector<std::string> read_training_files(const std::filesystem::path& folder) {
+  std::string line;
+  if (folder.empty() || !std::getline(std::ifstream(folder / training_files_name), line)) return {};
+  try {
+    return Json::parse(line).as<std::vector<std::string>>();
+  } catch (const DataError& error) {
+    throw DataError(concat(folder / training_files_name, " is no list of files: ", error.what()));
   }
 }
 
@@ -101,7 +133,17 @@ RunInfo describe_run(std::string_view name, const Task& task, const Model& model
           .baseline_method = goal.baseline_method};
 }
 
-void warn_if_beaten(const Context& context, const Goal& goal, const Metrics& metrics, std::string_view part) {
+Goal with_better_baseline(Goal goal, const Metrics& metrics) {
+  const double first = metrics[goal.baseline], other = metrics[goal.other_baseline];
+  if (goal.higher_is_better ? other > first : other < first) {
+    std::swap(goal.baseline, goal.other_baseline);
+    std::swap(goal.baseline_method, goal.other_method);
+  }
+  return goal;
+}
+
+void warn_if_beaten(const Context& context, Goal goal, const Metrics& metrics, std::string_view part) {
+  goal = with_better_baseline(std::move(goal), metrics);
   const double result = metrics[goal.metric];
   const double baseline = metrics[goal.baseline];
   if (goal.higher_is_better ? result < baseline : result > baseline) {

@@ -2,7 +2,7 @@
 #include <charconv>
 #include <chrono>
 #include <optional>
-#include <tuple>
+#include <utility>
 
 #include <trainer/detail/concat.hpp>
 #include <trainer/inspect.hpp>
@@ -35,27 +35,40 @@ const internal::TaskType& task_type(const TrainJob& job, const std::optional<Sto
   return type;
 }
 
-/// A new folder such as runs/007-tag, or for a resume, the task's latest.
-fs::path default_folder(const std::string& task, bool resume) {
-  const fs::path runs = "runs";
-  std::error_code failure;
-  fs::create_directories(runs, failure);
+/// The highest number of a folder under runs/, such as 007-tag, and the task's latest folder, if any.
+std::pair<long, fs::path> scan_runs(std::string_view task) {
+  std::error_code absent;
   long highest = 0;
   std::pair<long, fs::path> latest;
-  for (const fs::directory_entry& entry : fs::directory_iterator(runs, failure)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator("runs", absent)) {
     const std::string name = entry.path().filename().string();
     int number = 0;
     const char* rest = std::from_chars(name.data(), name.data() + name.size(), number).ptr;
     highest = std::max<long>(highest, number);
-    if (rest == "-" + task && number > latest.first) latest = {number, entry.path()};
+    if (rest == concat('-', task) && number > latest.first) latest = {number, entry.path()};
   }
-  if (resume && latest.first > 0) return latest.second;
-  while (!failure) {
-    ++highest;
-    fs::path folder = runs / concat(highest < 10 ? "00" : highest < 100 ? "0" : "", highest, '-', task);
+  return {highest, latest.second};
+}
+
+fs::path new_folder(std::string_view task) {
+  std::error_code failure;
+  fs::create_directories("runs", failure);
+  for (long number = scan_runs(task).first + 1; !failure; ++number) {
+    fs::path folder = fs::path("runs") / concat(number < 10    ? "00"
+                                                : number < 100 ? "0"
+                                                               : "",
+                                                number, '-', task);
     if (fs::create_directory(folder, failure)) return folder;
   }
   throw IoError("can't make a folder under runs/: " + failure.message() + "; name another with --out");
+}
+
+bool was_begun_by_first_release(const fs::path& folder) {
+  try {
+    return !folder.empty() && internal::is_of_first_release(StoredTask(folder).state);
+  } catch (const Error&) {
+    return false;  // there is no ready task's model; if there is a checkpoint, fit says what is wrong with it
+  }
 }
 
 /// A new head is needed where the labels are new, and an embedding may have gained rows for new words.
@@ -93,7 +106,7 @@ Trainer make_trainer(Task& task, Dataset& data, const Context& context) {
   Trainer trainer(model, task.loss(), internal::optimizer_of(task.settings()),
                   {.clip = task.settings().clip});
   if (data.start({.batch_size = task.settings().batch, .training = true}) > 0)
-    trainer.reserve(data.largest());
+    trainer.reserve(data.deferred_largest());
   return trainer;
 }
 
@@ -114,107 +127,248 @@ Trainer make_trainer_where_it_fits(Task& task, Dataset& data, const Context& con
   return make_trainer(task, data, Context(options));
 }
 
-FitOptions fit_options(const TrainJob& job, const Task& task, const RunInfo& run, const TrainHooks& hooks) {
-  const internal::Goal goal = task.goal();
-  return {.epochs = run.settings.epochs,
-          .batch_size = run.settings.batch,
-          .schedule = internal::schedule_of(run.settings),
-          .monitor = goal.by_loss ? "loss" : goal.metric,
-          .higher_is_better = !goal.by_loss && goal.higher_is_better,
-          .patience = run.settings.patience,
-          .on_progress = hooks.on_progress,
-          .on_epoch = hooks.on_epoch,
-          .cancel = hooks.cancel,
-          .folder = run.folder,
-          .resume = job.resume && !run.folder.empty(),
-          .checkpoint_seconds = job.checkpoint_seconds,
-          .metadata = StoredTask::metadata(run.task, task)};
-}
+/// Where a job's first weights come from.
+struct Origin {
+  explicit Origin(const TrainJob& job) {
+    if (internal::StateDict::is_meant(job)) {
+      state_dict.emplace(job.from, job.from_prefix);
+    } else if (!job.from.empty()) {
+      stored.emplace(job.from);
+      if (!job.settings.vectors.empty())
+        throw InvalidArgument("--vectors would undo --from; give only one of them");
+    }
+  }
+
+  std::unique_ptr<Task> make_task(const internal::TaskType& type, const Context& context,
+                                  const TrainJob& job) const {
+    Settings settings = job.settings;
+    if (stored) internal::fill_unset(settings, internal::architecture_of(stored->settings));
+    if (state_dict) internal::fill_unset(settings, state_dict->architecture(type));
+    internal::refuse_idle_options(type, settings, job.reading);
+    return stored ? stored->restore(context, settings) : type.make(context, settings);
+  }
+
+  std::optional<StoredTask> stored;
+  std::optional<internal::StateDict> state_dict;
+};
+
+/// A task with its data, and a model that is ready to train. A refit is a second one.
+struct Training {
+  Training(std::unique_ptr<Task> made, const TrainJob& job, const Origin& origin, const Context& context)
+      : task(std::move(made)),
+        parts(task->prepare(job)),
+        trainer(make_trainer_where_it_fits(*task, *parts.train.data, context)) {
+    if (!job.settings.class_weights.empty() && !task->weighs_classes()) {
+      throw InvalidArgument(
+          "--class-weights is for tagging and classifying with cross-entropy; leave it out");
+    }
+    task->initialise(trainer.model());
+    if (origin.stored) start_from(*task, trainer.model(), origin.stored->file);
+    if (origin.state_dict) origin.state_dict->start(trainer.model());
+  }
+
+  FitResult fit(const TrainJob& job, std::string_view name, const fs::path& folder, const TrainHooks& hooks) {
+    const internal::Goal goal = task->goal();
+    const Settings& settings = task->settings();
+    FitOptions options{.epochs = settings.epochs,
+                       .batch_size = settings.batch,
+                       .schedule = internal::schedule_of(settings),
+                       .validation = parts.valid.data.get(),
+                       .monitor = goal.by_loss ? "loss" : goal.metric,
+                       .higher_is_better = !goal.by_loss && goal.higher_is_better,
+                       .patience = settings.patience,
+                       .on_progress = hooks.on_progress,
+                       .on_epoch = hooks.on_epoch,
+                       .cancel = hooks.cancel,
+                       .folder = folder,
+                       .resume = job.resume && !folder.empty(),
+                       .checkpoint_seconds = job.checkpoint_seconds,
+                       .metadata = StoredTask::metadata(name, *task),
+                       .keep_best = parts.picks_epoch};
+    if (parts.valid.data) options.validate = [&] { return score(parts.valid, nullptr); };
+    return trainer.fit(*parts.train.data, options);
+  }
+
+  /// Empty if there is no such part, or once it is cancelled.
+  Metrics score(const internal::Part& part, internal::Figures* figures) {
+    try {
+      return part.data ? part.score(trainer, figures) : Metrics();
+    } catch (const internal::Cancelled&) {
+      return {};
+    }
+  }
+
+  std::unique_ptr<Task> task;
+  internal::Parts parts;
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+  Trainer trainer;
+};
+
+/// From a job to a filled run folder.
+class Run {
+ public:
+  Run(const ContextOptions& machine, const TrainJob& job, const TrainHooks& hooks)
+      : job_(job),
+        hooks_(hooks),
+        context_(recording_warnings(machine)),
+        origin_(job),
+        type_(task_type(job, origin_.stored)),
+        leads_(!machine.group || machine.group->rank() == 0) {
+    if (job.backtest && !type_.forecasts)
+      throw InvalidArgument(concat("--backtest is for --task forecast, not ", type_.name));
+    if (job.refit && !job.valid.empty() && (!type_.forecasts || !job.reading.history.empty()))
+      throw InvalidArgument(
+          "--refit trains on all of one file; add the rows of --valid to --data, and mark them with --split");
+  }
+
+  TrainResult run() {
+    fs::path& folder = result_.run.folder;
+    const fs::path earlier = !leads_ || !job_.resume ? ""
+                             : job_.out.empty()      ? scan_runs(type_.name).second
+                                                     : job_.out;
+    begin(job_, on_any_rank(was_begun_by_first_release(earlier)));
+    const auto start = training_->start;
+    result_.run = internal::describe_run(type_.name, *training_->task, training_->trainer.model());
+    if (leads_) folder = !job_.out.empty() ? job_.out : !earlier.empty() ? earlier : new_folder(type_.name);
+    const internal::Parts& parts = training_->parts;
+    note_part("training", parts.train);
+    note_part("validation", parts.valid);
+    note_part("test", parts.test);
+    account_->findings = training_->task->findings;
+    shown_ = parts.test.data ? &result_.test : parts.valid.data ? &result_.valid : &result_.train;
+    if (hooks_.on_start) hooks_.on_start(result_.run);
+
+    result_.fit = fit(job_, folder);
+    if (leads_) folder_.emplace(folder);
+    if (leads_ && type_.forecasts) internal::write_training_files(*folder_, job_);
+    score(parts.valid, result_.valid, "validation");
+    if (!job_.refit || job_.test.empty()) score(parts.test, result_.test, "test");
+    if (job_.refit && !on_any_rank(result_.fit.cancelled)) refit();
+    score(training_->parts.train, result_.train, "training");
+    if (!leads_) return result_;
+
+    if (result_.fit.cancelled) {
+      result_.train = result_.valid = result_.test = {};
+      account_->figures = internal::Figures();
+      account_->notice = "Stopped before the end; --resume goes on.";
+    }
+    result_.breakdowns = std::move(account_->figures.breakdowns);
+    result_.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    internal::write_report(*folder_, result_, job_, *account_);
+    if (hooks_.on_end) hooks_.on_end(training_->trainer.model().context());
+    return result_;
+  }
+
+ private:
+  /// The report lists the warnings. One that a refit gives again is logged once.
+  ContextOptions recording_warnings(ContextOptions machine) const {
+    constexpr std::size_t max_warnings = 200;
+    machine.log = [log = machine.log, account = account_](LogLevel level, std::string_view message) {
+      std::vector<std::string>& warnings = account->warnings;
+      if (level == LogLevel::warning && std::ranges::find(warnings, message) != warnings.end()) return;
+      if (level == LogLevel::warning && warnings.size() < max_warnings) warnings.emplace_back(message);
+      if (log) log(level, message);
+    };
+    return machine;
+  }
+
+  bool on_any_rank(bool holds) const {
+    const std::optional<Group>& group = context_.options().group;
+    return group ? group->any(holds) : holds;
+  }
+
+  void begin(const TrainJob& job, bool follows_first_release) {
+    training_.reset();  // so that two never take memory at once
+    std::unique_ptr<Task> task = origin_.make_task(type_, context_, job);
+    task->cancel = hooks_.cancel;
+    task->follows_first_release = task->follows_first_release || follows_first_release;
+    training_.emplace(std::move(task), job, origin_, context_);
+  }
+
+  void note_part(const char* name, const internal::Part& part) {
+    if (!part.data) return;
+    account_->parts.emplace_back(name, part.size);
+    context_.log(LogLevel::info, concat(name, ": ", part.size));
+  }
+
+  FitResult fit(const TrainJob& job, const fs::path& folder) {
+    try {
+      return training_->fit(job, type_.name, folder, hooks_);
+    } catch (const Diverged& divergence) {
+      if (!leads_) throw;
+      account_->notice = concat("Training diverged: ", divergence.what());
+      internal::write_report(detail::Folder(result_.run.folder), result_, job_, *account_);
+      throw Diverged(concat("training diverged: ", divergence.what(), ". The last good model is in ",
+                            result_.run.folder));
+    }
+  }
+
+  /// The figures, and any warning, are of the part that training saw least of.
+  void score(const internal::Part& part, Metrics& metrics, std::string_view name) {
+    if (!leads_ || !part.data || result_.fit.cancelled) return;
+    const bool is_shown = &metrics == shown_;
+    std::optional<detail::AtomicFile> file;
+    std::string pending;
+    const auto write = [&](std::string_view text) {
+      if ((pending += text).size() >= 65536) file->append(std::exchange(pending, {}));
+    };
+    internal::PredictionWriter backtest(write, false);
+    if (is_shown && job_.backtest) file.emplace(*folder_, "backtest.csv");
+    account_->figures.backtest = file ? &backtest : nullptr;
+    metrics = training_->score(part, is_shown ? &account_->figures : nullptr);
+    account_->figures.backtest = nullptr;
+    result_.fit.cancelled = metrics.empty();
+    if (!is_shown || result_.fit.cancelled) return;
+    if (file) {
+      file->append(pending);
+      file->commit();
+    }
+    const internal::Goal goal = internal::with_better_baseline(training_->task->goal(), metrics);
+    result_.run.baseline = goal.baseline;
+    result_.run.baseline_method = goal.baseline_method;
+    internal::warn_if_beaten(context_, goal, metrics, name);
+  }
+
+  /// It has a folder of its own within the run's, so that either training can be resumed.
+  void refit() {
+    TrainJob job = job_;
+    job.settings = training_->task->settings();
+    job.settings.epochs = std::max(result_.fit.best_epoch, 1);
+    job.settings.patience = 0;
+    job.reading.split = {1, 0, 0};
+    if (!job.valid.empty()) job.reading.history = std::exchange(job.data, std::exchange(job.valid, {}));
+    begin(job, training_->task->follows_first_release);
+    note_part("refit", training_->parts.train);
+    const fs::path folder = leads_ ? result_.run.folder / concat("refit-", job.settings.epochs) : "";
+    result_.fit.cancelled = fit(job, folder).cancelled;
+    if (!leads_ || result_.fit.cancelled) return;
+    save(training_->trainer.model(), result_.run.folder / "model.safetensors",
+         StoredTask::metadata(type_.name, *training_->task));
+    account_->notice =
+        concat("The saved model was then trained anew on all the data, for ", job.settings.epochs,
+               " epochs. The curves, and the scores of parts that it has seen since, are the first model's.");
+    score(training_->parts.test, result_.test, "test");
+  }
+
+  const TrainJob& job_;
+  const TrainHooks& hooks_;
+  std::shared_ptr<internal::Account> account_ =
+      std::make_shared<internal::Account>();  // the context may outlive the run
+  Context context_;
+  Origin origin_;
+  const internal::TaskType& type_;
+  bool leads_;
+  std::optional<Training> training_;
+  std::optional<detail::Folder> folder_;
+  TrainResult result_;
+  const Metrics* shown_ = nullptr;
+};
 
 }  // namespace
 
 TrainResult train(const ContextOptions& machine, const TrainJob& job, const TrainHooks& hooks) {
   internal::check(job.settings);
-  const Context first_choice(machine);
-  std::optional<StoredTask> source;
-  Settings settings = job.settings;
-  std::optional<internal::StateDict> state_dict;
-  if (internal::StateDict::is_meant(job)) {
-    state_dict.emplace(job.from, job.from_prefix);
-  } else if (!job.from.empty()) {
-    internal::fill_unset(settings, internal::architecture_of(source.emplace(job.from).settings));
-    if (!settings.vectors.empty())
-      throw InvalidArgument("--vectors would undo --from; give only one of them");
-  }
-  const internal::TaskType& type = task_type(job, source);
-  const std::string name(type.name);
-  if (state_dict) internal::fill_unset(settings, state_dict->architecture(type));
-  if (settings.crf && !type.tags_words) throw InvalidArgument("--crf is for --task tag, not " + name);
-  if (settings.beam != Settings::unset && !type.decodes)
-    throw InvalidArgument("--beam is for --task ctc, not " + name);
-  const auto task = source ? source->restore(first_choice, settings) : type.make(first_choice, settings);
-  task->cancel = hooks.cancel;
-  const internal::Parts parts = task->prepare(job);
-
-  const auto start = std::chrono::steady_clock::now();
-  Trainer trainer = make_trainer_where_it_fits(*task, *parts.train.data, first_choice);
-  const Model& model = trainer.model();
-  if (!settings.class_weights.empty() && !task->weighs_classes()) {
-    throw InvalidArgument("--class-weights is for tagging and classifying with cross-entropy; leave it out");
-  }
-  task->initialise(model);
-  if (source) start_from(*task, model, source->file);
-  if (state_dict) state_dict->start(model);
-  TrainResult result{.run = internal::describe_run(name, *task, model)};
-  const bool leads = !machine.group || machine.group->rank() == 0;
-  if (leads) result.run.folder = job.out.empty() ? default_folder(name, job.resume) : job.out;
-  if (hooks.on_start) hooks.on_start(result.run);
-
-  FitOptions options = fit_options(job, *task, result.run, hooks);
-  options.validation = parts.valid.data.get();
-  if (parts.valid.data) {
-    options.validate = [&] {
-      try {
-        return parts.valid.score(trainer, nullptr);
-      } catch (const internal::Cancelled&) {
-        return Metrics();
-      }
-    };
-  }
-  try {
-    result.fit = trainer.fit(*parts.train.data, options);
-  } catch (const Diverged& divergence) {
-    if (!leads) throw;
-    internal::write_report(result, job, internal::Figures(),
-                           concat("Training diverged: ", divergence.what()));
-    throw Diverged(
-        concat("training diverged: ", divergence.what(), ". The last good model is in ", result.run.folder));
-  }
-
-  if (!leads) return result;
-
-  internal::Figures figures;
-  if (!result.fit.cancelled) {
-    // The figures, and any warning, are of the part that training saw least of.
-    const internal::Part& shown = parts.test.data ? parts.test : parts.valid.data ? parts.valid : parts.train;
-    const auto score = [&](const internal::Part& part, std::string_view title) {
-      if (!part.data) return Metrics();
-      Metrics metrics = part.score(trainer, &part == &shown ? &figures : nullptr);
-      if (&part == &shown) internal::warn_if_beaten(model.context(), task->goal(), metrics, title);
-      return metrics;
-    };
-    try {
-      std::tie(result.train, result.valid, result.test) = std::tuple{
-          score(parts.train, "training"), score(parts.valid, "validation"), score(parts.test, "test")};
-    } catch (const internal::Cancelled&) {
-      result.fit.cancelled = true;
-    }
-  }
-  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  internal::write_report(result, job, figures,
-                         result.fit.cancelled ? "Stopped before the end; --resume goes on." : "");
-  if (hooks.on_end) hooks.on_end(model.context());
-  return result;
+  return Run(machine, job, hooks).run();
 }
 
 }  // namespace trainer

@@ -6,29 +6,52 @@
 
 namespace trainer {
 
+using detail::concat;
+
 namespace {
 
-DataOptions for_task(DataOptions options, const std::string& task) {
+internal::Source source_of(const std::filesystem::path& file, DataOptions options, const std::string& task,
+                           const std::filesystem::path& folder) {
   if (!options.task.empty() && options.task != task) {
-    throw InvalidArgument(detail::concat("the model was trained with --task ", task, ", not ", options.task));
+    throw InvalidArgument(concat("the model was trained with --task ", task, ", not ", options.task));
   }
+  internal::refuse_idle_options(internal::task_type(task), {}, options);
   options.task = task;
-  return options;
+  return {
+      .name = file, .options = std::move(options), .training_files = internal::read_training_files(folder)};
 }
 
 }  // namespace
 
 TrainedModel::TrainedModel(const Context& context, const std::filesystem::path& path) : model_(context) {
-  internal::StoredTask stored(path);
-  internal::fill_unset(stored.settings, internal::common_defaults());
-  task_ = stored.restore(context, stored.settings);
+  const internal::StoredTask stored(path);
+  folder_ = std::filesystem::absolute(stored.file).parent_path();
+  restore(stored);
+  load_weights(model_, stored.file);
+  info_ = internal::describe_run(stored.name, *task_, model_);
+}
+
+TrainedModel TrainedModel::from_bytes(const Context& context, std::span<const std::byte> file) {
+  const internal::StoredTask stored(load_metadata(file), "the model in memory");
+  TrainedModel trained{Model(context)};
+  trained.restore(stored);
+  load_weights(trained.model_, file);
+  trained.info_ = internal::describe_run(stored.name, *trained.task_, trained.model_);
+  return trained;
+}
+
+void TrainedModel::restore(const internal::StoredTask& stored) {
+  Settings settings = stored.settings;
+  internal::fill_unset(settings, internal::common_defaults());
+  const Context context = model_.context();
+  task_ = stored.restore(context, settings);
   try {
     model_ = internal::build_model(*task_, context);
   } catch (const InvalidArgument& error) {
-    throw DataError(detail::concat(stored.file.string(), " is damaged: ", error.what()));
+    throw DataError(concat(stored.file.string(), " is damaged: ", error.what()));
   }
-  load_weights(model_, stored.file);
-  info_ = internal::describe_run(stored.name, *task_, model_);
+  inputs_ = task_->inputs();
+  outputs_ = task_->outputs();
 }
 
 detail::Preprocessing detail::preprocessing_of(const TrainedModel& model) {
@@ -36,29 +59,56 @@ detail::Preprocessing detail::preprocessing_of(const TrainedModel& model) {
 }
 
 void TrainedModel::set_beam(int beam) {
-  if (!internal::task_type(info_.task).decodes)
-    throw InvalidArgument("--beam is for --task ctc, not " + info_.task);
+  internal::refuse_idle_options(internal::task_type(info_.task), {.beam = beam}, {});
   internal::check({.beam = beam});
   task_->set_beam(info_.settings.beam = beam);
 }
 
+void TrainedModel::set_all_probabilities(bool all) {
+  if (!internal::task_type(info_.task).classifies)
+    throw InvalidArgument("--probabilities is for --task classify, not " + info_.task);
+  all_probabilities_ = all;
+}
+
 Metrics TrainedModel::evaluate(const std::filesystem::path& file, const DataOptions& options) const {
-  const internal::Part part = task_->read(file, for_task(options, info_.task));
+  std::vector<Breakdown> breakdowns;
+  return evaluate(file, options, breakdowns);
+}
+
+Metrics TrainedModel::evaluate(const std::filesystem::path& file, const DataOptions& options,
+                               std::vector<Breakdown>& breakdowns) const {
+  const internal::Part part = task_->read(source_of(file, options, info_.task, folder_));
   Trainer trainer(model_, task_->loss(), Sgd());
-  Metrics metrics = part.score(trainer, nullptr);
+  internal::Figures figures;
+  Metrics metrics = part.score(trainer, &figures);
+  model_.reset_carried_states();
   internal::warn_if_beaten(model_.context(), task_->goal(), metrics, "given");
+  breakdowns = std::move(figures.breakdowns);
   return metrics;
 }
 
 void TrainedModel::predict(const std::filesystem::path& file, const Write& write, const DataOptions& options,
                            PredictionFormat format) const {
-  internal::Predictions predictions(write, format == PredictionFormat::json);
-  task_->predict(model_, file, for_task(options, info_.task), predictions);
-  predictions.finish();
+  internal::PredictionWriter writer(write, format == PredictionFormat::json, all_probabilities_);
+  task_->predict(model_, source_of(file, options, info_.task, folder_), writer);
+  model_.reset_carried_states();
+  writer.finish();
+}
+
+Prediction TrainedModel::predict(const Sample& sample) const {
+  return std::move(predict_all({&sample, 1})[0]);
+}
+
+std::vector<Prediction> TrainedModel::predict_all(std::span<const Sample> samples) const {
+  internal::PredictionList list(samples.size());
+  if (!samples.empty()) task_->predict(model_, {.name = "the input", .samples = samples}, list);
+  model_.reset_carried_states();
+  return std::move(list.all);
 }
 
 void TrainedModel::generate(const GenerateOptions& options, const Write& write) const {
   task_->generate(model_, options, write);
+  model_.reset_carried_states();
 }
 
 }  // namespace trainer

@@ -28,8 +28,11 @@ void add_reading(Table& table, trainer::DataOptions& reading) {
   group.list("--features", reading.features, "A,B", "The only columns to read as input");
   group.list("--ignore", reading.ignore, "A,B", "Columns to leave out");
   group.list("--time", reading.time, "A,B", "The column or columns that give the time, or none");
-  group.add("--id", reading.id, "COLUMN", "The column that names each row's sequence, or none");
-  group.add("--text", reading.text, "COLUMN", "The column that holds the text to classify");
+  group.add("--id", reading.id, "A,B", "The column or columns that name each row's sequence, or none");
+  group.add("--text", reading.text, "A,B", "The column or columns that hold the text to classify");
+  group.list("--future", reading.future, "A,B", "A forecast's inputs that are known in advance");
+  group.flag("--per-step", reading.per_step, "Each step has a class or target of its own");
+  group.negation("--per-sequence", reading.per_step, "Each sequence has one class or target");
   group.list("--categories", reading.categories, "A,B", "Columns whose numbers are categories");
   group.add("--missing", reading.missing, "VALUE", "Another spelling of a missing value; may be repeated",
             Option::Kind::list);
@@ -45,6 +48,7 @@ void add_examples(Table& table, trainer::DataOptions& reading) {
   const Group group(table, "Windows and parts");
   group.count("--window", reading.window, "Steps that the model sees at once");
   group.count("--horizon", reading.horizon, "Steps to forecast");
+  group.count("--season", reading.season, "Steps in a season; 1 for none. By default it is found");
   group.list("--split", reading.split, "A,B,C", "Training, validation and test parts: fractions or counts");
   group.add("--burn-in", reading.burn_in, "N", "Steps that only warm up a regression's state");
   group.flag("--whiten", reading.whiten, "Decorrelate numeric inputs");
@@ -60,6 +64,9 @@ void add_settings(Table& table, trainer::TrainJob& job) {
   model.add("--spelling", settings.spelling, "N",
             "The width of the BiLSTM over each word's letters; 0 for none");
   model.add("--projection", settings.projection, "N", "Project an LSTM's output to this width");
+  model.add("--convolutions", settings.convolutions, "N",
+            "Before the recurrent layers, each halving the steps");
+  model.list("--quantiles", settings.quantiles, "A,B", "Forecast these too, as 0.1,0.5,0.9");
   model.flag("--crf", settings.crf, "Tagging: pick a sentence's tags together, as valid BIO");
   model.add("--dropout", settings.dropout, "X", "The share of each layer's output to drop");
   model.add("--dropout-mask", settings.dropout_mask, "NAME", "step, or sequence for one mask over all steps");
@@ -75,6 +82,7 @@ void add_settings(Table& table, trainer::TrainJob& job) {
   training.add("--epochs", settings.epochs, "N", "Passes over the training data");
   training.add("--batch", settings.batch, "N", "Sequences a step");
   training.add("--lr", settings.rate, "X", "The learning rate");
+  training.add("--loss", settings.loss, "NAME", "To forecast or regress: mae, mse or huber");
   training.add("--optimizer", settings.optimizer, "NAME", "adam, adamw, or sgd (with momentum 0.9)");
   training.add("--weight-decay", settings.weight_decay, "X", "As in PyTorch's optimizers");
   training.add("--schedule", settings.schedule, "NAME", "constant, cosine or plateau");
@@ -82,12 +90,19 @@ void add_settings(Table& table, trainer::TrainJob& job) {
   training.add("--clip", settings.clip, "X", "The largest norm of the gradient; 0 for no clipping");
   training.list("--class-weights", settings.class_weights, "LIST", "balanced, or LABEL=WEIGHT,...");
   training.add("--patience", settings.patience, "N", "Stop after N epochs without improvement");
+  training.flag("--refit", job.refit, "Then train anew on all the data, and save that model");
   training.add("--seed", settings.seed, "N", "Of the first weights, the splits, the order and dropout");
 }
 
 void add_decoding(Table& table, trainer::Settings& settings) {
   Group(table, "Decoding")
       .add("--beam", settings.beam, "N", "CTC: prefixes to keep; 1 takes each step's best");
+}
+
+void add_history(Table& table, trainer::DataOptions& reading) {
+  Group(table, "Files")
+      .add("--history", reading.history, "FILE", "A forecast's rows before those of --data",
+           Option::Kind::input);
 }
 
 void add_model(Table& table, Options& options) {
@@ -103,6 +118,8 @@ void train(Table& table, Options& options) {
   files.add("--out", job.out, "DIR", "The run folder; by default a new one under runs/");
   files.flag("--resume", job.resume, "Go on from the checkpoint in --out, or in the latest run");
   files.add("--checkpoint-seconds", job.checkpoint_seconds, "X", "The time between checkpoints (30)");
+  files.flag("--backtest", job.backtest, "Write the scored forecasts to backtest.csv in the run folder");
+  add_history(table, job.reading);
   add_reading(table, job.reading);
   add_examples(table, job.reading);
   add_settings(table, job);
@@ -116,6 +133,7 @@ void train(Table& table, Options& options) {
 void eval(Table& table, Options& options) {
   add_model(table, options);
   Group(table, "Files").input("--data", options.job.data, "FILE", "Labelled data").required = true;
+  add_history(table, options.job.reading);
   add_reading(table, options.job.reading);
   add_decoding(table, options.job.settings);
   add_machine(table, options);
@@ -126,6 +144,9 @@ void predict(Table& table, Options& options) {
   const Group files(table, "Files");
   files.input("--data", options.job.data, "FILE", "The input, which needs no labels").required = true;
   files.file("--output", options.output, "FILE", "Instead of standard output");
+  add_history(table, options.job.reading);
+  Group(table, "Output")
+      .flag("--probabilities", options.probabilities, "Show the probability of every class");
   add_reading(table, options.job.reading);
   add_decoding(table, options.job.settings);
   add_machine(table, options);

@@ -28,7 +28,13 @@ std::string_view environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-/// Messages quote users' files, whose control characters must not drive the terminal.
+void write_error_stream(const std::string& text) {
+  static_cast<void>(
+      std::fwrite(text.data(), 1, text.size(), stderr));  // there is nowhere to report a failure
+}
+
+}  // namespace
+
 std::string printable(std::string_view text) {
   std::string shown(text);
   for (char& letter : shown) {
@@ -37,13 +43,6 @@ std::string printable(std::string_view text) {
   }
   return shown;
 }
-
-void write_error_stream(const std::string& text) {
-  static_cast<void>(
-      std::fwrite(text.data(), 1, text.size(), stderr));  // there is nowhere to report a failure
-}
-
-}  // namespace
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {

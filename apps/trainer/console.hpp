@@ -13,6 +13,8 @@ namespace cli {
 /// Results go to standard output. Throws IoError if it takes no more.
 void print(std::string_view text);
 void print_json(const trainer::detail::Json& object);
+/// Messages and tables quote users' files, whose control characters must not drive the terminal.
+std::string printable(std::string_view text);
 /// A line on standard error, above the live line if there is one. `label` is "error", "warning" or empty.
 void tell(std::string_view label, std::string_view message);
 /// Starts each later line of tell() with this name.

@@ -40,6 +40,7 @@ struct Options {
   bool verbose = false;
   bool memory_report = false;
   bool distributed = false;
+  bool probabilities = false;
 
   trainer::TrainJob job;  ///< Other commands use its `data` and `reading`.
   std::string model;      ///< A run folder or a model file.

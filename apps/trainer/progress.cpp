@@ -24,9 +24,9 @@ ProgressDisplay::~ProgressDisplay() { show_live_line({}); }
 
 std::string ProgressDisplay::describe(const trainer::FitStatus& status) const {
   std::string text =
-      concat("epoch ", status.epoch, '/', status.epochs, "  loss ", fixed(status.train["loss"], 4));
+      concat("epoch ", status.epoch, '/', status.epochs, "  train loss ", fixed(status.train["loss"], 4));
   if (const double* metric = status.valid.find(metric_))
-    text += concat("  ", metric_ == "loss" ? "valid" : metric_, ' ', fixed(*metric, 4));
+    text += concat("  valid ", metric_, ' ', fixed(*metric, 4));
   return concat(
       text, "  ", fixed(status.sequences_per_second, 0), " seq/s  ",
       trainer::detail::format_bytes(status.memory.device_used.value_or(status.memory.host_resident)), "  ",

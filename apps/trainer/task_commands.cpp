@@ -31,41 +31,79 @@ extern "C" void ask_to_stop(int signal) {
   stop_asked = true;
 }
 
-Json describe(const RunInfo& run, const Parts& parts) {
+Json describe(const RunInfo& run, const Parts& parts, const std::vector<trainer::Breakdown>& breakdowns) {
   Json metrics = Json::object();
   for (const auto& [name, part] : parts) {
     if (!part.empty()) metrics.set(name, Json::object(part.entries()));
   }
-  return Json()
-      .set("task", run.task)
-      .set("model", run.settings.model)
-      .set("parameters", run.parameters)
-      .set("device", run.device)
-      .set("device_description", run.device_description)
-      .set("engine", run.engine)
-      .set("precision", run.precision)
-      .set("metrics", std::move(metrics));
+  Json all = Json()
+                 .set("task", run.task)
+                 .set("model", run.settings.model)
+                 .set("parameters", run.parameters)
+                 .set("device", run.device)
+                 .set("device_description", run.device_description)
+                 .set("engine", run.engine)
+                 .set("precision", run.precision)
+                 .set("metrics", std::move(metrics));
+  // Lists, so that a user's names are values and never keys.
+  for (const trainer::Breakdown& breakdown : breakdowns) {
+    Json rows = Json::array();
+    for (const auto& [name, scores] : breakdown.rows) {
+      Json row = Json().set(breakdown.by, name);
+      for (const auto& [metric, value] : scores.entries()) row.set(metric, value);
+      rows.push(std::move(row));
+    }
+    all.set("by_" + breakdown.by, std::move(rows));
+  }
+  return all;
 }
 
-std::string table(const RunInfo& run, const Parts& parts) {
-  const Metrics& first = parts.front().second;
-  const auto row = [&](const std::string& title, const Metrics* part) {
-    std::string line = title + std::string(5 - title.size(), ' ');
-    for (const auto& [name, value] : first.entries()) {
-      const std::string cell = part != nullptr ? fixed((*part)[name], 4) : name;
-      const std::size_t width = std::max({name.size(), cell.size(), std::size_t{10}});
-      line += std::string(2 + width - cell.size(), ' ') + cell;
+/// A line for each row that has metrics, under their names.
+std::string table(const std::string& title, const Parts& rows) {
+  std::size_t first_width = std::max<std::size_t>(title.size(), 5);
+  for (const auto& [name, metrics] : rows) first_width = std::max(first_width, name.size());
+  const auto line = [&](const std::string& start, const Metrics* metrics) {
+    std::string text = start + std::string(first_width - start.size(), ' ');
+    for (const auto& [name, value] : rows.front().second.entries()) {
+      const std::string cell = metrics != nullptr ? fixed((*metrics)[name], 4) : name;
+      text +=
+          std::string(2 + std::max({name.size(), cell.size(), std::size_t{10}}) - cell.size(), ' ') + cell;
     }
-    return line + '\n';
+    return text + '\n';
   };
-  std::string text = row("", nullptr);
-  for (const auto& [name, part] : parts) text += part.empty() ? "" : row(name, &part);
-  return concat(text, "baseline (", run.baseline, "): ", run.baseline_method, '\n');
+  std::string text = line(title, nullptr);
+  for (const auto& [name, metrics] : rows) text += metrics.empty() ? "" : line(name, &metrics);
+  return text;
+}
+
+/// A line for each metric, where there are too many for one line.
+Parts turned(const Parts& parts) {
+  Parts rows;
+  for (const auto& [metric, value] : parts.front().second.entries()) {
+    Metrics& row = rows.emplace_back(metric, Metrics()).second;
+    for (const auto& [name, part] : parts) {
+      if (!part.empty()) row.set(name, part[metric]);
+    }
+  }
+  return rows;
+}
+
+/// Long breakdowns are left to the report and to --json.
+std::string summary(const RunInfo& run, const Parts& parts,
+                    const std::vector<trainer::Breakdown>& breakdowns) {
+  std::string text;
+  for (const trainer::Breakdown& breakdown : breakdowns) {
+    if (!breakdown.rows.empty() && breakdown.rows.size() <= 12)
+      text += printable(table(breakdown.by, breakdown.rows)) + '\n';
+  }
+  return concat(text, table("", parts.front().second.entries().size() > 7 ? turned(parts) : parts),
+                "baseline (", run.baseline, "): ", run.baseline_method, '\n');
 }
 
 trainer::TrainedModel load_model(const Options& options) {
   trainer::TrainedModel model(trainer::Context(context_options(options)), options.model);
   if (options.job.settings.beam != trainer::Settings::unset) model.set_beam(options.job.settings.beam);
+  if (options.probabilities) model.set_all_probabilities(true);
   return model;
 }
 
@@ -114,17 +152,19 @@ int run_train(const Options& options) {
   if (fit.skipped > 0) tell("warning", concat(fit.skipped, " steps were skipped for a non-finite gradient"));
   if (fit.cancelled) tell("", concat("stopped and saved in ", result.run.folder, "; add --resume to go on"));
   if (options.json) {
-    print_json(describe(result.run, parts)
+    print_json(describe(result.run, parts, result.breakdowns)
                    .set("epochs", fit.epochs)
                    .set("best_epoch", fit.best_epoch)
                    .set("skipped_steps", fit.skipped)
                    .set("stopped", fit.cancelled)
                    .set("seconds", result.seconds)
+                   .set("data_wait", fit.data_wait)
                    .set("memory", Json::object(fit.memory))
                    .set("out", result.run.folder.string()));
   } else if (!fit.cancelled) {
-    print(concat(table(result.run, parts), fit.epochs, " epochs in ", fixed(result.seconds, 1), " s on ",
-                 result.run.device, "; the model of epoch ", fit.best_epoch, " and report.html are in ",
+    print(concat(summary(result.run, parts, result.breakdowns), fit.epochs, " epochs in ",
+                 fixed(result.seconds, 1), " s on ", result.run.device, "; the model of epoch ",
+                 fit.best_epoch, options.job.refit ? ", refitted," : "", " and report.html are in ",
                  result.run.folder, '\n'));
   }
   return fit.cancelled ? 128 + (stop_signal != 0 ? stop_signal.load() : SIGTERM) : 0;
@@ -132,8 +172,10 @@ int run_train(const Options& options) {
 
 int run_eval(const Options& options) {
   const trainer::TrainedModel model = load_model(options);
-  const Parts parts{{"test", model.evaluate(options.job.data, options.job.reading)}};
-  print(options.json ? describe(model.info(), parts).dump(true) + '\n' : table(model.info(), parts));
+  std::vector<trainer::Breakdown> breakdowns;
+  const Parts parts{{"test", model.evaluate(options.job.data, options.job.reading, breakdowns)}};
+  print(options.json ? describe(model.info(), parts, breakdowns).dump(true) + '\n'
+                     : summary(model.info(), parts, breakdowns));
   return 0;
 }
 

@@ -2,74 +2,54 @@
 #include <cmath>
 
 #include <trainer/detail/concat.hpp>
-#include <trainer/layers.hpp>
 
+#include "classify/classes.hpp"
 #include "classify/texts.hpp"
-#include "common/sequence_task.hpp"
+#include "common/supervised_task.hpp"
 
 namespace trainer::internal {
 namespace {
 
 using detail::concat;
+using Ids = std::vector<std::int32_t>;
 
-constexpr int max_classes = 10'000;
-
-/// One class for a whole sequence of numbers, or for a text.
-class ClassifyTask final : public SequenceTask {
+/// A class for a text, for a whole sequence of numbers, or for each of its steps.
+class ClassifyTask final : public SupervisedTask {
  public:
-  using SequenceTask::SequenceTask;
+  using SupervisedTask::SupervisedTask;
 
   Parts prepare(const TrainJob& job) override {
-    SequenceData data = read_file(job.data, job.reading, "classify", Labels::required);
-    const auto parts = split_sequences(data, job, settings().seed);
-    encode_training_file(
-        data, rows_of(data, data.options.text.empty() ? parts[0] : std::vector<std::size_t>()), job.data);
-    learn_classes(data, parts[0], job.data);
-    if (reads_text()) {
-      int width = 64;
-      const auto counts = learn_words(data, parts[0], words_,
-                                      [&] { width = words_.add_vectors(settings(), context(), width); });
-      use_defaults({.hidden = 64,
-                    .embedding = width,
-                    .dropout = 0.3,
-                    .word_dropout = 1,
-                    .epochs = epochs_for(1000, parts[0].size(), 32, 4, 60),
-                    .rate = 3e-3,
-                    .schedule = "cosine"});
-      hiding_ = word_dropout(counts, settings());
-    } else {
-      if (!settings().vectors.empty())
-        throw InvalidArgument(detail::concat("--vectors is for text, and ", job.data, " holds numbers"));
-      if (!restored()) change_ = usual_change(data, parts[0]);
-      use_defaults({.hidden = 128,
-                    .dropout = 0.3,
-                    .epochs = epochs_for(1000, parts[0].size(), 16, 20, 300),
-                    .batch = 16,
-                    .rate = 3e-3,
-                    .schedule = "cosine"});
-    }
-    const FeatureTables tables(preprocessing(), data);
-    const auto cut = [&](int index) { return part(data, tables, parts[index], job.data); };
-    return with_files({cut(0), cut(1), cut(2)}, job);
+    SequenceData data = read_file({job.data, job.reading}, "classify", Labels::required);
+    per_step = data.labels_per_step;
+    return with_files(per_step ? prepare_steps(data, job) : prepare_wholes(data, job), job);
   }
 
   Json state() const override {
-    return Json()
-        .set("labels", labels_.words())
-        .set("label_counts", counts_)
-        .set("input", encoder.state())
-        .set("usual_change", change_)
-        .set("words", words_.known.words());
+    Json state = Json()
+                     .set("labels", classes_.names.words())
+                     .set("label_counts", classes_.counts)
+                     .set("input", encoder.state())
+                     .set("usual_change", change_)
+                     .set("words", words_.known.words());
+    if (per_step) state.set("steps", Json().set("window", window).set("burn_in", burn_in));
+    return marked(state);
   }
+  bool needs_second_format() const override { return per_step; }
 
   void restore(const Json& state) override {
-    labels_ = Vocabulary(state["labels"].as<std::vector<std::string>>());
-    counts_ = state["label_counts"].as<std::vector<double>>();
+    classes_ = {Vocabulary(state["labels"].as<std::vector<std::string>>()),
+                state["label_counts"].as<std::vector<double>>()};
     encoder = InputEncoder(state["input"]);
     change_ = state["usual_change"].as<double>();
     words_.known = Vocabulary(state["words"].as<std::vector<std::string>>());
-    if (labels_.empty() || std::ssize(counts_) != labels_.size())
+    if (classes_.names.empty() || std::ssize(classes_.counts) != classes_.names.size())
       throw DataError("its classes and their counts don't agree");
+    if (const auto steps = state.find("steps"); steps && !reads_text()) {
+      per_step = true;
+      window = (*steps)["window"].as<int>();
+      burn_in = (*steps)["burn_in"].as<int>();
+      check_steps();
+    }
   }
 
   /// In a smooth signal, the changes are too small for a model to find soon by itself.
@@ -79,134 +59,246 @@ class ClassifyTask final : public SequenceTask {
     all.usual_change = change_;
     return all;
   }
+  std::vector<std::string> outputs() const override { return classes_.names.words(); }
 
   void build(Model& model) override {
     if (reads_text()) {
       embedding = &words_.add_embedding(model.layers(), settings());
       add_dropout(model);
     }
-    const int width = add_recurrent(model, reads_text() ? settings().embedding : input_width()).output();
-    model.add<MeanPool>();
-    add_head(model, width, labels_.size());
+    add_layers(model, reads_text() ? settings().embedding : input_width(), classes_.names.size());
   }
 
   void initialise(const Model& model) override {
     if (reads_text()) words_.initialise(*embedding, model.context());
   }
 
-  std::shared_ptr<Loss> loss() override { return cross_entropy(labels_.words(), counts_); }
+  std::shared_ptr<Loss> loss() override { return cross_entropy(classes_.names.words(), classes_.counts); }
 
   Goal goal() const override {
     return {"accuracy", true, "naive_accuracy", "always giving the most frequent class", true};
   }
 
-  Part read(const std::string& file, const DataOptions& options) override {
-    const SequenceData data = read_encoded(file, options, Labels::required);
+  Part read(const Source& source) override {
+    const SequenceData data = read_input(source, Labels::required);
     if (known_classes(data) == 0)
-      throw DataError(file + " has none of the model's classes; name their column with --target");
-    std::vector<std::size_t> labelled = all_sequences(data);
-    std::erase_if(labelled, [&](std::size_t i) { return data.label_ids[i] == SequenceData::no_label; });
-    return part(data, {preprocessing(), data}, labelled, file);
-  }
-
-  Metrics score(Trainer& trainer, Dataset& all, const std::vector<int>& truths, Figures* figures) const {
-    Confusion confusion(labels_.words());
-    const Totals totals = evaluate(trainer, all, [&](const Output& output) {
-      confusion.add(truths[output.example], likeliest(output[0]));
-    });
-    const auto commonest = std::max_element(counts_.begin(), counts_.end()) - counts_.begin();
-    Metrics metrics{
-        {"loss", totals.mean_loss()},
-        {"accuracy", confusion.accuracy()},
-        {"f1", confusion.macro_f1()},
-        {"naive_accuracy",
-         static_cast<double>(std::count(truths.begin(), truths.end(), commonest)) / truths.size()}};
-    if (figures != nullptr) figures->confusion = std::move(confusion);
-    return metrics;
-  }
-
-  void predict(const Model& model, const std::string& file, const DataOptions& options,
-               Predictions& out) override {
-    SequenceData data = read_encoded(file, options, Labels::optional);
-    // Without a header, only its values tell a row's label from its first step.
-    if (data.options.format == "ucr" && options.target.empty() && !data.options.header.value_or(false) &&
-        known_classes(data) * 2 < data.labels.size()) {
-      DataOptions unlabelled = options;
-      unlabelled.target = {"none"};
-      data = read_encoded(file, unlabelled, Labels::optional);
+      throw DataError(source.name + " has none of the model's classes; name their column with --target");
+    if (data.labels_per_step != per_step)
+      throw DataError(
+          source.name +
+          " has classes that change within a sequence, but the model gives one for a whole sequence");
+    const FeatureTables tables(preprocessing(), data);
+    std::vector<std::size_t> sequences = all_sequences(data);
+    if (per_step) {
+      Part all = steps_part(data, tables, step_classes(data, source.name), rows_of(data, sequences), uncut);
+      if (!all.data)
+        throw DataError(concat(source.name, " has no class after the first ", burn_in,
+                               " steps, which only warm the model up"));
+      return all;
     }
-    const auto all = examples(data, {preprocessing(), data}, all_sequences(data), {}, file);
-    out.start({reads_text()       ? "text"
-               : data.ids.empty() ? "sequence"
-                                  : data.options.id,
-               "label", "probability"});
+    std::erase_if(sequences, [&](std::size_t i) { return data.label_ids[i] == SequenceData::no_label; });
+    return wholes_part(data, tables, sequences, source.name);
+  }
+
+  void predict(const Model& model, const Source& source, Predictions& out) override {
+    SequenceData data = read_input(source, Labels::optional);
+    // Without a header, only its values tell a row's label from its first step.
+    if (data.options.format == "ucr" && source.options.target.empty() &&
+        !data.options.header.value_or(false) && known_classes(data) * 2 < data.labels.size()) {
+      Source unlabelled = source;
+      unlabelled.options.target = {"none"};
+      data = read_input(unlabelled, Labels::optional);
+    }
+    Predictions::Header header{.label = "label", .values = users_names(outputs()), .probabilities = true};
+    const Answer answer = [&](std::span<float> scores, std::span<double> values) {
+      const int label = likeliest(scores);
+      softmax(scores);
+      std::ranges::copy(scores, values.begin());
+      return classes_.names[label];
+    };
+    if (per_step) return predict_rows(model, data, std::move(header), answer, out);
+
+    const auto all = examples(data, {preprocessing(), data}, all_sequences(data), {}, source.name);
+    const bool named = !reads_text() || !data.id_columns.empty();
+    if (named) header.keys = id_names(data);
+    if (reads_text()) header.keys.push_back({"text"});
+    out.start(std::move(header));
+    std::vector<double> values(classes_.names.size());
     infer(model, *all, [&](const Output& output) {
-      const int label = likeliest(output[0]);
-      float sum = 0;
-      for (const float score : output[0]) sum += std::exp(score - output[0][label]);
-      out.row({reads_text() ? Json(data.text_of(output.example)) : name_of(data, output.example),
-               labels_[label], 1 / sum});
+      std::vector<Json> keys = named ? id_cells(data, output.example) : std::vector<Json>();
+      if (reads_text()) keys.emplace_back(data.text_of(output.example));
+      std::vector<float> scores(output[0].begin(), output[0].end());
+      const std::string_view label = answer(scores, values);
+      out.row(output.example, keys, label, values);
     });
   }
 
  private:
   bool reads_text() const { return encoder.width() == 0; }
 
-  Part part(const SequenceData& data, const FeatureTables& tables, const std::vector<std::size_t>& sequences,
-            const std::string& file) const {
-    if (sequences.empty()) return {};
-    std::vector<int> truths;  // -1 for a class that the model lacks
-    for (const std::size_t i : sequences)
-      truths.push_back(find_word(labels_, data.labels[data.label_ids[i]]));
-    if (const auto unknown = std::ranges::count(truths, Vocabulary::absent); unknown > 0)
-      warn({concat(file, ": ", unknown, " sequences have a class that training lacks, and count as wrong")});
-    const auto all = examples(data, tables, sequences, truths, file);
-    return {all,
-            [=, this](Trainer& trainer, Figures* figures) { return score(trainer, *all, truths, figures); }};
+  SequenceData read_input(Source source, Labels labels) const {
+    if (per_step) source.options.per_step = true;
+    return read_encoded(source, labels);
   }
 
   int known_classes(const SequenceData& data) const {
-    const std::vector<std::string> names = data.labels.words();
-    return static_cast<int>(std::count_if(names.begin(), names.end(),
-                                          [&](const auto& name) { return find_word(labels_, name) >= 0; }));
+    return static_cast<int>(
+        std::ranges::count_if(classes_.translate(data), [](std::int32_t id) { return id >= 0; }));
   }
 
-  /// A restored model keeps its classes unless the file has new ones.
-  void learn_classes(const SequenceData& data, const std::vector<std::size_t>& training,
-                     const std::string& file) {
-    std::vector<double> counts(data.labels.size());
-    for (const std::size_t sequence : training) ++counts[data.label_ids[sequence]];
-    std::vector<std::string> names;
-    for (int id = 0; id < data.labels.size(); ++id) {
-      if (counts[id] > 0) names.emplace_back(data.labels[id]);
+  Parts prepare_wholes(SequenceData& data, const TrainJob& job) {
+    const auto sequences = split_sequences(data, job, settings().seed);
+    const std::vector<RowRange> training =
+        rows_of(data, data.options.text.empty() ? sequences[0] : std::vector<std::size_t>());
+    encode_training_file(data, training, job.data);
+    Ids labels;
+    for (const std::size_t sequence : sequences[0]) labels.push_back(data.label_ids[sequence]);
+    has_new_targets = classes_.learn(data, labels, job.data);
+    if (reads_text()) {
+      int width = 64;
+      const auto counts = learn_words(data, sequences[0], words_,
+                                      [&] { width = words_.add_vectors(settings(), context(), width); });
+      use_defaults({.hidden = 64,
+                    .embedding = width,
+                    .dropout = 0.3,
+                    .word_dropout = 1,
+                    .epochs = epochs_for(1000, labels.size(), 32, 4, 60),
+                    .rate = 3e-3,
+                    .schedule = "cosine"});
+      hiding_ = word_dropout(counts, settings());
+    } else {
+      learn_change(data, training, job.data);
+      const int convolutions = usual_convolutions(training);
+      use_defaults({.hidden = convolutions > 0 ? 64 : 128,
+                    .dropout = 0.3,
+                    .epochs = epochs_for(1000, labels.size(), 16, 20, 300),
+                    .batch = 16,
+                    .rate = 3e-3,
+                    .schedule = "cosine",
+                    .convolutions = convolutions});
     }
-    std::sort(names.begin(), names.end());
-    has_new_targets = std::ranges::any_of(names, [&](const auto& name) { return labels_.find(name) < 0; });
-    if (has_new_targets) labels_ = Vocabulary(names);
-    if (labels_.size() < 2 || labels_.size() > max_classes) {
-      throw DataError(concat("classification needs 2 to ", max_classes, " classes, and the training part of ",
-                             file, " has ", labels_.size(), "; name their column with --target"));
+    const Ids classes = classes_.translate(data);
+    if (!sequences[1].empty() &&
+        std::ranges::none_of(sequences[1], [&](std::size_t i) { return classes[data.label_ids[i]] >= 0; })) {
+      throw DataError(concat("the validation part of ", job.data,
+                             " has only classes that the training part lacks; change --split"));
     }
-    counts_.assign(labels_.size(), 0);
-    for (const std::string& name : names) counts_[labels_.find(name)] = counts[data.labels.find(name)];
+    const FeatureTables tables(preprocessing(), data);
+    const auto part = [&](int index) { return wholes_part(data, tables, sequences[index], job.data); };
+    return {part(0), part(1), part(2), reads_text() || picks_epoch(job, sequences[1].size())};
+  }
+
+  Parts prepare_steps(SequenceData& data, const TrainJob& job) {
+    const TimeSplit rows = split_rows(data, job);
+    encode_training_file(data, rows[0], job.data);
+    Ids labels;
+    for (const RowRange& range : rows[0])
+      labels.insert(labels.end(), data.label_ids.begin() + range.first, data.label_ids.begin() + range.end);
+    has_new_targets = classes_.learn(data, labels, job.data);
+    learn_change(data, rows[0], job.data);
+    choose_steps(job.reading, rows[0]);
+    use_defaults({.model = "lstm",
+                  .hidden = 64,
+                  .dropout = 0.1,
+                  .epochs = chunk_epochs(rows[0]),
+                  .batch = 16,
+                  .rate = 5e-3,
+                  .schedule = "cosine"});
+    const FeatureTables tables(preprocessing(), data);
+    const StepClasses truths = step_classes(data, job.data);
+    Parts parts{steps_part(data, tables, truths, rows[0], training_length(rows[0])),
+                steps_part(data, tables, truths, rows[1], uncut),
+                steps_part(data, tables, truths, rows[2], uncut)};
+    if (!parts.train.data) {
+      throw DataError(concat("the training part of ", job.data, " has no class after the first ", burn_in,
+                             " steps; check --target and --burn-in"));
+    }
+    return parts;
   }
 
   /// The root mean square of a standardised number's change from one step to the next.
-  double usual_change(const SequenceData& data, const std::vector<std::size_t>& training) const {
+  void learn_change(const SequenceData& data, std::span<const RowRange> training, const std::string& file) {
+    if (!settings().vectors.empty())
+      throw InvalidArgument(concat("--vectors is for text, and ", file, " holds numbers"));
+    if (restored()) return;
     double sum = 0, count = 0;
     const FeatureTables tables(preprocessing(), data);  // with plain changes, as change_ is still 1
-    for (const RowRange& rows : rows_of(data, training)) {
+    for (const RowRange& rows : training) {
       if (rows.size() < 2 || !tables.source(Features::changes)) continue;
       const Tensor changes = tables.rows(Features::changes, {rows.first + 1, rows.end});
       for (const float change : changes.values()) sum += std::pow(change, 2);
-      count += changes.size();
+      count += static_cast<double>(changes.size());
     }
-    return sum > 0 ? std::sqrt(sum / count) : 1;
+    change_ = sum > 0 ? std::sqrt(sum / count) : 1;
+  }
+
+  void warn_of_unknown(std::size_t count, const char* items, const std::string& file) const {
+    if (count > 0)
+      warn({concat(file, ": ", count, ' ', items, " have a class that training lacks, and count as wrong")});
+  }
+
+  /// For each step: -1 for a class that the model lacks, and for none.
+  struct StepClasses {
+    Tensor classes;
+    RowTable table;
+    std::shared_ptr<const Ids> labels;  // the file's own
+  };
+
+  StepClasses step_classes(const SequenceData& data, const std::string& file) const {
+    const Ids known = classes_.translate(data);
+    const Tensor classes({std::ssize(data.label_ids)}, DType::int32);
+    std::ranges::transform(data.label_ids, classes.data<std::int32_t>(),
+                           [&](std::int32_t id) { return id < 0 ? -1 : known[id]; });
+    warn_of_unknown(
+        std::ranges::count_if(data.label_ids, [&](std::int32_t id) { return id >= 0 && known[id] < 0; }),
+        "steps", file);
+    return {classes, RowTable(classes), std::make_shared<const Ids>(data.label_ids)};
+  }
+
+  /// No part if there is nothing to score.
+  Part steps_part(const SequenceData& data, const FeatureTables& tables, const StepClasses& truths,
+                  std::span<const RowRange> rows, std::size_t length) const {
+    std::vector<Stretch> stretches = cut(data, rows, length, burn_in);
+    const std::int32_t* classes = truths.classes.data<std::int32_t>();
+    const auto has_class = [&](const Stretch& stretch) {
+      return std::any_of(classes + stretch.scored.first, classes + stretch.scored.end,
+                         [](std::int32_t id) { return id >= 0; });
+    };
+    if (std::ranges::none_of(stretches, has_class)) return {};
+    const auto all = chunks(tables, truths.table, std::move(stretches));
+    const auto score = [=, this](Trainer& trainer, Figures* figures) {
+      Confusion confusion(outputs());
+      const Totals totals =
+          evaluate(trainer, *all, by_row(*all, [&](std::size_t row, std::span<const float> scores) {
+                     if ((*truths.labels)[row] != SequenceData::no_label)
+                       confusion.add(classes[row], likeliest(scores));
+                   }));
+      return classes_.metrics(totals.mean_loss(), std::move(confusion), figures);
+    };
+    return {all, score, describe_rows(data, rows, "sequences")};
+  }
+
+  Part wholes_part(const SequenceData& data, const FeatureTables& tables,
+                   const std::vector<std::size_t>& sequences, const std::string& file) const {
+    if (sequences.empty()) return {};
+    const Ids known = classes_.translate(data);
+    Ids truths;  // -1 for a class that the model lacks
+    for (const std::size_t i : sequences) truths.push_back(known[data.label_ids[i]]);
+    warn_of_unknown(std::ranges::count(truths, Vocabulary::absent), "sequences", file);
+    const auto all = examples(data, tables, sequences, truths, file);
+    const auto score = [=, this](Trainer& trainer, Figures* figures) {
+      Confusion confusion(outputs());
+      const Totals totals = evaluate(trainer, *all, [&](const Output& output) {
+        confusion.add(truths[output.example], likeliest(output[0]));
+      });
+      return classes_.metrics(totals.mean_loss(), std::move(confusion), figures);
+    };
+    return {all, score, concat(sequences.size(), reads_text() ? " texts" : " sequences")};
   }
 
   std::shared_ptr<Examples> examples(const SequenceData& data, const FeatureTables& tables,
-                                     const std::vector<std::size_t>& sequences, std::span<const int> truths,
-                                     const std::string& file) const {
+                                     const std::vector<std::size_t>& sequences,
+                                     std::span<const std::int32_t> truths, const std::string& file) const {
     if (reads_text() == data.options.text.empty())
       throw DataError(file + " has no column of text, which the model needs; name it with --text");
     const auto label = [&](std::size_t i) {
@@ -217,6 +309,7 @@ class ClassifyTask final : public SequenceTask {
       for (std::size_t i = 0; i < sequences.size(); ++i) all->add(rows_of(data, sequences[i]), label(i));
       // Many columns make up for each other's noise, and a single one can't.
       all->jitter = std::min(0.4, 0.12 * std::sqrt(preprocessing().width(Features::numbers)));
+      if (settings().convolutions > 0) all->jitter = 0.4;  // which average it over many steps
       return all;
     }
     const auto all = std::make_shared<Texts>();
@@ -229,8 +322,7 @@ class ClassifyTask final : public SequenceTask {
     return all;
   }
 
-  Vocabulary labels_;
-  std::vector<double> counts_;
+  Classes classes_;
   double change_ = 1;
   Words words_;
   std::vector<float> hiding_;

@@ -57,7 +57,7 @@ Scaler::Scaler(const Table& table, std::span<const RowRange> training) {
   std::vector<double> counts(table.width());
   for_each_row(training, [&](std::size_t row) {
     for (std::size_t i = 0; i < table.width(); ++i) {
-      const double value = table.at(row, i);
+      const double value = table.value(row, i);
       if (std::isnan(value)) continue;
       const double change = value - means[i];
       means[i] += change / ++counts[i];
@@ -93,7 +93,12 @@ void Scaler::check(const Table& table, const std::string& file) const {
 void Scaler::apply(Table& table, const std::string& file) const {
   check(table, file);
   for (std::size_t i = 0; i < table.values.size(); ++i)
-    table.values[i] = standardised(*this, i % width(), table.values[i]);
+    table.values[i] = standardised(*this, i % width(), table.values[i] + table.columns[i % width()].offset);
+  for (Column& column : table.columns) column.offset = 0;
+}
+
+bool Scaler::differs_from(const Table& table) const {
+  return !std::ranges::equal(names, table.columns, {}, {}, &Column::name);
 }
 
 InputEncoder::InputEncoder(const SequenceData& data, std::span<const RowRange> training)
@@ -135,6 +140,12 @@ Json InputEncoder::state() const {
       .set("whitening", whitening_);
 }
 
+std::vector<InputColumn> InputEncoder::columns() const {
+  std::vector<InputColumn> columns;
+  for (std::size_t i = 0; i < width(); ++i) columns.push_back({scaler_.names[i], categories_[i].words()});
+  return columns;
+}
+
 detail::Preprocessing InputEncoder::preprocessing(std::vector<detail::Features> input) const {
   detail::Preprocessing all{.columns = scaler_, .whitening = whitening_};
   for (const Vocabulary& names : categories_) all.categories.push_back(names.size());
@@ -155,7 +166,7 @@ void InputEncoder::learn_whitening(const Table& inputs, std::span<const RowRange
     ++rows;
     for (std::size_t i = 0; i < size; ++i) {
       const std::size_t column = numeric[i];
-      const double value = (inputs.at(row, column) - scaler_.means[column]) / scaler_.deviations[column];
+      const double value = (inputs.value(row, column) - scaler_.means[column]) / scaler_.deviations[column];
       values[i] = std::isnan(value) ? 0 : value;
       for (std::size_t j = 0; j <= i; ++j) covariance[i * size + j] += values[i] * values[j];
     }
@@ -190,6 +201,7 @@ std::vector<std::string> InputEncoder::adopt(Table& inputs, const std::string& f
                              "\", but held numbers in training; pass --missing if that means no value"));
     }
     std::vector<float> ids;
+    if (!categories_[i].empty()) inputs.load();
     for (int id = 0; id < found.size(); ++id) {
       ids.push_back(static_cast<float>(categories_[i].find(found[id])));
       if (ids.back() >= 0 || warnings.size() >= 10) continue;

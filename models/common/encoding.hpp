@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <span>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include <trainer/detail/json.hpp>
 #include <trainer/detail/preprocessing.hpp>
+#include <trainer/prediction.hpp>
 #include <trainer/sequence_data.hpp>
 
 namespace trainer::internal {
@@ -25,6 +27,15 @@ inline float standardised(const detail::Scale& scale, std::size_t column, double
       std::clamp((value - scale.means[column]) / scale.deviations[column], -1e15, 1e15));
 }
 
+/// The nearest float, unless that is further off than a ten-thousandth of `unit`, as far from 0 it may be.
+inline double narrowed(double value, double unit) {
+  const auto single = static_cast<float>(value);
+  return std::abs(single - value) <= 1e-4 * unit ? single : value;
+}
+inline double original(const detail::Scale& scale, std::size_t column, double value) {
+  return narrowed(value * scale.deviations[column] + scale.means[column], scale.deviations[column]);
+}
+
 /// Each column's mean and standard deviation in the training part.
 struct Scaler : detail::Scale {
   Scaler() = default;
@@ -36,9 +47,8 @@ struct Scaler : detail::Scale {
   void check(const Table& table, const std::string& file) const;
   /// Checks the table, and standardises it.
   void apply(Table& table, const std::string& file) const;
-  float original(std::size_t column, double value) const {
-    return static_cast<float>(value * deviations[column] + means[column]);
-  }
+  /// Whether these are other columns than the ones that it was made for.
+  bool differs_from(const Table& table) const;
 };
 
 /// The input columns as the training part had them: their roles, scales, categories and whitening.
@@ -54,6 +64,7 @@ class InputEncoder {
   /// Checks the columns, gives their categories the model's ids, and returns warnings.
   std::vector<std::string> adopt(Table& inputs, const std::string& file) const;
   std::size_t width() const { return scaler_.width(); }
+  std::vector<InputColumn> columns() const;
   /// With these features, if any, as the field "input".
   detail::Preprocessing preprocessing(std::vector<detail::Features> input = {}) const;
 

@@ -1,34 +1,72 @@
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <numeric>
+
+#include <trainer/detail/concat.hpp>
 
 #include "common/features.hpp"
 
 namespace trainer::detail {
 
 std::vector<std::int64_t> Preprocessing::columns_of(Features features) const {
-  std::vector<std::int64_t> chosen;
-  for (std::int64_t column = 0; column < std::ssize(categories); ++column) {
-    if ((categories[column] > 0) == (features == Features::categories)) chosen.push_back(column);
-  }
+  const bool ids = features == Features::categories || features == Features::future_categories;
+  std::vector<std::int64_t> chosen(categories.size());
+  std::iota(chosen.begin(), chosen.end(), 0);
+  if (features == Features::future_numbers || features == Features::future_categories)
+    chosen = windows.future;
+  std::erase_if(chosen, [&](std::int64_t column) { return (categories[column] > 0) != ids; });
   return chosen;
 }
 
 int Preprocessing::width(Features features) const {
-  if (features == Features::categories) return std::accumulate(categories.begin(), categories.end(), 0);
-  if (features == Features::phases) return 2 * static_cast<int>(windows.seasons.size());
-  return static_cast<int>(features == Features::history ? targets.width() : columns_of(features).size());
+  if (features == Features::phases) return 2 * static_cast<int>(windows.cycles.size());
+  if (features == Features::history || features == Features::seasonal_changes)
+    return static_cast<int>(targets.width());
+  int sum = 0;
+  for (const std::int64_t column : columns_of(features)) sum += std::max(categories[column], 1);
+  return sum;
 }
 
 int Preprocessing::width(const Field& field) const {
   int sum = 0;
   for (const Features features : field.features) sum += width(features);
-  return field.flat ? sum * windows.window : sum;
+  return sum * std::max(field.flat_steps, 1);
 }
 
 }  // namespace trainer::detail
 
 namespace trainer::internal {
+
+namespace {
+
+/// Writes the requested rows of one kind of feature.
+void encode(RowEncoder encoder, Features features, const Table& inputs, std::span<const std::uint32_t> starts,
+            const RowTable::Request& request) {
+  std::vector<float> values(inputs.width());
+  const auto is_whole = [&](std::int64_t row) {
+    inputs.copy_rows(row, 1, values.data());
+    return std::ranges::none_of(values, [](float value) { return std::isnan(value); });
+  };
+  // Gaps and changes reach back, as far as the last row without a gap.
+  auto next_start = std::ranges::upper_bound(starts, request.first);
+  std::int64_t row = request.first;
+  while (row > next_start[-1] && !is_whole(--row)) {
+  }
+  for (; row < request.first + request.count; ++row) {
+    for (; row == *next_start; ++next_start) encoder.restart();
+    inputs.copy_rows(row, 1, values.data());
+    encoder.advance(values);
+    if (row < request.first) continue;
+    if (features == Features::categories) {
+      std::ranges::copy(encoder[features], request.row<std::int32_t>(row - request.first));
+    } else {
+      std::ranges::copy(encoder[features], request.row(row - request.first));
+    }
+  }
+}
+
+}  // namespace
 
 RowEncoder::RowEncoder(const Preprocessing& preprocessing)
     : preprocessing_(preprocessing),
@@ -70,39 +108,42 @@ std::span<const float> RowEncoder::operator[](Features features) const {
   return features == Features::categories ? ids_ : features == Features::changes ? changes_ : numbers_;
 }
 
-FeatureTables::FeatureTables(const Preprocessing& preprocessing, const SequenceData& data)
-    : categories_(preprocessing.categories) {
+FeatureTables::FeatureTables(Preprocessing preprocessing, const SequenceData& data) {
   if (preprocessing.fields.empty()) return;
   input_ = preprocessing.fields[0].features;
-  std::erase(categories_, 0);
-  RowEncoder encoder(preprocessing);
   const Table& inputs = data.inputs;
+  for (std::size_t i = 0; i < inputs.width(); ++i) preprocessing.columns.means[i] -= inputs.columns[i].offset;
+  const RowEncoder encoder(preprocessing);
+  const std::int64_t rows = data.starts.back();
   for (const Features features : {Features::numbers, Features::categories, Features::changes}) {
-    const auto width = std::ssize(encoder[features]);
+    const auto width = static_cast<int>(encoder[features].size());
     if (width == 0 || std::ranges::count(input_, features) == 0) continue;
     const bool ids = features == Features::categories;
-    const Tensor rows({static_cast<std::int64_t>(inputs.rows()), width}, ids ? DType::int32 : DType::float32);
-    for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
-      encoder.restart();
-      for (std::size_t row = data.starts[sequence]; row < data.starts[sequence + 1]; ++row) {
-        encoder.advance(std::span(inputs.values).subspan(row * inputs.width(), inputs.width()));
-        if (ids) std::ranges::copy(encoder[features], rows.data<std::int32_t>() + row * width);
-        if (!ids) std::ranges::copy(encoder[features], rows.data() + row * width);
-      }
+    if (inputs.mapped) {
+      const auto reader = [=, starts = data.starts](const RowTable::Request& request) {
+        encode(encoder, features, inputs, starts, request);
+      };
+      tables_.insert({features, {RowTable(rows, width, DType::float32, reader)}});
+      continue;
     }
-    set(features, rows);
+    const Tensor table({rows, width}, ids ? DType::int32 : DType::float32);
+    if (rows > 0) encode(encoder, features, inputs, data.starts, {0, rows, table.address(), width});
+    std::vector<int> one_hot = ids ? preprocessing.categories : std::vector<int>();
+    std::erase(one_hot, 0);
+    set(features, table, std::move(one_hot));
   }
 }
 
 std::optional<Gather::Source> FeatureTables::source(Features features) const {
   const auto found = tables_.find(features);
-  if (found == tables_.end()) return std::nullopt;
-  return Gather::Source{found->second, features == Features::categories ? categories_ : std::vector<int>()};
+  return found != tables_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 Tensor FeatureTables::rows(Features features, RowRange range) const {
   const RowSpan span{static_cast<std::int64_t>(range.first), static_cast<std::int32_t>(range.size())};
-  return materialize(defer({.sources = {{tables_.at(features)}}, .steps = span.count, .spans = {span}}));
+  const RowTable& table = tables_.at(features).table;
+  return materialize(defer({.sources = {{table}}, .steps = span.count, .spans = {span}}))
+      .reshaped({span.count, table.width()});
 }
 
 Gather FeatureTables::input(std::vector<RowSpan> spans) const {
@@ -111,6 +152,19 @@ Gather FeatureTables::input(std::vector<RowSpan> spans) const {
     if (const auto found = source(features)) gather.sources.push_back(*found);
   }
   return gather;
+}
+
+void check_rows(std::span<const float> values, std::span<const int> categories) {
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const float value = values[i];
+    const auto count = static_cast<float>(categories[i % categories.size()]);
+    if (std::isnan(value) ||
+        (count > 0 ? value == std::floor(value) && value >= -1 && value < count : std::isfinite(value)))
+      continue;
+    throw InvalidArgument(detail::concat(
+        "row ", i / categories.size(), ", column ", i % categories.size(), " holds ", value,
+        count > 0 ? ", which is no index of its categories" : "; give NaN where there is no value"));
+  }
 }
 
 int longest(std::span<const RowSpan> spans) {

@@ -34,13 +34,16 @@ class RowEncoder {
   bool started_ = false;
 };
 
-/// A table for each kind of feature, with a row for each of a file's. Copies share the tables.
+/// A table for each kind of feature, with a row for each of a file's. Copies share the tables. The rows of a
+/// mapped file are encoded when they are needed, and all others at once.
 class FeatureTables {
  public:
-  FeatureTables(const Preprocessing& preprocessing, const SequenceData& data);
+  FeatureTables(Preprocessing preprocessing, const SequenceData& data);
 
   /// For the kinds that don't come from the input columns: [rows, width].
-  void set(Features features, const Tensor& rows) { tables_.insert_or_assign(features, RowTable(rows)); }
+  void set(Features features, const Tensor& rows, std::vector<int> one_hot = {}) {
+    tables_.insert_or_assign(features, Gather::Source{RowTable(rows), std::move(one_hot)});
+  }
   /// Nothing if there is no such feature.
   std::optional<Gather::Source> source(Features features) const;
   /// A copy of these rows.
@@ -50,9 +53,12 @@ class FeatureTables {
 
  private:
   std::vector<Features> input_;
-  std::vector<int> categories_;
-  std::map<Features, RowTable> tables_;
+  std::map<Features, Gather::Source> tables_;
 };
+
+/// Throws InvalidArgument for a value in a caller's rows that is infinite, or no id of its column's
+/// categories.
+void check_rows(std::span<const float> values, std::span<const int> categories);
 
 /// The steps of the longest span, and at least 1.
 int longest(std::span<const RowSpan> spans);

@@ -15,6 +15,12 @@ std::vector<int> lengths_read(const std::vector<Stretch>& stretches) {
   return lengths;
 }
 
+Tensor jittered(Gather input, double jitter, Random* noise) {
+  if (noise != nullptr && jitter > 0)
+    input.noise = noise->uniform_noise(jitter * std::sqrt(12.0), defer(input).size());
+  return defer(std::move(input));
+}
+
 }  // namespace
 
 void WholeSequences::add(RowRange rows, const Tensor& target) {
@@ -27,10 +33,7 @@ void WholeSequences::add(RowRange rows, const Tensor& target) {
 Batch WholeSequences::gather(std::span<const std::size_t> examples, Random* noise) {
   std::vector<RowSpan> spans;
   for (const std::size_t example : examples) spans.push_back(spans_[example]);
-  Gather input = tables_.input(spans);
-  if (noise != nullptr && jitter > 0)
-    input.noise = noise->uniform_noise(jitter * std::sqrt(12.0), defer(input).size());
-  Batch batch({defer(std::move(input)), lengths_of(spans)});
+  Batch batch({jittered(tables_.input(spans), jitter, noise), lengths_of(spans)});
   if (targets_.size() > 0) batch.set("target", targets_.gather(examples, nullptr)["target"]);
   return batch;
 }
@@ -60,7 +63,12 @@ std::optional<std::size_t> Chunks::target_row(std::size_t example, int step) con
   return row >= scored.first && row < scored.end ? std::optional(row) : std::nullopt;
 }
 
-Batch Chunks::assemble(const std::vector<InMemoryDataset::Piece>& pieces) const {
+Batch Chunks::batch(std::size_t index) {
+  Random noise(epoch_.seed, index + 1);
+  return assemble(pieces(index), epoch_.training ? &noise : nullptr);
+}
+
+Batch Chunks::assemble(const std::vector<InMemoryDataset::Piece>& pieces, Random* noise) const {
   std::vector<RowSpan> inputs, targets;
   for (const auto& [example, first, count] : pieces) {
     const auto& [read, scored] = stretches_[example];
@@ -72,7 +80,7 @@ Batch Chunks::assemble(const std::vector<InMemoryDataset::Piece>& pieces) const 
     targets.push_back(rows > 0 ? RowSpan{from, rows, per_step_ ? static_cast<int>(from - start) : 0}
                                : RowSpan{});
   }
-  Batch batch({defer(tables_.input(inputs)), lengths_of(inputs)});
+  Batch batch({jittered(tables_.input(inputs), jitter, noise), lengths_of(inputs)});
   if (targets_) {
     const Tensor values = defer(
         {.sources = {{*targets_}}, .steps = per_step_ ? longest(inputs) : 1, .spans = targets, .fill = NAN});

@@ -45,15 +45,17 @@ class Chunks final : public Dataset {
   Chunks(FeatureTables tables, std::optional<RowTable> targets, bool per_step, std::vector<Stretch> stretches,
          std::optional<int> steps);
 
-  std::size_t start(const Epoch& epoch) override { return schedule_.start(epoch); }
-  Batch batch(std::size_t index) override { return assemble(pieces(index)); }
-  Batch largest() override { return assemble(schedule_.largest()); }
+  double jitter = 0;  ///< As in WholeSequences.
+
+  std::size_t start(const Epoch& epoch) override { return schedule_.start(epoch_ = epoch); }
+  Batch batch(std::size_t index) override;
+  Batch largest() override { return assemble(schedule_.largest(), nullptr); }
   std::vector<InMemoryDataset::Piece> pieces(std::size_t index) const { return schedule_.pieces(index); }
   /// The targets' row for a step of an example's output, if that step counts.
   std::optional<std::size_t> target_row(std::size_t example, int step) const;
 
  private:
-  Batch assemble(const std::vector<InMemoryDataset::Piece>& pieces) const;
+  Batch assemble(const std::vector<InMemoryDataset::Piece>& pieces, Random* noise) const;
 
   FeatureTables tables_;
   std::optional<RowTable> targets_;
@@ -61,6 +63,7 @@ class Chunks final : public Dataset {
   bool carries_;
   std::vector<Stretch> stretches_;
   detail::WindowSchedule schedule_;
+  Epoch epoch_;
 };
 
 }  // namespace trainer::internal

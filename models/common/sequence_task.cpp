@@ -2,22 +2,71 @@
 #include <charconv>
 #include <cmath>
 
+#include <trainer/detail/concat.hpp>
+
 #include "common/sequence_task.hpp"
 
 namespace trainer::internal {
 
-SequenceData SequenceTask::read_file(const std::string& file, DataOptions options, std::string_view task,
-                                     Labels labels) const {
-  options.task = task;
-  SequenceData data = read_sequences(file, encoder.options_for(std::move(options)), labels);
+using detail::concat;
+
+SequenceData SequenceTask::read_file(const Source& source, std::string_view task, Labels labels) const {
+  // A larger mapped file stays on the disk, and is encoded batch by batch.
+  constexpr std::size_t max_loaded_values = std::size_t{1} << 26;
+  DataOptions options = source.options;
+  // A reader that infers the task by itself, to the same result, says where that was a close call.
+  if (restored() || !options.task.empty()) options.task = task;
+  SequenceData data = open_sequences(source.name, encoder.options_for(std::move(options)), labels);
   warn(data.warnings);
+  data.targets.load();
+  if (data.inputs.rows() * data.inputs.width() <= max_loaded_values) data.inputs.load();
   return data;
 }
 
-SequenceData SequenceTask::read_encoded(const std::string& file, const DataOptions& options,
-                                        Labels labels) const {
-  SequenceData data = read_file(file, options, "", labels);
-  warn(encoder.adopt(data.inputs, file));
+SequenceData SequenceTask::read_encoded(const Source& source, Labels labels, std::string_view task) const {
+  if (!source.samples.empty()) return data_of(source.samples);
+  SequenceData data = read_file(source, task, labels);
+  warn(encoder.adopt(data.inputs, source.name));
+  return data;
+}
+
+SequenceData SequenceTask::data_of(std::span<const Sample> samples) const {
+  constexpr double last_time = 2.5e11;  // in the year 9892
+  const std::vector<InputColumn> columns = inputs();
+  const std::size_t width = columns.size(), targets = width - encoder.width();
+  SequenceData data;
+  std::vector<int> categories;
+  for (std::size_t i = 0; i < width; ++i) {
+    (i < targets ? data.targets : data.inputs).columns.push_back({columns[i].name});
+    categories.push_back(static_cast<int>(columns[i].categories.size()));
+  }
+  if (width == 0) data.options.text = "text";
+  data.timeline.dates = !preprocessing().windows.cycles.empty();
+
+  for (const Sample& sample : samples) {
+    if (!sample.words.empty() || (width == 0 ? !sample.values.empty() : !sample.text.empty()))
+      throw InvalidArgument(width == 0 ? "the model takes Sample::text" : "the model takes Sample::values");
+    const std::size_t steps = width == 0 ? sample.text.size() : sample.values.size() / width;
+    if (width > 0 && (steps == 0 || steps * width != sample.values.size())) {
+      throw InvalidArgument(concat("a sample needs one or more rows of ", width, " values, not ",
+                                   sample.values.size(), " values"));
+    }
+    if (data.starts.back() + steps > INT32_MAX)
+      throw InvalidArgument("the samples have over 2^31 steps; give fewer at a time");
+    const auto is_time = [&](double time) { return std::abs(time) < last_time; };
+    if (data.timeline.dates &&
+        (sample.times.size() != steps || !std::ranges::all_of(sample.times, is_time))) {
+      throw InvalidArgument(concat("the model was trained with dates, so each of the ", steps,
+                                   " rows needs its time in seconds since 1970"));
+    }
+    check_rows(sample.values, categories);
+    for (std::size_t i = 0; i < sample.values.size(); ++i)
+      (i % width < targets ? data.targets : data.inputs).values.push_back(sample.values[i]);
+    if (data.timeline.dates)
+      data.timeline.times.insert(data.timeline.times.end(), sample.times.begin(), sample.times.end());
+    data.text += sample.text;
+    data.starts.push_back(data.starts.back() + steps);
+  }
   return data;
 }
 
@@ -25,6 +74,22 @@ void SequenceTask::encode_training_file(SequenceData& data, std::span<const RowR
                                         const std::string& file) {
   if (!restored()) encoder = InputEncoder(data, training);
   warn(encoder.adopt(data.inputs, file));
+  const auto note = [&](const char* role, const std::vector<std::string>& names) {
+    std::string list;
+    for (std::size_t i = 0; i < std::min<std::size_t>(names.size(), 20); ++i)
+      list += concat(i > 0 ? ", " : "", names[i]);
+    if (!list.empty())
+      findings.emplace_back(role,
+                            names.size() > 20 ? concat(list, " and ", names.size() - 20, " more") : list);
+  };
+  const DataOptions& roles = data.options;
+  note("format", {roles.format});
+  note("target", roles.target);
+  note("features", encoder.preprocessing().columns.names);
+  note("future", roles.future);
+  note("text", {roles.text});
+  note("id", {roles.id});
+  note("time", roles.time);
 }
 
 int SequenceTask::epochs_for(double updates, std::size_t examples, int batch, int least, int most) const {
@@ -33,24 +98,38 @@ int SequenceTask::epochs_for(double updates, std::size_t examples, int batch, in
   return static_cast<int>(std::clamp<double>(std::round(updates / batches), least, most));
 }
 
-Task::Look SequenceTask::by_row(const Chunks& chunks,
-                                const std::function<void(std::size_t, std::span<const float>)>& visit) {
-  return [&chunks, visit](const Output& output) {
-    for (int step = 0; step < output.steps; ++step) {
-      if (const auto row = chunks.target_row(output.example, output.first + step)) visit(*row, output[step]);
-    }
-  };
+int SequenceTask::input_width() const {
+  const Preprocessing stated = preprocessing();
+  return stated.width(stated.fields.at(0));
 }
 
-Json name_of(const SequenceData& data, std::size_t sequence) {
-  return data.ids.empty() ? Json(sequence + 1) : Json(data.ids[static_cast<int>(sequence)]);
+std::vector<Predictions::Name> id_names(const SequenceData& data) {
+  if (data.id_columns.empty()) return {{"sequence"}};
+  std::vector<Predictions::Name> names;
+  for (const IdColumn& column : data.id_columns) names.push_back({column.name, true});
+  return names;
 }
 
-Json time_cell(const Timeline& timeline, double time) {
-  const std::string text = timeline.to_string(time);
-  if (timeline.dates) return text;
+std::vector<Json> id_cells(const SequenceData& data, std::size_t sequence) {
+  if (data.id_columns.empty()) return {Json(sequence + 1)};
+  std::vector<Json> cells;
+  for (const IdColumn& column : data.id_columns) cells.emplace_back(column.values[sequence]);
+  return cells;
+}
+
+Predictions::Name step_name(const SequenceData& data) {
+  if (data.timeline.times.empty()) return {"step"};
+  return data.options.time.size() == 1 ? Predictions::Name{data.options.time[0], true}
+                                       : Predictions::Name{"time"};
+}
+
+Json step_cell(const SequenceData& data, std::size_t sequence, std::size_t row, int ahead) {
+  if (data.timeline.times.empty()) return row - data.starts[sequence] + ahead + 1;
+  const std::string text = data.timeline.label(row, ahead);
+  if (data.timeline.dates) return text;
+  double time = 0;
   std::from_chars(text.data(), text.data() + text.size(), time);
-  return time == std::floor(time) && std::abs(time) < 1e15 ? Json(static_cast<std::int64_t>(time))
+  return time == std::floor(time) && std::abs(time) < 9e18 ? Json(static_cast<std::int64_t>(time))
                                                            : Json(time);
 }
 

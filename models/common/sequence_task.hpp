@@ -15,28 +15,30 @@ class SequenceTask : public Task {
  public:
   using Task::Task;
 
+  std::vector<InputColumn> inputs() const override { return encoder.columns(); }
+
  protected:
   /// Reads a file with the columns of training, once those are known, and logs its warnings.
-  SequenceData read_file(const std::string& file, DataOptions options, std::string_view task,
-                         Labels labels) const;
-  /// read_file(), then the encoder.
-  SequenceData read_encoded(const std::string& file, const DataOptions& options, Labels labels) const;
-  /// Learns the encoder unless it was restored, and applies it.
+  SequenceData read_file(const Source& source, std::string_view task, Labels labels) const;
+  /// The file or the samples, with the model's ids for categories.
+  SequenceData read_encoded(const Source& source, Labels labels, std::string_view task = {}) const;
+  /// Learns the encoder unless it was restored, and gives the data its ids.
   void encode_training_file(SequenceData& data, std::span<const RowRange> training, const std::string& file);
   /// The number of epochs that makes about that many updates: small files need many, and large ones few.
   int epochs_for(double updates, std::size_t examples, int batch, int least, int most) const;
-
-  /// A look that shows `visit` each row of targets that counts, and the model's answer for it.
-  static Look by_row(const Chunks& chunks,
-                     const std::function<void(std::size_t, std::span<const float>)>& visit);
-  int input_width() const { return preprocessing().width(preprocessing().fields.at(0)); }
+  int input_width() const;
 
   InputEncoder encoder;
+
+ private:
+  SequenceData data_of(std::span<const Sample> samples) const;
 };
 
-/// The sequence's id, or else its number from 1.
-Json name_of(const SequenceData& data, std::size_t sequence);
-/// The time as predictions show it: text for a date, a number otherwise.
-Json time_cell(const Timeline& timeline, double time);
+/// The keys that name a sequence in predictions: its id columns, or else its number from 1.
+std::vector<Predictions::Name> id_names(const SequenceData& data);
+std::vector<Json> id_cells(const SequenceData& data, std::size_t sequence);
+/// The key that names a step: its time, or else its number from 1. The step lies `ahead` steps after the row.
+Predictions::Name step_name(const SequenceData& data);
+Json step_cell(const SequenceData& data, std::size_t sequence, std::size_t row, int ahead = 0);
 
 }  // namespace trainer::internal

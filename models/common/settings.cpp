@@ -33,6 +33,9 @@ void for_each_setting(const auto& visit) {
   visit("projection", &Settings::projection, architecture, Range{0, 8191});
   visit("crf", &Settings::crf, architecture, Range{0, 1});
   visit("beam", &Settings::beam, stored, Range{1, 10000});
+  visit("convolutions", &Settings::convolutions, architecture, Range{0, 16});
+  visit("quantiles", &Settings::quantiles, architecture, Range{0.001, 0.999});
+  visit("loss", &Settings::loss, stored, Choices{"mse", "mae", "huber"});
   visit("dropout", &Settings::dropout, stored, Range{0, 0.99});
   visit("dropout-mask", &Settings::dropout_mask, stored, Choices{"step", "sequence"});
   visit("weight-dropout", &Settings::weight_dropout, stored, Range{0, 0.99});
@@ -77,6 +80,11 @@ void check_value(const char* name, const std::string& value, Choices choices) {
 
 void check_value(const char* /*name*/, const std::vector<std::string>& /*values*/, Choices /*any*/) {}
 
+void check_value(const char* name, const std::vector<double>& values, Range range) {
+  for (const double value : values) check_value(name, value, range);
+  if (values.size() > 99) throw InvalidArgument(concat("--", name, " takes up to 99 values"));
+}
+
 const auto& plain(const auto& value) { return value; }
 const std::string& plain(const std::filesystem::path& path) { return path.native(); }
 
@@ -97,6 +105,9 @@ void check(const Settings& settings) {
   if (settings.rate == 0) throw InvalidArgument("--lr must be more than 0");
   if (settings.crf && !settings.class_weights.empty()) {
     throw InvalidArgument("--crf scores whole sentences, so it can't take --class-weights");
+  }
+  if (!settings.quantiles.empty() && !settings.loss.empty()) {
+    throw InvalidArgument("--quantiles have a loss of their own; leave out --loss");
   }
   if (settings.projection > 0 && settings.model.ends_with("gru")) {
     throw InvalidArgument("--projection needs --model lstm or bilstm; a GRU has no projection");
@@ -135,7 +146,10 @@ Settings architecture_of(const Settings& settings) {
   return stored_settings(to_json(settings, Role::architecture));
 }
 
-Json store(const Settings& settings) { return to_json(settings, Role::stored); }
+Json store(Settings settings) {
+  if (settings.convolutions == 0) settings.convolutions = Settings::unset;  // as release 0.1 wrote it
+  return to_json(settings, Role::stored);
+}
 
 Json describe(const Settings& settings) {
   return to_json(settings, Role::run).set("seed", concat(settings.seed));
@@ -157,6 +171,12 @@ Optimizer optimizer_of(const Settings& settings) {
   if (settings.optimizer == "sgd") return Sgd{.rate = rate, .momentum = 0.9, .weight_decay = decay};
   if (settings.optimizer == "adamw") return AdamW{.rate = rate, .weight_decay = decay};
   return Adam{.rate = rate, .weight_decay = decay};
+}
+
+std::shared_ptr<Loss> regression_loss(const Settings& settings) {
+  if (settings.loss == "mae") return std::make_shared<MeanAbsoluteError>();
+  if (settings.loss == "huber") return std::make_shared<HuberLoss>();
+  return std::make_shared<MeanSquaredError>();
 }
 
 Schedule schedule_of(const Settings& settings) {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <memory>
+
 #include <trainer/detail/json.hpp>
+#include <trainer/loss.hpp>
 #include <trainer/optimizer.hpp>
 #include <trainer/schedule.hpp>
 #include <trainer/task_options.hpp>
@@ -17,12 +20,13 @@ Settings common_defaults();
 Settings architecture_of(const Settings& settings);
 
 /// For the model file. It leaves out what a resume may change, such as the number of epochs.
-detail::Json store(const Settings& settings);
+detail::Json store(Settings settings);
 Settings stored_settings(const detail::Json& json);
 /// All of them, for people.
 detail::Json describe(const Settings& settings);
 
 Optimizer optimizer_of(const Settings& settings);
+std::shared_ptr<Loss> regression_loss(const Settings& settings);
 Schedule schedule_of(const Settings& settings);
 
 }  // namespace trainer::internal

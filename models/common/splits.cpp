@@ -19,10 +19,11 @@ namespace {
 /// FNV-1a, because a split must not depend on the standard library's hash.
 std::uint64_t fingerprint(const SequenceData& data, std::size_t sequence) {
   const std::size_t width = data.inputs.width();
+  std::vector<float> values(data.length(sequence) * width);
+  if (!values.empty()) data.inputs.copy_rows(data.starts[sequence], data.length(sequence), values.data());
   const auto bytes =
       width == 0 ? std::as_bytes(std::span(data.text).subspan(data.starts[sequence], data.length(sequence)))
-                 : std::as_bytes(std::span(data.inputs.values)
-                                     .subspan(data.starts[sequence] * width, data.length(sequence) * width));
+                 : std::as_bytes(std::span(values));
   std::uint64_t hash = 0xCBF29CE484222325;
   for (const std::byte byte : bytes) hash = (hash ^ static_cast<std::uint64_t>(byte)) * 0x100000001B3;
   return hash;
@@ -80,7 +81,7 @@ std::array<std::vector<std::size_t>, 3> split_sequences(const SequenceData& data
   std::vector<double> class_sizes(std::max(data.labels.size(), 1));
   std::size_t total = 0;
   for (const std::size_t sequence : Random(seed).permutation(data.sequences())) {
-    const int label = data.label_ids.empty() ? 0 : data.label_ids[sequence];
+    const int label = data.label_ids.empty() || data.labels_per_step ? 0 : data.label_ids[sequence];
     if (label == SequenceData::no_label) continue;
     const auto [entry, is_new] = group_of.try_emplace(fingerprint(data, sequence), groups.size());
     if (is_new) groups.push_back({{}, label, 0});
@@ -114,27 +115,64 @@ std::array<std::vector<std::size_t>, 3> split_sequences(const SequenceData& data
   return parts;
 }
 
-std::array<std::vector<RowRange>, 3> split_by_time(const SequenceData& data, const TrainJob& job) {
+TimeSplit split_by_time(const SequenceData& data, const TrainJob& job, std::size_t horizon) {
   const std::size_t total = data.starts.back();
   const auto sizes = split_sizes(job, total, {0.15, 0.15}, "rows");
-  // Several series are cut at the same dates, so that none trains on a time that another is tested on.
-  std::vector<double> dates;
-  if (data.sequences() > 1 && data.timeline.dates) dates = data.timeline.times;
-  std::sort(dates.begin(), dates.end());
+  TimeSplit parts;
+  for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
+    const std::size_t length = data.length(sequence);
+    std::array<std::size_t, 4> cuts{};
+    for (std::size_t part = 0, sum = 0; part < 3; ++part)
+      cuts[part + 1] = length * (sum += sizes[part]) / total;
+    if (horizon > 0 && job.reading.split.empty()) {
+      const auto widened = [&](int part) {
+        return sizes[part] > 0 ? std::max(cuts[part + 1] - cuts[part], horizon) : 0;
+      };
+      const std::size_t known = length - data.future_rows(sequence), valid = widened(1), test = widened(2);
+      cuts = {0, known, known, known};
+      if (known >= valid + test + horizon + 2) cuts = {0, known - valid - test, known - test, known};
+    }
+    for (int part = 0; part < 3; ++part)
+      parts[part].push_back({data.starts[sequence] + cuts[part], data.starts[sequence] + cuts[part + 1]});
+  }
+  return parts;
+}
 
-  std::array<std::vector<RowRange>, 3> parts;
+TimeSplit split_by_date(const SequenceData& data, const TrainJob& job) {
+  if (data.sequences() == 1 || !data.timeline.dates) return split_by_time(data, job);
+  const auto sizes = split_sizes(job, data.starts.back(), {0.15, 0.15}, "rows");
+  std::vector<double> dates = data.timeline.times;
+  std::sort(dates.begin(), dates.end());
+  TimeSplit parts;
   const auto times = data.timeline.times.begin();
   for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
     const RowRange all = rows_of(data, sequence);
     for (std::size_t part = 0, first = all.first, cut = 0; part < 3; first = parts[part++].back().end) {
       cut += sizes[part];
-      const std::size_t end = dates.empty() || cut == total
-                                  ? all.first + all.size() * cut / total
+      const std::size_t end = cut == dates.size()
+                                  ? all.end
                                   : std::lower_bound(times + all.first, times + all.end, dates[cut]) - times;
       parts[part].push_back({first, end});
     }
   }
   return parts;
+}
+
+std::string describe_rows(const SequenceData& data, std::span<const RowRange> rows,
+                          std::string_view sequences) {
+  const std::vector<double>& times = data.timeline.times;
+  std::size_t count = 0, steps = 0, first = 0, last = 0;
+  for (const RowRange& range : rows) {
+    if (range.size() == 0) continue;
+    if (!times.empty() && (count == 0 || times[range.first] < times[first])) first = range.first;
+    if (!times.empty() && (count == 0 || times[range.end - 1] > times[last])) last = range.end - 1;
+    ++count;
+    steps += range.size();
+  }
+  return concat(steps, " rows", count > 1 ? concat(" of ", count, ' ', sequences) : "",
+                times.empty() || count == 0
+                    ? ""
+                    : concat(", from ", data.timeline.label(first), " to ", data.timeline.label(last)));
 }
 
 RowRange rows_of(const SequenceData& data, std::size_t sequence) {

@@ -35,7 +35,7 @@ StateDict::StateDict(std::filesystem::path file, std::string prefix)
   if (!prefix_.empty() && !prefix_.ends_with('.')) prefix_ += '.';
   const auto tells_sizes = [](std::string_view key) {
     return key.find("weight_ih_l") != key.npos || key.find("weight_hh_l") != key.npos ||
-           key.ends_with("embedding.weight");
+           key.ends_with("embedding.weight") || key.find("convolution") != key.npos;
   };
   std::string all;
   std::vector<std::string> within;
@@ -73,6 +73,11 @@ Settings StateDict::architecture(const TaskType& task) const {
   while (shape(concat(recurrent_, "weight_ih_l", settings.layers)).rank() > 0) ++settings.layers;
   settings.hidden = static_cast<int>(state[0] / (gru ? 3 : 4));
   settings.projection = state[1] < settings.hidden ? static_cast<int>(state[1]) : 0;
+  if (task.classifies || task.regresses) {
+    settings.convolutions = 0;
+    while (shape(concat(prefix_, "convolution", settings.convolutions, ".weight")).rank() > 0)
+      ++settings.convolutions;
+  }
   if (task.tags_words) {
     const Shape letters = shape(prefix_ + "inputs.letters.spelling.lstm.weight_hh_l0");
     settings.spelling = letters.rank() > 0 ? static_cast<int>(letters[1]) : 0;

@@ -16,7 +16,36 @@ using detail::concat;
 
 int likeliest(std::span<const float> scores) { return std::ranges::max_element(scores) - scores.begin(); }
 
+void softmax(std::span<float> scores) {
+  const float top = std::ranges::max(scores);
+  float sum = 0;
+  for (float& score : scores) sum += score = std::exp(score - top);
+  for (float& score : scores) score /= sum;
+}
+
+bool is_of_first_release(const Json& state) {
+  const auto recipe = state.find("recipe");
+  if (recipe && recipe->as<int>() != 2) throw DataError("its recipe is unknown");
+  return !recipe;
+}
+
+void refuse_idle_options(const TaskType& type, const Settings& settings, const DataOptions& reading) {
+  const auto refuse = [&](const char* option, bool given, bool taken, const char* tasks) {
+    if (given && !taken) throw InvalidArgument(concat(option, " is for --task ", tasks, ", not ", type.name));
+  };
+  refuse("--crf", settings.crf, type.tags_words, "tag");
+  refuse("--beam", settings.beam != Settings::unset, type.decodes, "ctc");
+  refuse("--convolutions", settings.convolutions > 0, type.classifies || type.regresses,
+         "classify or regress");
+  refuse("--loss", !settings.loss.empty(), type.forecasts || type.regresses, "forecast or regress");
+  refuse("--quantiles", !settings.quantiles.empty(), type.forecasts, "forecast");
+  refuse("--future", !reading.future.empty(), type.forecasts, "forecast");
+  refuse("--season", reading.season != 0, type.forecasts, "forecast");
+  refuse("--history", !reading.history.empty(), type.forecasts, "forecast");
+}
+
 void Task::load(const Json& state) {
+  follows_first_release = is_of_first_release(state);
   restore(state);
   restored_ = true;
 }
@@ -61,7 +90,8 @@ Recurrent& Task::add_recurrent(Model& model, int input, int carried_sequences) c
   return layer;
 }
 
-void Task::add_head(Model& model, int input, int output) {
+void Task::add_head(Model& model, int input, int output, bool per_step) {
+  outputs_per_step_ = per_step ? output : 0;
   heads = {&model.add<Linear>({input, output}).set_name("head")};
 }
 
@@ -99,9 +129,21 @@ std::shared_ptr<Loss> Task::cross_entropy(const std::vector<std::string>& labels
 }
 
 Parts Task::with_files(Parts parts, const TrainJob& job) {
-  if (!job.valid.empty()) parts.valid = read(job.valid, job.reading);
-  if (!job.test.empty()) parts.test = read(job.test, job.reading);
+  if (!job.valid.empty()) parts.valid = read({job.valid, job.reading});
+  if (!job.test.empty()) parts.test = read({job.test, job.reading});
   return parts;
+}
+
+/// A batch's whole output comes to the host, where long sequences with many classes would dwarf all else.
+int Task::scoring_batch(const Dataset& data) const {
+  const auto* examples = dynamic_cast<const Examples*>(&data);
+  int longest = 0;
+  for (std::size_t i = 0; examples != nullptr && i < examples->size(); ++i)
+    longest = std::max(longest, examples->steps(i));
+  const std::size_t limit = context_.options().memory_limit;
+  const std::size_t room = limit > 0 ? std::min<std::size_t>(limit / 4, 256 << 20) : 256 << 20;
+  const std::size_t bytes = std::max<std::size_t>(sizeof(float) * longest * outputs_per_step_, 1);
+  return static_cast<int>(std::clamp<std::size_t>(room / bytes, 1, settings_.batch));
 }
 
 void Task::run(Dataset& data, const std::function<Tensor(std::size_t)>& output_of, const Look& look) const {
@@ -109,7 +151,7 @@ void Task::run(Dataset& data, const std::function<Tensor(std::size_t)>& output_o
     if (cancel != nullptr && cancel->load()) throw Cancelled();
   };
   const auto* chunks = dynamic_cast<const Chunks*>(&data);
-  const std::size_t batches = data.start({.batch_size = settings_.batch});
+  const std::size_t batches = data.start({.batch_size = scoring_batch(data)});
   for (std::size_t index = 0, example = 0; index < batches; ++index) {
     heed_cancel();
     const Tensor output = output_of(index);
@@ -130,7 +172,7 @@ void Task::run(Dataset& data, const std::function<Tensor(std::size_t)>& output_o
 Totals Task::evaluate(Trainer& trainer, Dataset& data, const Look& look) const {
   Totals sum;
   const auto output_of = [&](std::size_t index) {
-    const auto [totals, output, losses] = trainer.evaluate(data.batch(index));
+    const auto [totals, output, losses] = trainer.evaluate(data.deferred_batch(index));
     sum = {sum.loss + totals.loss, sum.count + totals.count, sum.correct + totals.correct};
     return output;
   };
@@ -139,7 +181,7 @@ Totals Task::evaluate(Trainer& trainer, Dataset& data, const Look& look) const {
 }
 
 void Task::infer(const Model& model, Dataset& data, const Look& look) const {
-  run(data, [&](std::size_t index) { return model.predict(data.batch(index)); }, look);
+  run(data, [&](std::size_t index) { return model.predict(data.deferred_batch(index)); }, look);
 }
 
 }  // namespace trainer::internal

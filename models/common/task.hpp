@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <span>
@@ -23,17 +24,28 @@ namespace trainer::internal {
 
 using detail::Json;
 
+/// What to score or to predict for: a file, or else samples in memory.
+struct Source {
+  std::string name;
+  DataOptions options{};
+  std::span<const Sample> samples{};
+  /// The files that the model was trained on, if they are known. A forecast may take its history from them.
+  std::vector<std::string> training_files{};
+};
+
 /// Labelled data: for training, validation or test.
 struct Part {
   std::shared_ptr<Dataset> data;  ///< Null if there is no such part.
   /// "loss", the task's own metrics and its baseline's. It is called after each epoch, so keep it quick;
   /// `figures` is null unless the report wants them.
   std::function<Metrics(Trainer& trainer, Figures* figures)> score;
+  std::string size{};  ///< For people, as "4 series, 280 rows, 2023-01-02 to 2023-03-12".
 };
 
 /// Without `valid`, the last epoch's weights are kept.
 struct Parts {
   Part train, valid, test;
+  bool picks_epoch = true;  ///< False where `valid` is too small to tell the best epoch.
 };
 
 /// The model's answer for an example, or for the chunk of it that starts at step `first`.
@@ -54,6 +66,8 @@ struct Output {
 struct Cancelled {};
 
 int likeliest(std::span<const float> scores);
+/// Turns scores into probabilities.
+void softmax(std::span<float> scores);
 
 /// The metric that stands for a task, and the trivial baseline that it should beat.
 struct Goal {
@@ -62,7 +76,12 @@ struct Goal {
   std::string baseline;         ///< The metric that holds the baseline's result, as "naive_accuracy".
   std::string baseline_method;  ///< For people, as "repeating the last value".
   bool by_loss = false;         ///< Picks the best epoch by loss, for when the metric is too coarse.
+  /// A second baseline. The model should beat the better of the two.
+  std::string other_baseline{}, other_method{};
 };
+
+/// Whether a stored state is of a task that follows release 0.1.
+bool is_of_first_release(const Json& state);
 
 /// One kind of work, from files to predictions. The members are called in these orders:
 ///
@@ -96,9 +115,16 @@ class Task {
   virtual Goal goal() const = 0;
 
   /// A whole labelled file.
-  virtual Part read(const std::string& file, const DataOptions& options) = 0;
-  virtual void predict(const Model& model, const std::string& file, const DataOptions& options,
-                       Predictions& out) = 0;
+  virtual Part read(const Source& source) = 0;
+  virtual void predict(const Model& model, const Source& source, Predictions& out) = 0;
+  /// As in TrainedModel.
+  virtual std::vector<InputColumn> inputs() const { return {}; }
+  virtual std::vector<std::string> outputs() const { return {}; }
+  /// For a stream of text: the ids of its next piece, and what the model's last scores stand for.
+  virtual std::vector<std::int32_t> ids_of(std::string_view /*text*/, bool /*at_start*/) const {
+    throw InvalidArgument("only a tagger or a language model streams text");
+  }
+  virtual std::string label_of(std::span<const float> /*scores*/) const { return {}; }
   virtual void generate(const Model& /*model*/, const GenerateOptions& /*options*/,
                         const std::function<void(std::string_view)>& /*write*/) {
     throw InvalidArgument("only a language model can generate text; train one with --task lm");
@@ -118,12 +144,20 @@ class Task {
   /// After prepare(): whether a restored model's heads answer for other labels or targets than the data has.
   bool has_new_targets = false;
   const std::atomic<bool>* cancel = nullptr;
+  /// Splits, prepares and trains as release 0.1 did, so that its models and unfinished runs stay as they are.
+  bool follows_first_release = false;
+  /// Whether release 0.1 would misread the model's state.
+  virtual bool needs_second_format() const { return false; }
+  /// For the report: what prepare() has settled beside the settings.
+  std::vector<std::pair<std::string, std::string>> findings;
 
  protected:
   const Context& context() const { return context_; }
   bool restored() const { return restored_; }
   /// Logs a reader's warnings.
   void warn(const std::vector<std::string>& warnings) const;
+  /// Marks a state as one that doesn't follow release 0.1, unless it does.
+  Json marked(Json state) const { return follows_first_release ? state : state.set("recipe", 2); }
   /// Fills what the user left unset from `defaults`, and the rest from defaults common to all tasks.
   void use_defaults(const Settings& defaults);
 
@@ -131,7 +165,7 @@ class Task {
   /// The recurrent stack that the settings describe, named "recurrent", with dropout on each layer's output.
   Recurrent& add_recurrent(Model& model, int input, int carried_sequences = 0) const;
   /// The last linear layer, named "head".
-  void add_head(Model& model, int input, int output);
+  void add_head(Model& model, int input, int output, bool per_step = true);
   /// Dropout of the settings' rate and mask, as after an embedding.
   void add_dropout(Model& model) const;
   /// Cross-entropy with the settings' class weights. `counts` are the training part's, one per label.
@@ -147,11 +181,13 @@ class Task {
   void infer(const Model& model, Dataset& data, const Look& look) const;
 
  private:
+  int scoring_batch(const Dataset& data) const;
   void run(Dataset& data, const std::function<Tensor(std::size_t index)>& output_of, const Look& look) const;
 
   Context context_;
   Settings settings_;
   bool restored_ = false;
+  int outputs_per_step_ = 0;
   mutable bool weighs_classes_ = false;
 };
 
@@ -163,7 +199,13 @@ struct TaskType {
   bool always_embeds = false;
   bool tags_words = false;  ///< It takes --crf and --spelling.
   bool decodes = false;     ///< It takes --beam.
+  bool classifies = false;
+  bool regresses = false;
+  bool forecasts = false;
 };
+
+/// Throws InvalidArgument for an option that is given and that the task doesn't take.
+void refuse_idle_options(const TaskType& type, const Settings& settings, const DataOptions& reading);
 
 /// Each task's file defines one of these, and catalogue.cpp lists them by name.
 std::unique_ptr<Task> make_tag_task(Context context, Settings settings);

@@ -70,7 +70,7 @@ class CtcTask final : public SequenceTask {
     const bool generated = job.data.empty();
     const std::string name = generated ? "the generated data" : job.data.string();
     SequenceData data = generated ? generate_recordings(1500, settings().seed)
-                                  : read_file(job.data, job.reading, "ctc", Labels::required);
+                                  : read_file({job.data, job.reading}, "ctc", Labels::required);
     if (!settings().class_weights.empty()) throw InvalidArgument("--task ctc takes no --class-weights");
     // Transcripts are no classes to stratify by.
     std::vector<std::int32_t> transcripts = std::exchange(data.label_ids, {});
@@ -118,9 +118,9 @@ class CtcTask final : public SequenceTask {
     return {"error_rate", false, "naive_error_rate", "always giving the most frequent transcript"};
   }
 
-  Part read(const std::string& file, const DataOptions& options) override {
-    const SequenceData data = read_recordings(file, options, Labels::required);
-    return recordings(data, {preprocessing(), data}, all_sequences(data), file);
+  Part read(const Source& source) override {
+    const SequenceData data = read_encoded(source, Labels::required, "ctc");
+    return recordings(data, {preprocessing(), data}, all_sequences(data), source.name);
   }
 
   Metrics score(Trainer& trainer, Dataset& all, const std::vector<Transcript>& truths) const {
@@ -135,26 +135,19 @@ class CtcTask final : public SequenceTask {
             {"naive_error_rate", label_error_rate(truths, std::vector(truths.size(), encode(usual_)))}};
   }
 
-  void predict(const Model& model, const std::string& file, const DataOptions& options,
-               Predictions& out) override {
-    const SequenceData data = read_recordings(file, options, Labels::optional);
+  void predict(const Model& model, const Source& source, Predictions& out) override {
+    const SequenceData data = read_encoded(source, Labels::optional, "ctc");
     WholeSequences all({preprocessing(), data});
     for (const std::size_t i : all_sequences(data)) all.add(rows_of(data, i));
-    out.start({"sequence", "transcript"});
+    out.start({.keys = id_names(data), .label = "transcript"});
     infer(model, all, [&](const Output& output) {
       std::string text;
       for (const std::int32_t label : decode(output)) text += alphabet_[label - 1];
-      out.row({name_of(data, output.example), text});
+      out.row(output.example, id_cells(data, output.example), text, {});
     });
   }
 
  private:
-  SequenceData read_recordings(const std::string& file, const DataOptions& options, Labels labels) const {
-    SequenceData data = read_file(file, options, "ctc", labels);
-    warn(encoder.adopt(data.inputs, file));
-    return data;
-  }
-
   Transcript decode(const Output& output) const {
     if (output.steps == 0) return {};
     const Tensor scores({output.steps, 1, alphabet_.size() + 1});
@@ -218,7 +211,8 @@ class CtcTask final : public SequenceTask {
     }
     if (unknown > 0)
       warn({concat(file, ": ", unknown, " characters are new to the model, and count as errors")});
-    return {all, [=, this](Trainer& trainer, Figures*) { return score(trainer, *all, truths); }};
+    return {all, [=, this](Trainer& trainer, Figures*) { return score(trainer, *all, truths); },
+            concat(sequences.size(), " recordings")};
   }
 
   Vocabulary alphabet_;

@@ -60,46 +60,68 @@ std::string Alphabet::text() const {
   return text;
 }
 
-TextStreams::TextStreams(std::string_view text, const Alphabet& alphabet, int window)
-    : counts_(alphabet.symbols()), window_(window) {
-  const bool wide = alphabet.symbols() > 256;
-  low_.reserve(count_characters(text));
-  high_.reserve(wide ? low_.capacity() : 0);
-  while (!text.empty()) {
-    for (const std::int32_t next : alphabet.encode(take_characters(text, piece))) {
-      if (!low_.empty()) ++counts_[next];
-      low_.push_back(next % 256);
-      if (wide) high_.push_back(next / 256);
+/// The bytes of the ids. Most alphabets need no high ones, so a text takes no more memory than its file.
+struct TextStreams::Ids {
+  Ids(std::string_view text, const Alphabet& alphabet) : counts(alphabet.symbols()) {
+    const bool wide = alphabet.symbols() > 256;
+    low.reserve(count_characters(text));
+    high.reserve(wide ? low.capacity() : 0);
+    while (!text.empty()) {
+      for (const std::int32_t next : alphabet.encode(take_characters(text, piece))) {
+        if (!low.empty()) ++counts[next];
+        low.push_back(next % 256);
+        if (wide) high.push_back(next / 256);
+      }
     }
   }
-}
+
+  static RowTable table(const std::shared_ptr<const Ids>& ids, int window, int ahead) {
+    const std::int64_t all = std::ssize(ids->low) - 1;
+    const auto reader = [=](const RowTable::Request& request) {
+      for (std::int64_t i = 0, place = request.first % all; i < request.count;
+           ++i, place = place + 1 < all ? place + 1 : 0)
+        *request.row<std::int32_t>(i) =
+            ids->low[place + ahead] + (ids->high.empty() ? 0 : 256 * ids->high[place + ahead]);
+    };
+    return {all + window, 1, DType::int32, reader};
+  }
+
+  std::vector<std::uint8_t> low, high;
+  std::vector<double> counts;
+};
+
+TextStreams::TextStreams(std::string_view text, const Alphabet& alphabet, int window)
+    : TextStreams(std::make_shared<const Ids>(text, alphabet), window) {}
+
+TextStreams::TextStreams(const std::shared_ptr<const Ids>& ids, int window)
+    : inputs_(Ids::table(ids, window, 0)),
+      next_(Ids::table(ids, window, 1)),
+      all_(std::ssize(ids->low) - 1),
+      counts_(ids->counts),
+      window_(window) {}
 
 std::size_t TextStreams::start(const Epoch& epoch) {
-  const std::int64_t all = std::ssize(low_) - 1;
-  streams_ = std::clamp<std::int64_t>(all / window_, 1, epoch.batch_size);
+  streams_ = std::clamp<std::int64_t>(all_ / window_, 1, epoch.batch_size);
   // Training takes stretches of equal length from a new place each epoch, going round the text's end.
-  targets_ = epoch.training ? all - all % streams_ : all;
-  shift_ = epoch.training ? static_cast<std::int64_t>(Random(epoch.seed).below(all)) : 0;
+  targets_ = epoch.training ? all_ - all_ % streams_ : all_;
+  shift_ = epoch.training ? static_cast<std::int64_t>(Random(epoch.seed).below(all_)) : 0;
   return ((targets_ + streams_ - 1) / streams_ + window_ - 1) / window_;
 }
 
 Batch TextStreams::batch(std::size_t index) {
   const std::int64_t done = static_cast<std::int64_t>(index) * window_;
-  const std::int64_t steps = std::min(window_, (targets_ + streams_ - 1) / streams_ - done);
-  const Tensor input({steps, streams_}, DType::int32);
-  const Tensor target({steps, streams_}, DType::int32);
+  const auto steps = static_cast<int>(std::min(window_, (targets_ + streams_ - 1) / streams_ - done));
+  Gather input{.sources = {{inputs_}}, .steps = steps}, target{.sources = {{next_}}, .steps = steps};
   const Tensor restart({streams_}, DType::int32);
   for (std::int64_t b = 0; b < streams_; ++b) {
     const std::int64_t first = b * targets_ / streams_ + done;
-    const std::int64_t end = (b + 1) * targets_ / streams_;
+    const std::int64_t left = (b + 1) * targets_ / streams_ - first;
     restart.data<std::int32_t>()[b] = index == 0 ? 1 : 0;
-    for (std::int64_t t = 0; t < steps; ++t) {
-      const std::int64_t place = (shift_ + first + t) % (std::ssize(low_) - 1);
-      input.data<std::int32_t>()[t * streams_ + b] = id(place);
-      target.data<std::int32_t>()[t * streams_ + b] = first + t < end ? id(place + 1) : -1;
-    }
+    input.spans.push_back({(shift_ + first) % all_, steps});
+    target.spans.push_back(
+        {(shift_ + first) % all_, static_cast<int>(std::clamp<std::int64_t>(left, 0, steps))});
   }
-  return Batch({input}, {target}).set("restart", {restart});
+  return Batch({defer(std::move(input))}, {defer(std::move(target))}).set("restart", {restart});
 }
 
 }  // namespace trainer::internal

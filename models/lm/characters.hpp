@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,11 +45,13 @@ class TextStreams final : public Dataset {
   const std::vector<double>& counts() const { return counts_; }
 
  private:
-  std::int32_t id(std::int64_t place) const { return low_[place] + (high_.empty() ? 0 : 256 * high_[place]); }
+  struct Ids;
 
-  // The bytes of the ids. Most alphabets need no high ones, so a text takes no more memory than its file.
-  std::vector<std::uint8_t> low_;
-  std::vector<std::uint8_t> high_;
+  TextStreams(const std::shared_ptr<const Ids>& ids, int window);
+
+  // Row i is character i, and the one after it. Both go on round the text's end for one more window.
+  RowTable inputs_, next_;
+  std::int64_t all_;  // the targets
   std::vector<double> counts_;
   std::int64_t window_;
   std::int64_t streams_ = 1;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -81,8 +82,8 @@ class LanguageTask final : public Task {
     return {"loss", false, "naive_loss", "guessing by each character's frequency"};
   }
 
-  Part read(const std::string& file, const DataOptions& options) override {
-    return streams(read_file(file, options), file);
+  Part read(const Source& source) override {
+    return streams(read_file(source.name, source.options), source.name);
   }
 
   Metrics score(Trainer& trainer, TextStreams& data) const {
@@ -98,18 +99,34 @@ class LanguageTask final : public Task {
   }
 
   /// For each line on its own: how surprising it is, and the character most likely to follow.
-  void predict(const Model& model, const std::string& file, const DataOptions& options,
-               Predictions& out) override {
-    const std::string text = read_file(file, options);
-    out.start({"text", "loss", "next"});
-    for (std::size_t first = 0, end = 0; first < text.size(); first = end + 1) {
-      end = std::min(text.find('\n', first), text.size());
-      const std::string_view line = std::string_view(text).substr(first, end - first);
+  void predict(const Model& model, const Source& source, Predictions& out) override {
+    const std::string text = source.samples.empty() ? read_file(source.name, source.options) : "";
+    out.start({.keys = {{"text"}}, .label = "next", .values = {{"loss"}}, .label_last = true});
+    std::size_t lines = 0;
+    const auto score_line = [&](std::string_view line) {
       const Ids ids = from_line_start(line);
       double loss = 0;
-      const std::vector<float> next = feed(model, ids, true, &loss);
-      out.row({line, static_cast<float>(loss / (ids.size() - 1)), alphabet_.decode(likeliest_known(next))});
+      const std::string next = label_of(feed(model, ids, true, &loss));
+      out.row(lines++, std::array{Json(line)}, next,
+              std::array<double, 1>{static_cast<float>(loss / (ids.size() - 1))});
+    };
+    for (const Sample& sample : source.samples) {
+      if (!sample.values.empty() || !sample.words.empty())
+        throw InvalidArgument("a language model takes Sample::text");
+      score_line(sample.text);
     }
+    for (std::size_t first = 0, end = 0; first < text.size(); first = end + 1) {
+      end = std::min(text.find('\n', first), text.size());
+      score_line(std::string_view(text).substr(first, end - first));
+    }
+  }
+
+  std::vector<std::string> outputs() const override { return {"loss"}; }
+  Ids ids_of(std::string_view text, bool at_start) const override {
+    return at_start ? from_line_start(text) : alphabet_.encode(text);
+  }
+  std::string label_of(std::span<const float> scores) const override {
+    return alphabet_.decode(likeliest_known(scores));
   }
 
   void generate(const Model& model, const GenerateOptions& options,
@@ -161,7 +178,8 @@ class LanguageTask final : public Task {
       warn({concat(name, " has ", unknown,
                    " characters outside the model's alphabet, which all count as one")});
     }
-    return {all, [this, all](Trainer& trainer, Figures*) { return score(trainer, *all); }};
+    return {all, [this, all](Trainer& trainer, Figures*) { return score(trainer, *all); },
+            concat(count_characters(text), " characters")};
   }
 
   /// Reads on through `ids` and returns the scores of what comes next. Adds the loss of all but the first.

@@ -1,19 +1,16 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <numeric>
 
 #include <trainer/detail/concat.hpp>
-#include <trainer/layers.hpp>
 
-#include "common/errors.hpp"
-#include "common/sequence_task.hpp"
+#include "common/settings.hpp"
+#include "common/supervised_task.hpp"
 
 namespace trainer::internal {
 namespace {
 
 using detail::concat;
-
-constexpr int max_steps = 65'536;
 
 /// A file's standardised targets, which its parts share.
 struct Truths {
@@ -25,66 +22,76 @@ struct Truths {
   RowTable table;
 };
 
+/// Sums of standardised errors.
+struct Errors {
+  double standardised = 0, squared = 0, absolute = 0;
+
+  void add(double error, double deviation) {
+    standardised += error * error;
+    squared += error * error * deviation * deviation;
+    absolute += std::abs(error) * deviation;
+  }
+  void report(Metrics& metrics, const std::string& prefix, double count) const {
+    metrics.set(prefix + "mse", standardised / count);
+    metrics.set(prefix + "rmse", std::sqrt(squared / count));
+    metrics.set(prefix + "mae", absolute / count);
+  }
+};
+
 /// Numbers for each step of a sequence, or for the whole of it, from its inputs alone.
-class RegressTask final : public SequenceTask {
+class RegressTask final : public SupervisedTask {
  public:
-  using SequenceTask::SequenceTask;
+  using SupervisedTask::SupervisedTask;
 
   Parts prepare(const TrainJob& job) override {
-    SequenceData data = read_file(job.data, job.reading, "regress", Labels::required);
-    per_step_ = data.targets_per_step;
-    std::array<std::vector<RowRange>, 3> parts;
-    if (per_step_ && data.sequences() < 10) {
-      parts = split_by_time(data, job);
-    } else {
-      const auto sequences = split_sequences(data, job, settings().seed);
-      for (int part = 0; part < 3; ++part) parts[part] = rows_of(data, sequences[part]);
+    SequenceData data = read_file({job.data, job.reading}, "regress", Labels::required);
+    per_step = data.targets_per_step;
+    const TimeSplit rows = split_rows(data, job);
+    encode_training_file(data, rows[0], job.data);
+    std::vector<RowRange> target_rows = rows[0];
+    for (RowRange& range : target_rows) {
+      const std::size_t sequence = sequence_of(data, range.first);
+      if (!per_step) range = {sequence, sequence + (range.size() > 0)};
     }
-    encode_training_file(data, parts[0], job.data);
-    std::vector<RowRange> target_rows = parts[0];
-    for (RowRange& rows : target_rows) rows = per_step_ ? rows : target_row_of(data, rows);
-    if (!restored() || targets_.width() != data.targets.width()) targets_ = Scaler(data.targets, target_rows);
+    has_new_targets = targets_.differs_from(data.targets);
+    if (has_new_targets) targets_ = Scaler(data.targets, target_rows);
     targets_.apply(data.targets, job.data);
 
-    std::size_t rows = 0;
-    for (const RowRange& range : parts[0]) rows += range.size();
-    choose_steps(job.reading, rows / parts[0].size());
-    const std::size_t examples = per_step_ ? std::max(rows / window_, parts[0].size()) : parts[0].size();
-    use_defaults({.model = per_step_ ? "lstm" : "bilstm",
+    choose_steps(job.reading, rows[0]);
+    use_defaults({.model = per_step ? "lstm" : "bilstm",
                   .hidden = 64,
-                  .epochs = epochs_for(2000, examples, 16, 10, 400),
+                  .epochs = chunk_epochs(rows[0]),
                   .batch = 16,
                   .rate = 5e-3,
-                  .schedule = "cosine"});
+                  .schedule = "cosine",
+                  .convolutions = usual_convolutions(rows[0])});
 
-    // Training cuts long sequences, so that every place in the batch has work.
-    const std::size_t stretch =
-        std::max<std::size_t>(window_, (rows + settings().batch - 1) / settings().batch);
     const FeatureTables tables(preprocessing(), data);
     const Truths truths(data.targets);
-    const auto cut = [&](int index, std::size_t length) {
-      return part(data, tables, truths, parts[index], length);
-    };
-    const Part train = cut(0, stretch);
-    if (!train.data)
+    Parts parts{part(data, tables, truths, rows[0], training_length(rows[0])),
+                part(data, tables, truths, rows[1], uncut), part(data, tables, truths, rows[2], uncut),
+                picks_epoch(job, rows[1].size())};
+    if (!parts.train.data) {
       throw DataError(concat("the training part of ", job.data, " has no target values after the first ",
-                             burn_in_, " steps; check --target and --burn-in"));
-    return with_files({train, cut(1, whole), cut(2, whole)}, job);
+                             burn_in, " steps; check --target and --burn-in"));
+    }
+    static_cast<Chunks&>(*parts.train.data).jitter = jitter(data.targets, rows[0]);
+    return with_files(std::move(parts), job);
   }
 
   Json state() const override {
-    return Json()
-        .set("per_step", per_step_)
-        .set("window", window_)
-        .set("burn_in", burn_in_)
-        .set("targets", targets_.state())
-        .set("input", encoder.state());
+    return marked(Json()
+                      .set("per_step", per_step)
+                      .set("window", window)
+                      .set("burn_in", burn_in)
+                      .set("targets", targets_.state())
+                      .set("input", encoder.state()));
   }
 
   void restore(const Json& state) override {
-    per_step_ = state["per_step"].as<bool>();
-    window_ = state["window"].as<int>();
-    burn_in_ = state["burn_in"].as<int>();
+    per_step = state["per_step"].as<bool>();
+    window = state["window"].as<int>();
+    burn_in = state["burn_in"].as<int>();
     targets_ = Scaler(state["targets"]);
     encoder = InputEncoder(state["input"]);
     check_steps();
@@ -95,112 +102,62 @@ class RegressTask final : public SequenceTask {
     all.targets = targets_;
     return all;
   }
+  std::vector<std::string> outputs() const override { return targets_.names; }
 
-  void build(Model& model) override {
-    const int width = add_recurrent(model, input_width(), carries_state() ? settings().batch : 0).output();
-    if (!per_step_) model.add<MeanPool>();
-    add_head(model, width, static_cast<int>(targets_.width()));
+  void build(Model& model) override { add_layers(model, input_width(), static_cast<int>(targets_.width())); }
+
+  std::shared_ptr<Loss> loss() override { return regression_loss(settings()); }
+
+  Goal goal() const override {
+    const std::string metric = settings().loss == "mae" ? "mae" : "mse";
+    return {metric, false, "naive_" + metric, "always giving the training mean"};
   }
 
-  std::shared_ptr<Loss> loss() override { return std::make_shared<MeanSquaredError>(); }
-
-  Goal goal() const override { return {"mse", false, "naive_mse", "always giving the training mean"}; }
-
-  Part read(const std::string& file, const DataOptions& options) override {
-    SequenceData data = read_encoded(file, options, Labels::required);
-    if (per_step_ != data.targets_per_step) reshape_targets(data, file);
-    targets_.apply(data.targets, file);
+  Part read(const Source& source) override {
+    SequenceData data = read_encoded(source, Labels::required);
+    if (per_step != data.targets_per_step) reshape_targets(data, source.name);
+    targets_.apply(data.targets, source.name);
     Part all =
-        part(data, {preprocessing(), data}, Truths(data.targets), rows_of(data, all_sequences(data)), whole);
-    if (!all.data)
-      throw DataError(concat(file, " has no target values after the first ", burn_in_,
+        part(data, {preprocessing(), data}, Truths(data.targets), rows_of(data, all_sequences(data)), uncut);
+    if (!all.data) {
+      throw DataError(concat(source.name, " has no target values after the first ", burn_in,
                              " steps, which only warm the model up"));
+    }
     return all;
   }
 
-  Metrics score(Trainer& trainer, Chunks& all, const Tensor& truths, Figures* figures) const {
-    Errors errors;
-    std::vector<std::array<double, 3>> points;  // row, truth and guess of the first target
-    const Totals totals =
-        evaluate(trainer, all, by_row(all, [&](std::size_t row, std::span<const float> guess) {
-                   const float* truth = truths.data() + row * guess.size();
-                   for (std::size_t i = 0; i < guess.size(); ++i)
-                     errors.add(truth[i], guess[i], 0, targets_.deviations[i]);
-                   if (figures != nullptr && points.size() < 20'000)
-                     points.push_back({static_cast<double>(row), truth[0], guess[0]});
-                 }));
-    if (figures != nullptr) figures->plots = {plot(std::move(points))};
-    return errors.metrics(totals.mean_loss());
-  }
-
-  void predict(const Model& model, const std::string& file, const DataOptions& options,
-               Predictions& out) override {
-    SequenceData data = read_encoded(file, options, Labels::optional);
-    const std::size_t width = targets_.width(), count = per_step_ ? data.starts.back() : data.sequences();
-    std::vector<float> guesses(count * width, NAN);
-    Chunks all({preprocessing(), data}, {}, per_step_,
-               cut(data, rows_of(data, all_sequences(data)), whole, 0), chunk_steps());
-    infer(model, all, by_row(all, [&](std::size_t row, std::span<const float> guess) {
-            for (std::size_t i = 0; i < width; ++i) guesses[row * width + i] = targets_.original(i, guess[i]);
-          }));
-
-    const bool named = !per_step_ || data.sequences() > 1, timed = per_step_ && !data.timeline.times.empty();
-    std::vector<std::string> header;
-    if (named) header.push_back(data.ids.empty() ? "sequence" : data.options.id);
-    if (per_step_)
-      header.push_back(!timed ? "step" : data.options.time.size() == 1 ? data.options.time[0] : "time");
-    header.insert(header.end(), targets_.names.begin(), targets_.names.end());
-    out.start(header);
-    std::vector<std::uint32_t> in_file_order(count);
-    for (std::uint32_t row = 0; row < count; ++row)
-      in_file_order[per_step_ && !data.file_rows.empty() ? data.file_rows[row] : row] = row;
-    for (const std::uint32_t row : in_file_order) {
-      const std::size_t sequence = per_step_ ? sequence_of(data, row) : row;
-      std::vector<Json> cells;
-      if (named) cells.push_back(name_of(data, sequence));
-      if (per_step_)
-        cells.push_back(timed ? time_cell(data.timeline, data.timeline.times[row])
-                              : Json(row - data.starts[sequence] + 1));
-      cells.insert(cells.end(), guesses.begin() + row * width, guesses.begin() + (row + 1) * width);
-      out.row(cells);
-    }
+  void predict(const Model& model, const Source& source, Predictions& out) override {
+    const auto answer = [&](std::span<float> output, std::span<double> values) {
+      for (std::size_t i = 0; i < output.size(); ++i) values[i] = original(targets_, i, output[i]);
+      return std::string_view();
+    };
+    predict_rows(model, read_encoded(source, Labels::optional), {.values = users_names(targets_.names)},
+                 answer, out);
   }
 
  private:
-  static constexpr std::size_t whole = std::numeric_limits<int>::max() / 2;
-
-  bool carries_state() const { return per_step_ && !bidirectional(); }
-  std::optional<int> chunk_steps() const { return carries_state() ? std::optional(window_) : std::nullopt; }
-
-  static std::size_t sequence_of(const SequenceData& data, std::size_t row) {
-    return std::upper_bound(data.starts.begin(), data.starts.end() - 1, row) - data.starts.begin() - 1;
-  }
-  static RowRange target_row_of(const SequenceData& data, RowRange rows) {
-    const std::size_t sequence = sequence_of(data, rows.first);
-    return {sequence, sequence + (rows.size() > 0)};
-  }
-
-  void choose_steps(const DataOptions& options, std::size_t usual_length) {
-    if (options.window != 0) window_ = options.window;
-    if (window_ == 0) window_ = bidirectional() ? 256 : 64;
-    if (!restored())
-      burn_in_ = usual_length > 200 ? static_cast<int>(std::min<std::size_t>(usual_length / 20, 50)) : 0;
-    burn_in_ = per_step_ ? options.burn_in.value_or(burn_in_) : 0;
-    check_steps();
-  }
-
-  void check_steps() const {
-    if (window_ < 1 || window_ > max_steps)
-      throw InvalidArgument(concat("--window must be from 1 to ", max_steps, ", not ", window_));
-    if (burn_in_ < 0 || burn_in_ > max_steps)
-      throw InvalidArgument(concat("--burn-in must be from 0 to ", max_steps, ", not ", burn_in_));
+  /// Noise on many inputs keeps the model from knowing a sequence by its details. It would blur a target that
+  /// follows the inputs quickly, but a slow one lets the model average it away.
+  double jitter(const Table& targets, std::span<const RowRange> training) const {
+    if (follows_first_release || !per_step || preprocessing().width(Features::numbers) < 8) return 0;
+    double squares = 0, count = 0;
+    const std::size_t width = targets.width();
+    for (const RowRange& rows : training) {
+      for (std::size_t i = (rows.first + 1) * width; i < rows.end * width; ++i) {
+        const double change = targets.values[i] - targets.values[i - width];
+        if (std::isnan(change)) continue;
+        squares += change * change;
+        ++count;
+      }
+    }
+    return std::sqrt(squares / count) < 0.05 ? 0.6 : 0;
   }
 
   /// The reader can't tell constant targets of steps from those of sequences, but the model can.
   void reshape_targets(SequenceData& data, const std::string& file) const {
     const std::size_t width = data.targets.width();
     std::vector<float> values;
-    if (per_step_) {
+    if (per_step) {
       for (std::size_t row = 0; row < data.starts.back(); ++row) {
         const auto first = data.targets.values.begin() + sequence_of(data, row) * width;
         values.insert(values.end(), first, first + width);
@@ -214,65 +171,63 @@ class RegressTask final : public SequenceTask {
     data.targets.values = std::move(values);
   }
 
-  /// Cuts rows into stretches of at most `length`. Each also reads the rows around it that warm the model up;
-  /// at a sequence's start there are none, so its first `unscored` rows do that.
-  std::vector<Stretch> cut(const SequenceData& data, std::span<const RowRange> part, std::size_t length,
-                           std::size_t unscored) const {
-    std::vector<Stretch> stretches;
-    const std::size_t margin = burn_in_;
-    if (bidirectional()) length = window_;
-    for (const RowRange& rows : part) {
-      if (rows.size() == 0) continue;
-      if (!per_step_) stretches.push_back({rows, target_row_of(data, rows)});
-      const std::size_t start = data.starts[sequence_of(data, rows.first)];
-      for (std::size_t first = std::max(rows.first, start + unscored); per_step_ && first < rows.end;
-           first += length) {
-        const std::size_t end = std::min(first + length, rows.end);
-        stretches.push_back({{first - std::min(margin, first - start),
-                              bidirectional() ? std::min(end + margin, rows.end) : end},
-                             {first, end}});
-      }
-    }
-    return stretches;
-  }
-
   /// No part if there is nothing to score.
   Part part(const SequenceData& data, const FeatureTables& tables, const Truths& truths,
             std::span<const RowRange> rows, std::size_t length) const {
-    std::vector<Stretch> stretches = cut(data, rows, length, burn_in_);
+    std::vector<Stretch> stretches = cut(data, rows, length, burn_in);
     const auto has_targets = [&](const Stretch& stretch) {
       return std::ranges::any_of(truths.values.slice(stretch.scored.first, stretch.scored.size()).values(),
                                  [](float value) { return !std::isnan(value); });
     };
     if (std::ranges::none_of(stretches, has_targets)) return {};
-    const auto all =
-        std::make_shared<Chunks>(tables, truths.table, per_step_, std::move(stretches), chunk_steps());
-    return {all, [=, this](Trainer& trainer, Figures* figures) {
+    const auto all = chunks(tables, truths.table, std::move(stretches));
+    return {all,
+            [=, this](Trainer& trainer, Figures* figures) {
               return score(trainer, *all, truths.values, figures);
-            }};
+            },
+            describe_rows(data, rows, "sequences")};
+  }
+
+  Metrics score(Trainer& trainer, Chunks& all, const Tensor& truths, Figures* figures) const {
+    Errors model, naive;
+    double count = 0;
+    std::vector<std::array<double, 3>> points;  // row, truth and guess of the first target
+    const Look look = by_row(all, [&](std::size_t row, std::span<const float> guess) {
+      const float* truth = truths.data() + row * guess.size();
+      for (std::size_t i = 0; i < guess.size(); ++i) {
+        if (std::isnan(truth[i])) continue;
+        model.add(double{guess[i]} - truth[i], targets_.deviations[i]);
+        naive.add(truth[i], targets_.deviations[i]);
+        ++count;
+      }
+      if (figures != nullptr && points.size() < 20'000)
+        points.push_back({static_cast<double>(row), truth[0], guess[0]});
+    });
+    Metrics metrics{{"loss", evaluate(trainer, all, look).mean_loss()}};
+    model.report(metrics, "", count);
+    naive.report(metrics, "naive_", count);
+    if (figures != nullptr) figures->plots = {plot(std::move(points))};
+    return metrics;
   }
 
   /// The first steps in their order, or sequences by their target.
   Plot plot(std::vector<std::array<double, 3>> points) const {
     constexpr std::size_t shown = 300;
-    std::erase_if(points, [&](const auto& point) { return !per_step_ && std::isnan(point[1]); });
-    if (!per_step_) points.resize(std::min(points.size(), shown));
+    std::erase_if(points, [&](const auto& point) { return !per_step && std::isnan(point[1]); });
+    if (!per_step) points.resize(std::min(points.size(), shown));
     std::sort(points.begin(), points.end(),
-              [key = per_step_ ? 0 : 1](const auto& a, const auto& b) { return a[key] < b[key]; });
+              [key = per_step ? 0 : 1](const auto& a, const auto& b) { return a[key] < b[key]; });
     Plot plot{.title = targets_.names[0],
-              .x_title = per_step_ ? "step" : "sequences, by their target",
+              .x_title = per_step ? "step" : "sequences, by their target",
               .lines = {{"actual"}, {"predicted"}}};
     for (std::size_t i = 0; i < std::min(points.size(), shown); ++i) {
       plot.x.push_back(static_cast<double>(i + 1));
       for (int line = 0; line < 2; ++line)
-        plot.lines[line].y.push_back(targets_.original(0, points[i][line + 1]));
+        plot.lines[line].y.push_back(original(targets_, 0, points[i][line + 1]));
     }
     return plot;
   }
 
-  bool per_step_ = true;
-  int window_ = 0;
-  int burn_in_ = 0;
   Scaler targets_;
 };
 

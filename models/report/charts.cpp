@@ -104,6 +104,8 @@ std::string draw(const Plot& plot) {
   Axis y(bottom, top);
   x.include(plot.x);
   for (const Plot::Line& line : plot.lines) y.include(line.y);
+  y.include(plot.band.low);
+  y.include(plot.band.high);
   if (x.empty() || y.empty()) return {};
 
   std::string svg;
@@ -123,6 +125,20 @@ std::string draw(const Plot& plot) {
   svg += label((left + right) / 2, bottom + 34, "middle", plot.x_title);
 
   std::string legend;
+  if (const Plot::Band& band = plot.band; !band.low.empty()) {
+    std::string there, back;
+    for (std::size_t i = 0; i < band.low.size(); ++i) {
+      const std::size_t j = band.low.size() - 1 - i;
+      if (std::isfinite(band.low[i])) there += concat(x(plot.x[i]), ',', y(band.low[i]), ' ');
+      if (std::isfinite(band.high[j])) back += concat(x(plot.x[j]), ',', y(band.high[j]), ' ');
+    }
+    svg += concat("<polygon class='band c1' points='", there, back, "'/>");
+    legend += concat("<span><i class='band c1'></i>", escape_html(band.name), "</span>");
+  }
+  if (plot.kept > 0) {
+    svg += concat("<path class='kept' d='M", x(plot.kept), ' ', top, 'V', bottom, "'/>");
+    legend += concat("<span><i class='kept'></i>kept: epoch ", plot.kept, "</span>");
+  }
   for (std::size_t i = 0; i < plot.lines.size(); ++i) {
     const std::string path = path_of(plot, plot.lines[i], x, y);
     if (path.empty()) continue;

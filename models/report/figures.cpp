@@ -31,4 +31,25 @@ double Confusion::macro_f1() const {
   return sum / labels;
 }
 
+Breakdown Confusion::by_class() const {
+  const auto share_of = [](std::int64_t part, std::int64_t all) {
+    return all > 0 ? static_cast<double>(part) / all : 0;
+  };
+  Breakdown breakdown{"class"};
+  for (std::size_t i = 0; i < labels_.size(); ++i) {
+    const auto [truths, guesses, right] = counts_[i];
+    if (truths + guesses == 0) continue;
+    breakdown.rows.emplace_back(labels_[i], Metrics{{"precision", share_of(right, guesses)},
+                                                    {"recall", share_of(right, truths)},
+                                                    {"f1", share_of(2 * right, truths + guesses)},
+                                                    {"count", truths}});
+  }
+  return breakdown;
+}
+
+void Figures::show(Confusion counted) {
+  breakdowns = {counted.by_class()};
+  confusion = std::move(counted);
+}
+
 }  // namespace trainer::internal

@@ -5,7 +5,11 @@
 #include <string>
 #include <vector>
 
+#include <trainer/breakdown.hpp>
+
 namespace trainer::internal {
+
+class Predictions;
 
 /// How often each label was taken for each other.
 class Confusion {
@@ -17,6 +21,10 @@ class Confusion {
   double accuracy() const;
   /// The mean F1 of the labels that occur or are guessed.
   double macro_f1() const;
+  /// The share of the truths that are this label.
+  double share(int label) const { return static_cast<double>(counts_.at(label).truths) / all_.truths; }
+  /// Precision, recall, F1 and count of each label that occurs or is guessed.
+  Breakdown by_class() const;
 
   const std::vector<std::string>& labels() const { return labels_; }
   /// Only the first `shown` labels have cells, since a matrix for all might not fit in memory.
@@ -48,12 +56,21 @@ struct Plot {
   std::vector<double> x;
   std::vector<Line> lines;
   std::vector<std::string> x_labels;  ///< Such as dates, one for each x; empty to show the numbers.
+  struct Band {
+    std::string name;
+    std::vector<double> low, high;  ///< One for each x, or none.
+  } band{};
+  double kept = 0;  ///< Marks the epoch that was kept; 0 for none.
 };
 
 /// What a task adds to report.html. Keep a plot to some hundred points.
 struct Figures {
   Confusion confusion;  ///< Left out if it has no labels.
   std::vector<Plot> plots;
+  std::vector<Breakdown> breakdowns;
+  Predictions* backtest = nullptr;  ///< If set, it takes each forecast.
+
+  void show(Confusion counted);
 };
 
 }  // namespace trainer::internal

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <fstream>
@@ -30,13 +31,20 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { text-align: right; padding: .25em .9em; border-bottom: 1px solid var(--faint); }
 th:first-child { text-align: left; }
 .figures { display: grid; gap: 1.5em; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); }
-figure { margin: 0; max-width: 720px; }
+figure { margin: 0; max-width: 720px; min-width: 0; }
+figcaption, p, li { overflow-wrap: anywhere; }
+ul { margin: 0; padding-left: 1em; }
 .wide { grid-column: 1 / -1; max-width: none; }
-figcaption span { margin-left: 1em; font-size: .9em; }
+figcaption b, figcaption span { display: inline-block; margin-right: 1em; }
+figcaption span { font-size: .9em; }
 figcaption i { display: inline-block; width: 1em; border-top: 3px solid; margin: 0 .3em .25em 0; }
 text { font-size: 11px; fill: var(--soft); }
 .grid { stroke: var(--faint); }
 .line { fill: none; stroke: currentColor; stroke-width: 1.8; stroke-linecap: round; stroke-linejoin: round; }
+.band { fill: currentColor; opacity: .2; }
+i.band { border-top-width: 9px; margin-bottom: 0; }
+.kept { stroke: var(--soft); stroke-dasharray: 4 4; }
+i.kept { border-top: 2px dashed; }
 .dot { stroke-width: 7; }
 .c0 { color: #0072b2; } .c1 { color: #d55e00; } .c2 { color: #999; }
 .c3 { color: #009e73; } .c4 { color: #cc79a7; } .c5 { color: #e69f00; }
@@ -46,6 +54,7 @@ text { font-size: 11px; fill: var(--soft); }
 .confusion th span { writing-mode: vertical-rl; rotate: 180deg; }
 dl { display: grid; grid-template-columns: repeat(auto-fill, minmax(8.5em, 1fr)); gap: .6em 1em; }
 dd { margin: 0; overflow-wrap: anywhere; }
+@media (max-width: 480px) { text { font-size: 15px; } th, td { padding: .25em .5em; } }
 </style>
 )";
 
@@ -78,21 +87,31 @@ std::vector<Json> read_history(const std::filesystem::path& path) {
   return epochs;
 }
 
-std::string curves(const std::vector<Json>& epochs, const RunInfo& run) {
+/// NaN where the line has no such number, as after someone edited it.
+double number_in(const Json& epoch, const char* group, std::string_view key) {
+  try {
+    const auto value = (group != nullptr ? epoch.find(group).value_or(Json()) : epoch).find(key);
+    return value ? value->as<double>() : NAN;
+  } catch (const DataError&) {
+    return NAN;
+  }
+}
+
+std::string curves(std::vector<Json> epochs, const RunInfo& run, int kept) {
+  std::erase_if(epochs, [](const Json& epoch) { return std::isnan(number_in(epoch, nullptr, "epoch")); });
   const auto line = [&](const char* name, const char* group, std::string_view key) {
     Plot::Line result{name};
-    for (const Json& epoch : epochs) {
-      const auto value = (group != nullptr ? epoch.find(group).value_or(Json()) : epoch).find(key);
-      result.y.push_back(value ? value->as<double>() : NAN);
-    }
+    for (const Json& epoch : epochs) result.y.push_back(number_in(epoch, group, key));
     return result;
   };
-  const auto plot = [&](const std::string& title, std::vector<Plot::Line> lines) {
-    return draw(Plot{title, "epoch", line("", nullptr, "epoch").y, std::move(lines)});
+  const auto plot = [&](const std::string& title, std::vector<Plot::Line> lines, double mark = 0) {
+    return draw(Plot{title, "epoch", line("", nullptr, "epoch").y, std::move(lines), {}, {}, mark});
   };
   const auto metric = [&](const std::string& name) {
-    return plot(name, {line("training steps", "train", name), line("validation", "valid", name),
-                       line("baseline", "valid", name == run.metric ? run.baseline : "")});
+    return plot(name,
+                {line("training steps", "train", name), line("validation", "valid", name),
+                 line("baseline", "valid", name == run.metric ? run.baseline : "")},
+                kept);
   };
   return metric("loss") + metric(run.metric == "loss" ? "accuracy" : run.metric) +
          plot("memory, MiB",
@@ -104,37 +123,80 @@ std::string curves(const std::vector<Json>& epochs, const RunInfo& run) {
 
 std::string results(const TrainResult& result) {
   if (result.train.empty()) return {};
-  std::string html = "<h2>The saved model</h2><div class='scroll'><table><tr><th>";
-  for (const auto& [name, value] : result.train.entries()) html += "<th>" + escape_html(name);
-  const auto row = [&](const char* part, const Metrics& metrics) {
-    if (metrics.empty()) return;
-    html += concat("\n<tr><th>", part);
-    for (const auto& [name, value] : result.train.entries()) html += concat("<td>", metrics[name]);
-  };
-  row("training", result.train);
-  row("validation", result.valid);
-  row("test", result.test);
+  const std::pair<const char*, const Metrics&> parts[] = {
+      {"training", result.train}, {"validation", result.valid}, {"test", result.test}};
+  std::string html = "<h2>Scores</h2><div class='scroll'><table><tr><th>";
+  for (const auto& [part, metrics] : parts) html += metrics.empty() ? "" : concat("<th>", part);
+  for (const auto& [name, value] : result.train.entries()) {
+    html += "\n<tr><th>" + escape_html(name);
+    for (const auto& [part, metrics] : parts) html += metrics.empty() ? "" : concat("<td>", metrics[name]);
+  }
   return concat(html, "</table></div><p class='soft'>The baseline, ", escape_html(result.run.baseline),
                 ", comes from ", escape_html(result.run.baseline_method), ".</p>\n");
 }
 
-std::string settings_list(const RunInfo& run) {
-  const Json settings = describe(run.settings);
-  std::string html = "<h2>Settings</h2><dl>";
-  for (const std::string& name : settings.keys()) {
-    const Json& value = settings[name];
-    html += concat("<div><dt>", name, "<dd>",
-                   escape_html(value.is_text() ? value.as<std::string>() : value.dump()), "</div>");
+std::string table_of(const Breakdown& breakdown) {
+  constexpr std::size_t shown = 1000, unfolded = 24;
+  if (breakdown.rows.empty()) return {};
+  std::string html = concat(
+      "<details", breakdown.rows.size() <= unfolded ? " open" : "", "><summary><b>By ", breakdown.by, "</b>",
+      breakdown.rows.size() > shown ? concat(": the first ", shown, " of ", breakdown.rows.size()) : "",
+      "</summary><div class='scroll'><table><tr><th>");
+  for (const auto& [name, value] : breakdown.rows[0].second.entries()) html += "<th>" + name;
+  for (std::size_t i = 0; i < std::min(breakdown.rows.size(), shown); ++i) {
+    html += "\n<tr><th>" + escape_html(breakdown.rows[i].first);
+    for (const auto& [name, value] : breakdown.rows[i].second.entries()) html += concat("<td>", value);
+  }
+  return html + "</table></div></details>\n";
+}
+
+std::string list_of(const char* title, const Account::Facts& facts) {
+  std::string html = concat("<h2>", title, "</h2><dl>");
+  for (const auto& [name, value] : facts) {
+    if (!value.empty()) html += concat("<div><dt>", name, "<dd>", escape_html(value), "</div>");
   }
   return html + "</dl>\n";
 }
 
+std::string text_of(const Json& value) {
+  const std::string text = value.is_text() ? value.as<std::string>() : value.dump();
+  return text == "[]" ? "" : text;
+}
+
+Account::Facts settings_of(const RunInfo& run, const TrainJob& job) {
+  const Json settings = describe(run.settings);
+  Account::Facts facts;
+  for (const std::string& name : settings.keys()) facts.emplace_back(name, text_of(settings[name]));
+  facts.insert(
+      facts.end(),
+      {{"from", job.from.filename()}, {"from-prefix", job.from_prefix}, {"refit", job.refit ? "true" : ""}});
+  return facts;
+}
+
+Account::Facts reading_of(const TrainJob& job, Account::Facts facts) {
+  const DataOptions& given = job.reading;
+  facts.insert(facts.begin(), {{"data", job.data.filename()},
+                               {"valid", job.valid.filename()},
+                               {"test", job.test.filename()},
+                               {"history", std::filesystem::path(given.history).filename()}});
+  facts.insert(facts.end(), {{"split", text_of(given.split)},
+                             {"ignore", text_of(given.ignore)},
+                             {"categories", text_of(given.categories)},
+                             {"missing", text_of(given.missing)},
+                             {"delimiter", given.delimiter},
+                             {"decimal", given.decimal},
+                             {"date-format", given.date_format},
+                             {"encoding", given.encoding},
+                             {"header", given.header ? text_of(*given.header) : ""},
+                             {"whiten", given.whiten ? "true" : ""}});
+  return facts;
+}
+
 }  // namespace
 
-void write_report(const TrainResult& result, const TrainJob& job, const Figures& figures,
-                  std::string_view notice) {
+void write_report(const detail::Folder& folder, const TrainResult& result, const TrainJob& job,
+                  const Account& account) {
   const RunInfo& run = result.run;
-  const std::filesystem::path& folder = run.folder;
   const std::string data = job.data.empty() ? "generated data" : job.data.filename().string();
   const std::string title = escape_html(concat(run.task, ": ", run.settings.model, " on ", data));
 
@@ -142,24 +204,33 @@ void write_report(const TrainResult& result, const TrainJob& job, const Figures&
       concat(head, "<title>", title, "</title><h1>", title, "</h1><p class='soft'>", run.parameters,
              " parameters &middot; ", run.device, " (", escape_html(run.device_description),
              ") &middot; engine ", run.engine, " &middot; ", run.precision);
-  if (result.fit.epochs > 0) {
+  if (result.fit.epochs > 0)
     html += concat(" &middot; ", result.fit.epochs, " epochs, of which number ", result.fit.best_epoch,
                    " is kept");
-  }
   html += "</p>\n";
-  if (!notice.empty()) html += concat("<p class='notice'>", escape_html(notice), "</p>\n");
-  html += results(result);
+  if (!account.notice.empty()) html += concat("<p class='notice'>", escape_html(account.notice), "</p>\n");
+  if (!account.warnings.empty()) {
+    html += "<h2>Warnings</h2><div class='notice'><ul>";
+    for (const std::string& warning : account.warnings) html += concat("<li>", escape_html(warning), '\n');
+    html += "</ul></div>\n";
+  }
+  html += results(result) + "<h2>Parts</h2><ul>";
+  for (const auto& [part, size] : account.parts)
+    html += concat("<li><b>", part, ":</b> ", escape_html(size), '\n');
+  html += "</ul>\n";
 
-  std::string drawn = draw(figures.confusion);
-  for (const Plot& plot : figures.plots) drawn += draw(plot);
+  std::string drawn = draw(account.figures.confusion), tables;
+  for (const Plot& plot : account.figures.plots) drawn += draw(plot);
+  for (const Breakdown& breakdown : result.breakdowns) tables += table_of(breakdown);
   const char* part = !result.test.empty() ? "test" : !result.valid.empty() ? "validation" : "training";
   if (!drawn.empty())
-    html += concat("<h2>On the ", part, " data</h2><div class='figures'>", drawn, "</div>\n");
+    html += concat("<h2>On the ", part, " data</h2><div class='figures'>", drawn, "</div>\n", tables);
   html += concat("<h2>Training</h2><div class='figures'>",
-                 curves(read_history(folder / "metrics.jsonl"), run), "</div>\n");
+                 curves(read_history(run.folder / "metrics.jsonl"), run, result.fit.best_epoch), "</div>\n");
 
-  detail::AtomicFile file(folder / "report.html");
-  file.append(html + settings_list(run) + "</html>\n");
+  detail::AtomicFile file(folder, "report.html");
+  file.append(concat(html, list_of("Data", reading_of(job, account.findings)),
+                     list_of("Settings", settings_of(run, job)), "</html>\n"));
   file.commit();
 }
 

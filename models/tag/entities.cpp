@@ -45,6 +45,21 @@ bool marks_entities(const std::vector<std::string>& tags) {
   return count > 0 && count + std::count(tags.begin(), tags.end(), "O") == std::ssize(tags);
 }
 
+bool opens_entities_inside(const TaggedText& text) {
+  std::int64_t all = 0, inside = 0;
+  std::vector<std::string_view> tags;
+  for (std::size_t sentence = 0; sentence < text.sentences(); ++sentence) {
+    tags.clear();
+    for (auto place = text.starts[sentence]; place < text.starts[sentence + 1]; ++place)
+      tags.push_back(text.tags[text.tag_ids[place]]);
+    for (const Entity& entity : entities_in(tags)) {
+      ++all;
+      inside += prefix(tags[entity.first]) == 'I' ? 1 : 0;
+    }
+  }
+  return 20 * inside > all;  // fewer are slips of the pen
+}
+
 void EntityCounts::add(std::span<const std::string_view> truth, std::span<const std::string_view> guess) {
   const std::vector<Entity> wanted = entities_in(truth);
   const std::vector<Entity> found = entities_in(guess);

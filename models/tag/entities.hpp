@@ -6,10 +6,15 @@
 #include <string_view>
 #include <vector>
 
+#include <trainer/text_data.hpp>
+
 namespace trainer::internal {
 
 /// Whether the tags mark entities: each is O or has a prefix such as B- or I-, and some have one.
 bool marks_entities(const std::vector<std::string>& tags);
+
+/// Whether more than a few of the text's entities start with I-, as in IOB1.
+bool opens_entities_inside(const TaggedText& text);
 
 /// Counts entities as the CoNLL shared tasks do: one is right if its type and both of its ends are, and an
 /// I- that follows no entity of its type starts one.

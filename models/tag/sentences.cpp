@@ -11,6 +11,7 @@ namespace {
 void spell(std::string_view word, std::int32_t* letters) {
   constexpr std::size_t room = Sentences::letters;
   constexpr std::size_t start = 8;
+  std::fill_n(letters, room, -1);
   const std::size_t left_out = std::max(word.size(), room) - room;
   for (std::size_t i = 0; i < word.size() - left_out; ++i) {
     letters[i] = static_cast<unsigned char>(word[i < start ? i : i + left_out]);
@@ -57,7 +58,14 @@ std::vector<Passage> passages_of(const TaggedText& text, std::span<const std::si
 
 Sentences::Sentences(std::shared_ptr<const TaggedText> text, std::vector<Passage> passages,
                      const Words& words, const Vocabulary& tags, bool spelled)
-    : text_(std::move(text)), passages_(std::move(passages)), spelled_(spelled) {
+    : text_(std::move(text)), passages_(std::move(passages)) {
+  if (spelled) {
+    const auto reader = [text = text_](const RowTable::Request& request) {
+      for (std::int64_t i = 0; i < request.count; ++i)
+        spell(text->words[request.first + i], request.row<std::int32_t>(i));
+    };
+    spellings_.emplace(text_->words.size(), letters, DType::int32, reader);
+  }
   for (int id = 0; id < text_->words.size(); ++id) words_.push_back(words.row(text_->words[id]));
   for (int id = 0; id < text_->tags.size(); ++id) tags_.push_back(tags.find(text_->tags[id]));
 }
@@ -72,7 +80,7 @@ Batch Sentences::gather(std::span<const std::size_t> examples, Random* noise) {
 
   const Tensor words = padding({most, count});
   const Tensor tags = text_->labelled() ? padding({most, count}) : Tensor();
-  const Tensor spellings = spelled_ ? padding({most, count, letters}) : Tensor();
+  const Tensor spelled = spellings_ ? padding({most, count}) : Tensor();
   for (std::int64_t b = 0; b < count; ++b) {
     for (std::int64_t t = 0; t < length[b]; ++t) {
       const std::size_t place = passages_[examples[b]].first + t;
@@ -81,11 +89,14 @@ Batch Sentences::gather(std::span<const std::size_t> examples, Random* noise) {
       const bool hidden = noise != nullptr && !hiding.empty() && noise->uniform() < hiding[words_[id]];
       words.data<std::int32_t>()[cell] = hidden ? 0 : words_[id];
       if (tags) tags.data<std::int32_t>()[cell] = tag(place);
-      if (spellings) spell(text_->words[id], spellings.data<std::int32_t>() + cell * letters);
+      if (spelled) spelled.data<std::int32_t>()[cell] = id;
     }
   }
   Batch batch({words, lengths});
-  if (spellings) batch.set("letters", {spellings, lengths});
+  if (spellings_)
+    batch.set(
+        "letters",
+        {defer({.sources = {{*spellings_}}, .steps = static_cast<int>(most), .rows = spelled}), lengths});
   if (tags) batch.set("target", {tags, lengths});
   return batch;
 }

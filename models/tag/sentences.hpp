@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -50,7 +51,7 @@ class Sentences final : public Examples {
  private:
   std::shared_ptr<const TaggedText> text_;
   std::vector<Passage> passages_;
-  bool spelled_;
+  std::optional<RowTable> spellings_;  // of the file's words
   // By the file's own ids.
   std::vector<std::int32_t> words_;
   std::vector<std::int32_t> tags_;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <map>
 #include <numeric>
 
@@ -34,6 +35,16 @@ Settings defaults_for(std::size_t sentences) {
           .warmup = 0.5};
 }
 
+std::shared_ptr<const TaggedText> text_of(std::span<const Sample> samples) {
+  auto text = std::make_shared<TaggedText>();
+  for (const Sample& sample : samples) {
+    if (!sample.values.empty() || !sample.text.empty()) throw InvalidArgument("a tagger takes Sample::words");
+    for (const std::string& word : sample.words) text->word_ids.push_back(text->words.add(word));
+    text->starts.push_back(text->word_ids.size());
+  }
+  return text;
+}
+
 /// A tag for each word of a sentence, from the word's vector and its spelling.
 class TagTask final : public Task {
  public:
@@ -58,24 +69,29 @@ class TagTask final : public Task {
     }
     const std::vector<double> counts = learn(*text, parts[0], defaults.embedding);
     use_defaults(defaults);
+    iob1_ = settings().crf && !follows_first_release && opens_entities_inside(*text);
     const auto train = sentences(text, std::move(parts[0]));
     train->hiding = word_dropout(counts, settings());
     return with_files({part(train), part(sentences(text, parts[1])), part(sentences(text, parts[2]))}, job);
   }
 
   Json state() const override {
-    return Json()
-        .set("tags", tags_.words())
-        .set("tag_counts", tag_counts_)
-        .set("words", words_.known.words())
-        .set("usual_tags", usual_tags_);
+    Json state = Json()
+                     .set("tags", tags_.words())
+                     .set("tag_counts", tag_counts_)
+                     .set("words", words_.known.words())
+                     .set("usual_tags", usual_tags_);
+    return iob1_ ? marked(state.set("iob1", true)) : state;
   }
+  bool needs_second_format() const override { return iob1_; }
 
   void restore(const Json& state) override {
     tags_ = Vocabulary(state["tags"].as<std::vector<std::string>>());
     tag_counts_ = state["tag_counts"].as<std::vector<double>>();
     words_.known = Vocabulary(state["words"].as<std::vector<std::string>>());
     usual_tags_ = state["usual_tags"].as<std::vector<int>>();
+    iob1_ = !follows_first_release && state["iob1"].as<bool>();
+    follows_first_release = false;  // which made no other difference
     const auto is_tag = [&](int tag) { return tag >= 0 && tag < tags_.size(); };
     if (std::ssize(tag_counts_) != tags_.size() || std::ssize(usual_tags_) != words_.rows() ||
         !std::all_of(usual_tags_.begin(), usual_tags_.end(), is_tag)) {
@@ -102,7 +118,8 @@ class TagTask final : public Task {
     add_dropout(model);
     add_head(model, add_recurrent(model, width).output(), tags_.size());
     if (settings().crf) {
-      crf_ = &model.add<Crf>({tags_.size(), tags_.words()});
+      // Given the names, it lets I- only go on with an entity.
+      crf_ = &model.add<Crf>({tags_.size(), iob1_ ? std::vector<std::string>() : tags_.words()});
       heads.push_back(&crf_->set_name("head_crf"));
     }
   }
@@ -118,8 +135,9 @@ class TagTask final : public Task {
     return {metric, true, "naive_" + metric, "giving each word its most frequent tag"};
   }
 
-  Part read(const std::string& file, const DataOptions& options) override {
-    auto all = all_sentences(read_file(file, options, Labels::required));
+  Part read(const Source& source) override {
+    const std::string& file = source.name;
+    auto all = all_sentences(read_file(file, source.options, Labels::required));
     std::string unknown;
     for (const std::string& tag : all->text().tags.words()) {
       if (tags_.find(tag) == Vocabulary::absent && unknown.size() < 100) unknown += concat(' ', tag);
@@ -152,21 +170,31 @@ class TagTask final : public Task {
       metrics.set("f1", model.tags.macro_f1());
     }
     metrics.set("naive_accuracy", naive.tags.accuracy());
-    if (figures != nullptr) figures->confusion = std::move(model.tags);
+    if (figures != nullptr) figures->show(std::move(model.tags));
     return metrics;
   }
 
-  void predict(const Model& model, const std::string& file, const DataOptions& options,
-               Predictions& out) override {
-    const auto all = all_sentences(read_file(file, options, Labels::optional));
-    out.start({"word", "tag"}, Predictions::Style::columns);
+  void predict(const Model& model, const Source& source, Predictions& out) override {
+    const auto all =
+        all_sentences(source.samples.empty() ? read_file(source.name, source.options, Labels::optional)
+                                             : text_of(source.samples));
+    const TaggedText& text = all->text();
+    out.start({.keys = {{"word"}}, .label = "tag", .tagged = true});
     infer(model, *all, [&](const Output& output) {
       const Passage& passage = all->passage(output.example);
+      const auto sentence = std::ranges::upper_bound(text.starts, passage.first) - text.starts.begin() - 1;
       for (int step = 0; step < output.steps; ++step)
-        out.row(
-            {all->text().words[all->text().word_ids[passage.first + step]], tags_[likeliest(output[step])]});
+        out.row(sentence, std::array{Json(text.words[text.word_ids[passage.first + step]])},
+                label_of(output[step]), {});
       if (passage.ends_sentence) out.end_sequence();
     });
+  }
+
+  std::vector<std::int32_t> ids_of(std::string_view word, bool /*at_start*/) const override {
+    return {words_.row(word)};
+  }
+  std::string label_of(std::span<const float> scores) const override {
+    return std::string(tags_[likeliest(scores)]);
   }
 
  private:
@@ -177,7 +205,8 @@ class TagTask final : public Task {
 
   Part part(const std::shared_ptr<Sentences>& all) const {
     if (all->size() == 0) return {};
-    return {all, [this, all](Trainer& trainer, Figures* figures) { return score(trainer, *all, figures); }};
+    return {all, [this, all](Trainer& trainer, Figures* figures) { return score(trainer, *all, figures); },
+            concat(all->size(), " sentences")};
   }
 
   void add(Scores& scores, const Sentences& all, const Passage& passage, const auto& tag_at) const {
@@ -267,6 +296,7 @@ class TagTask final : public Task {
   Vocabulary tags_;
   std::vector<double> tag_counts_;
   std::vector<int> usual_tags_;  // the baseline, by row of the embedding
+  bool iob1_ = false;
   Crf* crf_ = nullptr;
 };
 

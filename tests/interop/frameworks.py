@@ -230,15 +230,27 @@ def check_ctc():
 
 def check_forecasts():
     table = Table([200, 200, 200])
-    for targets, features, model in (["y", "z"], "y,z,far,colour", "bilstm"), (["y"], "y", "lstm"):
-        options = f"--target {','.join(targets)} --features {features} --model {model}"
-        run = table.run(f"forecast {options}", f"--task forecast --window 12 --horizon 5 {options}")
-        assert run.state["seasons"]
-        batch = {"history": np.stack([table.columns[name] for name in targets], axis=2), "time": table.time}
+    table.columns["daily"] = (100 + 30 * np.sin(table.time * 2 * np.pi / 86400) + table.columns["z"]).astype(np.float32)
+    window, horizon = 12, 5
+    for targets, features, extra in (
+        (["y", "z"], "y,z,far,colour", "--model bilstm"),
+        (["y"], "y", "--loss mse"),
+        (["daily"], "daily,far,tiny,colour", "--future tiny,colour --quantiles 0.1,0.45,0.9"),
+    ):
+        options = f"--target {','.join(targets)} --features {features} {extra}"
+        ahead = horizon if "--future" in extra else 0
+        if ahead:
+            table.columns[targets[0]][-ahead:] = np.nan
+        run = table.run(f"forecast {options}", f"--task forecast --window {window} --horizon {horizon} {options}")
+        assert run.state["seasons"] and (run.state["period"] == 24 or not ahead)
+        end = len(table.time) - ahead
+        first = end - window - (run.state["period"] if run.state["period"] > 1 else 0)
+        history = np.stack([table.columns[name] for name in targets], axis=2)
+        batch = {"history": history[first:end], "time": table.time[end - window : end]}
         if run.state["input"]["categories"]:
-            batch["input"] = table.inputs(run)["input"]
-        theirs = run.onnx({name: values[-12:] for name, values in batch.items()})
-        compare(f"ONNX: {run.name}", theirs.swapaxes(0, 1), run.predictions(*targets), ONNX_TOLERANCE)
+            batch["input"] = table.inputs(run)["input"][first:]
+        names = [f"daily_q{level}" for level in (0.1, 0.45, 0.5, 0.9)] if ahead else targets
+        compare(f"ONNX: {run.name}", run.onnx(batch).swapaxes(0, 1), run.predictions(*names), ONNX_TOLERANCE)
 
 
 with tempfile.TemporaryDirectory() as SCRATCH:

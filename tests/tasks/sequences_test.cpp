@@ -1,54 +1,21 @@
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
 #include <trainer/detail/concat.hpp>
 #include <trainer/tasks.hpp>
 
 #include "classify/texts.hpp"
 #include "common/sequence_task.hpp"
-#include "support/contexts.hpp"
+#include "trained.hpp"
 
 using namespace trainer;
 using namespace trainer::internal;
 using detail::concat;
+using test::one_thread;
+using test::Rows;
+using test::Trained;
 
 namespace {
-
-const ContextOptions one_thread{.device = "cpu", .threads = 1};
-
-using Rows = std::vector<std::vector<std::string>>;
-
-/// Trains a small model on a table.
-struct Trained : test::TemporaryFolder {
-  Trained(const std::string& table, DataOptions reading, Settings settings,
-          const ContextOptions& machine = one_thread)
-      : job{.data = write("data.csv", table),
-            .out = path() / "run",
-            .reading = std::move(reading),
-            .settings = std::move(settings)} {
-    job.settings.hidden = 12;
-    job.settings.rate = 0.02;
-    result = train(machine, job);
-  }
-
-  TrainedModel model() const { return {Context(one_thread), job.out}; }
-  /// With the header.
-  Rows predict(const std::string& table) const {
-    std::stringstream out;
-    model().predict(write("input.csv", table), [&](std::string_view part) { out << part; });
-    Rows rows;
-    for (std::string line; std::getline(out, line);) {
-      std::stringstream cells(line);
-      rows.emplace_back();
-      for (std::string cell; std::getline(cells, cell, ',');) rows.back().push_back(cell);
-    }
-    return rows;
-  }
-
-  TrainJob job;
-  TrainResult result;
-};
 
 /// Noisy sequences that rise or fall, of lengths from 4 to 9.
 std::string slopes(int count) {
@@ -202,6 +169,75 @@ TEST_CASE("a regression gives one number for a whole sequence, or reads both way
   }
   CHECK(Trained(table, {.window = 16, .burn_in = 2}, {.model = "bilstm", .epochs = 15}).result.test["mse"] <
         0.05);
+}
+
+TEST_CASE("each step of a stream gets a class, from a file, from memory and step by step") {
+  Random random(5);
+  std::string table = "x,shoe,label\n";
+  std::vector<float> rows;
+  for (int t = 0; t < 600; ++t) {
+    const bool walks = t / 15 % 2 == 1;
+    rows.insert(rows.end(),
+                {static_cast<float>(random.below(8) + (walks ? 120 : 100)), static_cast<float>(t % 2)});
+    table += concat(rows[2 * t], t % 2 ? ",boot," : ",clog,", walks ? "walk\n" : "rest\n");
+  }
+  const Trained run(table, {.task = "classify", .window = 16, .per_step = true}, {.epochs = 10, .batch = 4});
+  CHECK(run.result.test["accuracy"] > 0.95);
+  CHECK(run.result.breakdowns.at(0).rows.at(1).second["recall"] > 0.9);
+
+  const TrainedModel model = run.model();
+  REQUIRE(model.inputs().at(1).categories == std::vector<std::string>{"clog", "boot"});
+  const Rows written = run.predict(table);
+  const Prediction whole = model.predict({.values = rows});
+  std::vector<float> streamed(rows.size());
+  TrainedStream stream(model);
+  stream.run(std::span(rows).first(10), std::span(streamed).first(10));
+  CHECK_ERROR(stream.run(std::vector<float>{100, 2}, std::span(streamed).first(2)), InvalidArgument,
+              "categories");
+  stream.run(std::span(rows).subspan(10), std::span(streamed).subspan(10));
+  for (std::size_t t = 0; t < 600; t += 7) {
+    CHECK(whole.labels.at(t) == written.at(t + 1).at(1));
+    CHECK(std::abs(whole.values[2 * t] - streamed[2 * t]) < 1e-4);
+  }
+}
+
+TEST_CASE("long sequences go through convolutions, and a handful of them picks no epoch") {
+  Random random(6);
+  std::string table;
+  for (int i = 0; i < 30; ++i) {
+    const double phase = 6 * random.uniform();
+    table += concat(i % 2 + 1);
+    for (int t = 0; t < 100; ++t) table += concat(',', std::sin(phase + t / (i % 2 ? 3.0 : 9.0)));
+    table += '\n';
+  }
+  const Trained run(table, {}, {.epochs = 12});
+  CHECK(run.result.run.settings.convolutions == 2);
+  CHECK(run.result.fit.best_epoch == 12);
+  CHECK(run.model().evaluate(run.job.data)["accuracy"] == 1);
+  CHECK_ERROR(TrainedStream(run.model()), InvalidArgument, "");
+}
+
+TEST_CASE("predictions keep the user's ids and names, beside ours") {
+  std::string table = "label,x,kind\n";
+  for (int i = 0; i < 60; ++i)
+    table += concat("s", i / 3, ',', i / 3 % 2 + i % 3 * 0.1, i / 3 % 2 ? ",hot\n" : ",cold\n");
+  const Trained run(table, {.task = "classify", .target = {"kind"}, .id = "label"}, {.epochs = 8});
+  TrainedModel model = run.model();
+  model.set_all_probabilities(true);
+  std::string out;
+  model.predict(run.job.data, [&](std::string_view part) { out += part; }, {}, PredictionFormat::json);
+  const Json row = Json::parse(out)["predictions"].items().at(1);
+  CHECK(row["label"].as<std::string>() == "s1");
+  CHECK(row["label_"].as<std::string>() == "hot");
+  CHECK(std::abs(row["probability_cold"].as<double>() + row["probability"].as<double>() - 1) < 1e-6);
+}
+
+TEST_CASE("a regression keeps the digits of targets far from zero") {
+  std::string table = "x,y\n";
+  for (int t = 0; t < 600; ++t) table += concat(t * 7 % 20, ',', 1'000'000'000 + t * 7 % 20, '\n');
+  const Trained run(table, {.task = "regress", .window = 8}, {.epochs = 15});
+  CHECK(run.result.test["naive_rmse"] > 5);
+  CHECK(std::abs(std::stod(run.predict(table).at(102).at(1)) - 1'000'000'007) < 2);
 }
 
 TEST_CASE("a split is stratified and keeps equal sequences together") {

@@ -16,6 +16,7 @@
 
 using namespace trainer;
 using namespace trainer::internal;
+using detail::Json;
 
 namespace {
 
@@ -107,10 +108,10 @@ TEST_CASE("splits follow fractions, counts and the files given") {
 
 TEST_CASE("text stays text in CSV and in charts") {
   std::string csv;
-  Predictions out([&](std::string_view text) { csv += text; }, false);
-  out.start({"a,b", "=1+1"});
-  out.row({"-1", "-x", "@y", "say \"z\"", -0.1F, NAN});
-  CHECK(csv == "\"a,b\",\"'=1+1\"\n-1,\"'-x\",\"'@y\",\"say \"\"z\"\"\",-0.1,\n");
+  PredictionWriter out([&](std::string_view text) { csv += text; }, false);
+  out.start({.keys = {{"a,b"}, {"=1+1"}, {"c"}}, .label = "d", .values = {{"e"}, {"f"}, {"g"}}});
+  out.row(0, std::vector<Json>{"-1", "-x", "@y"}, "say \"z\"", std::vector<double>{-0.1F, NAN, 1000000007.5});
+  CHECK(csv == "\"a,b\",\"'=1+1\",c,d,e,f,g\n-1,\"'-x\",\"'@y\",\"say \"\"z\"\"\",-0.1,,1000000007.5\n");
 
   const std::string chart = draw(Plot{"<t>", "<x>", {1, 2, 3}, {{"<l>", {5, NAN, 5}}}, {"<d>", "e", "f"}});
   for (const char* absent : {"<t>", "<x>", "<l>", "<d>", "nan", "inf"})
@@ -126,7 +127,7 @@ TEST_CASE("text streams make every character but the first a target once, in any
     std::vector<double> seen(characters + 1);
     bool follows = true;
     for (std::size_t index = 0, count = streams.start({.batch_size = 4}); index < count; ++index) {
-      const Batch batch = streams.batch(index);
+      const Batch batch = materialize(streams.batch(index));
       const auto targets = batch["target"].values.values<std::int32_t>();
       for (std::size_t i = 0; i < targets.size(); ++i) {
         if (targets[i] < 0) continue;
@@ -176,11 +177,73 @@ TEST_CASE("fine-tuning starts from the model's words and weights, with a new hea
   const Run other("dogs\tanimal\nsleep\tother\n\n", from_first);
   CHECK(other.weights("recurrent.weight_hh_l0") == first.weights("recurrent.weight_hh_l0"));
   CHECK(other.weights("head.bias").size() == 2);
+  const Run as_many("dogs\ta\nsleep\tb\nnow\tc\n\n", from_first);
+  CHECK(as_many.weights("head.weight") != first.weights("head.weight"));
   const auto wider = [&](TrainJob& job) {
     job.from = first.job.out;
     job.settings.hidden = 7;
   };
   CHECK_ERROR(Run(pets, wider), InvalidArgument, "--from");
+}
+
+TEST_CASE("fine-tuning takes a module without biases") {
+  const test::TemporaryFolder folder;
+  const std::string header = R"({"lstm.weight_ih_l0":{"dtype":"F32","shape":[4,1],"data_offsets":[0,16]},)"
+                             R"("lstm.weight_hh_l0":{"dtype":"F32","shape":[4,1],"data_offsets":[16,32]}})";
+  const std::string size = static_cast<char>(header.size()) + std::string(7, '\0');
+  const Run run(pets, [&](TrainJob& job) {
+    job.from = folder.write("weights", size + header + std::string(32, '?'));
+    job.settings = {.epochs = 1, .rate = 1e-20};
+  });
+  for (const float bias : run.weights("recurrent.bias_ih_l0")) CHECK(std::abs(bias) < 1e-10);
+  CHECK(run.weights("recurrent.weight_hh_l0")[0] > 0.7);
+}
+
+TEST_CASE("a CRF takes entities that start with I-") {
+  const std::string text = repeated("Acme\tI-ORG\nsold\tO\nAcme\tI-ORG\nLtd\tI-ORG\nInitech\tB-ORG\n\n", 2);
+  const Run run(text, [](TrainJob& job) { job.settings.crf = true; });
+  CHECK(run.result.train["accuracy"] == 1);
+  CHECK(run.predict("Acme sold").starts_with("Acme\tI-ORG\n"));
+}
+
+TEST_CASE("a cancel is heeded while scoring, and the run goes on after it") {
+  const test::TemporaryFolder folder;
+  TrainJob job{.out = folder.path() / "run", .settings = {.hidden = 2, .epochs = 1}};
+  std::atomic<bool> cancel = false;
+  const TrainResult stopped =
+      train(cpu, job, {.on_epoch = [&](const FitStatus&) { cancel = true; }, .cancel = &cancel});
+  CHECK(stopped.fit.cancelled);
+  CHECK(stopped.test.empty());
+  job.resume = true;
+  CHECK(train(cpu, job).test["accuracy"] > 0);
+}
+
+TEST_CASE("words and text in memory give what a file does") {
+  const Run tagger(pets, [](TrainJob& job) {
+    job.settings.model = "lstm";
+    job.settings.spelling = 0;
+  });
+  const TrainedModel tags(Context(cpu), tagger.job.out);
+  const std::vector<std::string> words{"dogs", "bark", "unseen"};
+  const std::vector<Prediction> both = tags.predict_all(std::vector<Sample>{{}, {.words = words}});
+  CHECK(both[0].labels.empty());
+  std::string tagged;
+  TrainedStream stream(tags);
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    tagged += words[i] + '\t' + both[1].labels.at(i) + '\n';
+    CHECK(stream.run(words[i]) == both[1].labels[i]);
+  }
+  CHECK(tagged + '\n' == tagger.predict("dogs bark unseen"));
+  CHECK_ERROR(tags.predict({.text = "dogs bark"}), InvalidArgument, "Sample::words");
+
+  const Run language(repeated("abc\n", 50), [](TrainJob& job) { job.reading.task = "lm"; });
+  const TrainedModel model(Context(cpu), language.job.out);
+  const Prediction first = model.predict({.text = "ab"});
+  model.predict({.text = "cc"});
+  CHECK(model.predict({.text = "ab"}).values == first.values);
+  TrainedStream letters(model);
+  CHECK(letters.run("a") == "b");
+  CHECK(letters.run("b") == first.labels.at(0));
 }
 
 TEST_CASE("a sentence of any length is tagged whole") {

@@ -40,6 +40,12 @@ struct Settings {
 
   bool crf = false;  ///< Tagging: a conditional random field picks each sentence's tags together.
   int beam = unset;  ///< CTC: the prefixes that decoding keeps; 1 takes each step's best class.
+
+  /// A class or target for a whole sequence: convolutions before the recurrent layers, each halving the
+  /// steps.
+  int convolutions = unset;
+  std::string loss{};               ///< To forecast or regress: "mse", "mae" or "huber".
+  std::vector<double> quantiles{};  ///< To forecast: levels between 0 and 1. The median is always among them.
 };
 
 /// From files to a run folder.
@@ -55,6 +61,9 @@ struct TrainJob {
   DataOptions reading{};
   Settings settings{};
   double checkpoint_seconds = 30;
+  /// Then trains anew on all of `data`, for as many epochs as did best, and saves that model.
+  bool refit = false;
+  bool backtest = false;  ///< Writes the forecasts that were scored last into the run folder's backtest.csv.
 };
 
 struct GenerateOptions {

@@ -295,6 +295,66 @@ TRAINER_API trainer_status trainer_training_evaluate(trainer_training* training,
                                                      const trainer_sequences* target, trainer_score* score);
 TRAINER_API trainer_status trainer_training_set_rate(trainer_training* training, double rate);
 
+/* Ready models: those that the trainer program saves, with their vocabularies and scalers. They take and give
+ * the units of the training file, and a call leaves no state behind. */
+
+typedef struct trainer_ready_model trainer_ready_model;
+typedef struct trainer_ready_stream trainer_ready_stream;
+
+/* One sequence, sentence or text. Set the fields that the model's task takes. */
+typedef struct trainer_sample {
+  size_t size;
+  int64_t steps;            /* the rows of `values` and `times`, or the number of `words` */
+  const float* values;      /* [steps, input columns]; a category is its index, and NaN is a missing value */
+  const double* times;      /* for a forecast that was trained with dates: local time in seconds since 1970 */
+  const char* const* words; /* to tag */
+  const char* text;         /* to classify, or for a language model to score */
+} trainer_sample;
+
+/* A row for each word, step or step ahead, or one for the whole. The caller sets `size`. The arrays are the
+ * model's, until its next prediction. */
+typedef struct trainer_prediction {
+  size_t size;
+  int64_t rows;
+  int64_t columns;
+  const double* values; /* [rows, columns]: targets, each class's probability or a text's loss; or null */
+  const char* const* labels; /* [rows]: tags, classes, a transcript or the next character; or null */
+} trainer_prediction;
+
+/* `path` is a run folder or a model file. */
+TRAINER_API trainer_status trainer_ready_model_load(trainer_context* context, const char* path,
+                                                    trainer_ready_model** model);
+/* From the contents of a model file, which are not kept. */
+TRAINER_API trainer_status trainer_ready_model_load_bytes(trainer_context* context, const void* bytes,
+                                                          size_t count, trainer_ready_model** model);
+TRAINER_API void trainer_ready_model_destroy(trainer_ready_model* model);
+
+/* Names, for the model's life. Columns and categories count from 0, and past the last one the result is null.
+ */
+TRAINER_API const char* trainer_ready_model_task(const trainer_ready_model* model);
+TRAINER_API const char* trainer_ready_model_input(const trainer_ready_model* model, int32_t column);
+TRAINER_API const char* trainer_ready_model_category(const trainer_ready_model* model, int32_t column,
+                                                     int32_t index);
+TRAINER_API const char* trainer_ready_model_output(const trainer_ready_model* model, int32_t column);
+
+TRAINER_API trainer_status trainer_ready_model_predict(trainer_ready_model* model,
+                                                       const trainer_sample* sample,
+                                                       trainer_prediction* prediction);
+
+/* Runs a one-way model a step at a time on the CPU. A stream serves one thread at a time, which needn't be
+ * the context's. */
+TRAINER_API trainer_status trainer_ready_stream_create(const trainer_ready_model* model,
+                                                       trainer_ready_stream** stream);
+TRAINER_API void trainer_ready_stream_destroy(trainer_ready_stream* stream);
+/* [steps, input columns] to [steps, output columns]. It neither allocates nor locks. */
+TRAINER_API trainer_status trainer_ready_stream_run(trainer_ready_stream* stream, const float* rows,
+                                                    int64_t steps, float* outputs);
+/* A tagger takes a word and gives its tag; a language model takes text and gives the likeliest next
+ * character. The label is the stream's, until its next call. */
+TRAINER_API trainer_status trainer_ready_stream_run_text(trainer_ready_stream* stream, const char* text,
+                                                         const char** label);
+TRAINER_API void trainer_ready_stream_reset(trainer_ready_stream* stream);
+
 /* NOLINTEND(modernize-use-using, readability-identifier-naming) */
 
 #ifdef __cplusplus

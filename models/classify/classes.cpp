@@ -1,0 +1,50 @@
+#include <algorithm>
+
+#include <trainer/detail/concat.hpp>
+
+#include "classify/classes.hpp"
+#include "common/words.hpp"
+
+namespace trainer::internal {
+
+bool Classes::learn(const SequenceData& data, std::span<const std::int32_t> training,
+                    const std::string& file) {
+  constexpr int max_classes = 10'000;
+  std::vector<double> seen(data.labels.size());
+  for (const std::int32_t id : training) {
+    if (id != SequenceData::no_label) ++seen[id];
+  }
+  std::vector<std::string> found;
+  for (int id = 0; id < data.labels.size(); ++id) {
+    if (seen[id] > 0) found.emplace_back(data.labels[id]);
+  }
+  std::sort(found.begin(), found.end());
+  const bool are_new = std::ranges::any_of(found, [&](const auto& name) { return names.find(name) < 0; });
+  if (are_new) names = Vocabulary(found);
+  if (names.size() < 2 || names.size() > max_classes) {
+    throw DataError(detail::concat("classification needs 2 to ", max_classes,
+                                   " classes, and the training part of ", file, " has ", names.size(),
+                                   "; name their column with --target"));
+  }
+  counts.assign(names.size(), 0);
+  for (const std::string& name : found) counts[names.find(name)] = seen[data.labels.find(name)];
+  return are_new;
+}
+
+std::vector<std::int32_t> Classes::translate(const SequenceData& data) const {
+  std::vector<std::int32_t> classes(data.labels.size());
+  for (int id = 0; id < data.labels.size(); ++id) classes[id] = find_word(names, data.labels[id]);
+  return classes;
+}
+
+Metrics Classes::metrics(double loss, Confusion confusion, Figures* figures) const {
+  const auto commonest = static_cast<int>(std::ranges::max_element(counts) - counts.begin());
+  Metrics metrics{{"loss", loss},
+                  {"accuracy", confusion.accuracy()},
+                  {"f1", confusion.macro_f1()},
+                  {"naive_accuracy", confusion.share(commonest)}};
+  if (figures != nullptr) figures->show(std::move(confusion));
+  return metrics;
+}
+
+}  // namespace trainer::internal

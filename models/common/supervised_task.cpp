@@ -1,0 +1,164 @@
+#include <algorithm>
+#include <cmath>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/layers.hpp>
+
+#include "common/supervised_task.hpp"
+
+namespace trainer::internal {
+
+using detail::concat;
+
+namespace {
+
+constexpr int max_steps = 65'536;
+
+std::size_t count_rows(std::span<const RowRange> ranges) {
+  std::size_t rows = 0;
+  for (const RowRange& range : ranges) rows += range.size();
+  return rows;
+}
+
+}  // namespace
+
+std::size_t sequence_of(const SequenceData& data, std::size_t row) {
+  return std::upper_bound(data.starts.begin(), data.starts.end() - 1, row) - data.starts.begin() - 1;
+}
+
+TimeSplit SupervisedTask::split_rows(const SequenceData& data, const TrainJob& job) const {
+  if (per_step && data.sequences() < 10)
+    return follows_first_release ? split_by_date(data, job) : split_by_time(data, job);
+  const auto sequences = split_sequences(data, job, settings().seed);
+  return {rows_of(data, sequences[0]), rows_of(data, sequences[1]), rows_of(data, sequences[2])};
+}
+
+bool SupervisedTask::picks_epoch(const TrainJob& job, std::size_t sequences) const {
+  // With fewer, the best score is mostly luck, and the schedule's end does better. One who names the part, or
+  // asks for patience, wants it heeded.
+  constexpr std::size_t enough = 50;
+  if (follows_first_release || per_step || sequences == 0 || sequences >= enough || !job.valid.empty() ||
+      settings().patience > 0)
+    return true;
+  context().log(
+      LogLevel::info,
+      concat(sequences, " validation sequences are too few to pick an epoch, so the last one is kept"));
+  return false;
+}
+
+int SupervisedTask::usual_convolutions(std::span<const RowRange> training) const {
+  std::vector<std::size_t> lengths;
+  for (const RowRange& rows : training) lengths.push_back(rows.size());
+  std::ranges::sort(lengths);
+  const std::size_t usual = lengths[lengths.size() / 2];
+  if (follows_first_release || restored() || per_step || usual < 96) return Settings::unset;
+  return std::min(static_cast<int>(std::lround(std::log2(static_cast<double>(usual) / 24))), 10);
+}
+
+void SupervisedTask::add_layers(Model& model, int width, int outputs) {
+  constexpr int channels = 32, kernel = 7;
+  if (per_step && settings().convolutions > 0)
+    throw InvalidArgument("--convolutions shorten a sequence, so they can't serve an answer for each step");
+  for (int i = 0; i < settings().convolutions; ++i) {
+    model
+        .add<Conv1d>(
+            {.input = width, .output = channels, .kernel = kernel, .stride = 2, .padding = kernel / 2})
+        .set_name(concat("convolution", i));
+    model.add<Activation>({Activation::Kind::relu});
+    width = channels;
+  }
+  width = add_recurrent(model, width, carries_state() ? settings().batch : 0).output();
+  if (!per_step) model.add<MeanPool>();
+  add_head(model, width, outputs, per_step);
+}
+
+void SupervisedTask::choose_steps(const DataOptions& options, std::span<const RowRange> training) {
+  const std::size_t usual = count_rows(training) / training.size();
+  if (options.window != 0) window = options.window;
+  if (window == 0) window = bidirectional() ? 256 : 64;
+  if (!restored()) burn_in = usual > 200 ? static_cast<int>(std::min<std::size_t>(usual / 20, 50)) : 0;
+  burn_in = per_step ? options.burn_in.value_or(burn_in) : 0;
+  check_steps();
+  if (per_step) findings.insert(findings.end(), {{"window", concat(window)}, {"burn-in", concat(burn_in)}});
+}
+
+void SupervisedTask::check_steps() const {
+  if (window < 1 || window > max_steps)
+    throw InvalidArgument(concat("--window must be from 1 to ", max_steps, ", not ", window));
+  if (burn_in < 0 || burn_in > max_steps)
+    throw InvalidArgument(concat("--burn-in must be from 0 to ", max_steps, ", not ", burn_in));
+}
+
+int SupervisedTask::chunk_epochs(std::span<const RowRange> training) const {
+  const std::size_t examples =
+      per_step ? std::max(count_rows(training) / window, training.size()) : training.size();
+  return epochs_for(2000, examples, 16, 10, 400);
+}
+
+std::size_t SupervisedTask::training_length(std::span<const RowRange> training) const {
+  return std::max<std::size_t>(window, (count_rows(training) + settings().batch - 1) / settings().batch);
+}
+
+std::vector<Stretch> SupervisedTask::cut(const SequenceData& data, std::span<const RowRange> part,
+                                         std::size_t length, std::size_t unscored) const {
+  std::vector<Stretch> stretches;
+  const std::size_t margin = burn_in;
+  if (bidirectional()) length = window;
+  for (const RowRange& rows : part) {
+    if (rows.size() == 0) continue;
+    const std::size_t sequence = sequence_of(data, rows.first), start = data.starts[sequence];
+    if (!per_step) stretches.push_back({rows, {sequence, sequence + 1}});
+    for (std::size_t first = std::max(rows.first, start + unscored); per_step && first < rows.end;
+         first += length) {
+      const std::size_t end = std::min(first + length, rows.end);
+      stretches.push_back({{first - std::min(margin, first - start),
+                            bidirectional() ? std::min(end + margin, rows.end) : end},
+                           {first, end}});
+    }
+  }
+  return stretches;
+}
+
+std::shared_ptr<Chunks> SupervisedTask::chunks(FeatureTables tables, std::optional<RowTable> targets,
+                                               std::vector<Stretch> stretches) const {
+  return std::make_shared<Chunks>(std::move(tables), std::move(targets), per_step, std::move(stretches),
+                                  carries_state() ? std::optional(window) : std::nullopt);
+}
+
+Task::Look SupervisedTask::by_row(const Chunks& all,
+                                  const std::function<void(std::size_t, std::span<const float>)>& visit) {
+  return [&all, visit](const Output& output) {
+    for (int step = 0; step < output.steps; ++step) {
+      if (const auto row = all.target_row(output.example, output.first + step)) visit(*row, output[step]);
+    }
+  };
+}
+
+void SupervisedTask::predict_rows(const Model& model, const SequenceData& data, Predictions::Header header,
+                                  const Answer& answer, Predictions& out) const {
+  const std::size_t width = header.values.size(), count = per_step ? data.starts.back() : data.sequences();
+  std::vector<float> outputs(count * width, NAN);
+  const auto all =
+      chunks({preprocessing(), data}, {}, cut(data, rows_of(data, all_sequences(data)), uncut, 0));
+  infer(model, *all, by_row(*all, [&](std::size_t row, std::span<const float> output) {
+          std::ranges::copy(output, &outputs[row * width]);
+        }));
+
+  const bool named = !per_step || data.sequences() > 1;
+  if (named) header.keys = id_names(data);
+  if (per_step) header.keys.push_back(step_name(data));
+  out.start(std::move(header));
+  std::vector<std::uint32_t> in_file_order(count);
+  for (std::uint32_t row = 0; row < count; ++row)
+    in_file_order[per_step && !data.file_rows.empty() ? data.file_rows[row] : row] = row;
+  std::vector<double> values(width);
+  for (const std::uint32_t row : in_file_order) {
+    const std::size_t sequence = per_step ? sequence_of(data, row) : row;
+    std::vector<Json> keys = named ? id_cells(data, sequence) : std::vector<Json>();
+    if (per_step) keys.push_back(step_cell(data, sequence, row));
+    const std::string_view label = answer(std::span(outputs).subspan(row * width, width), values);
+    out.row(sequence, keys, label, values);
+  }
+}
+
+}  // namespace trainer::internal

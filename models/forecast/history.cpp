@@ -1,0 +1,100 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "common/splits.hpp"
+#include "forecast/history.hpp"
+
+namespace trainer::internal {
+
+namespace {
+
+/// The rows of `earlier` that lead up to a series.
+RowRange rows_before(const SequenceData& earlier, const SequenceData& data, std::size_t sequence) {
+  const bool named = !earlier.ids.empty() && !data.ids.empty();
+  const int match = named ? earlier.ids.find(data.ids[static_cast<int>(sequence)])
+                    : earlier.sequences() == data.sequences() ? static_cast<int>(sequence)
+                                                              : Vocabulary::absent;
+  const std::vector<double>& times = earlier.timeline.times;
+  if (match < 0 || data.length(sequence) == 0 || times.empty() != data.timeline.times.empty()) return {};
+  const RowRange all = rows_of(earlier, match);
+  const std::size_t start = data.starts[sequence];
+  if (times.empty()) {
+    bool repeats = data.length(sequence) >= all.size() && data.targets.width() > 0;
+    for (std::size_t i = 0; repeats && i < all.size(); ++i) {
+      const double old = earlier.targets.value(all.first + i, 0), now = data.targets.value(start + i, 0);
+      repeats = !(std::abs(old - now) > 1e-6 * std::abs(old));
+    }
+    return repeats ? RowRange() : all;
+  }
+  const double first = data.timeline.times[start];
+  const std::size_t end =
+      std::lower_bound(times.begin() + all.first, times.begin() + all.end, first) - times.begin();
+  if (end == all.first) return {};
+  double gap = earlier.timeline.after(times[end - 1], 1) - times[end - 1];
+  for (std::size_t row = all.first + 1; row < all.end; ++row)
+    gap = std::max(gap, times[row] - times[row - 1]);
+  return first - times[end - 1] <= gap + earlier.timeline.step / 2 ? RowRange{all.first, end} : RowRange();
+}
+
+/// Appends rows of a table to one whose columns may have other offsets and categories.
+void append(const Table& from, RowRange rows, Table& to) {
+  for (std::size_t row = rows.first; row < rows.end; ++row) {
+    for (std::size_t i = 0; i < to.width(); ++i) {
+      Column& column = to.columns[i];
+      const double value = from.width() > 0 ? from.value(row, i) : NAN;
+      if (std::isnan(value) || (from.columns[i].categories.empty() && !column.categories.empty())) {
+        to.values.push_back(NAN);
+      } else if (from.columns[i].categories.empty()) {
+        to.values.push_back(static_cast<float>(value - column.offset));
+      } else {
+        to.values.push_back(
+            static_cast<float>(column.categories.add(from.columns[i].categories[static_cast<int>(value)])));
+      }
+    }
+  }
+}
+
+void append(const Timeline& from, RowRange rows, bool has_offsets, Timeline& to) {
+  for (std::size_t row = rows.first; row < rows.end && !from.times.empty(); ++row) {
+    to.times.push_back(from.times[row]);
+    if (has_offsets) to.utc_offsets.push_back(from.utc_offsets.empty() ? 0 : from.utc_offsets[row]);
+  }
+}
+
+}  // namespace
+
+void prepend_history(const SequenceData& earlier, SequenceData& data, std::vector<std::size_t>& added) {
+  if (earlier.inputs.width() != data.inputs.width()) return;
+  if (data.targets.width() > 0 && earlier.targets.width() != data.targets.width()) return;
+  std::vector<RowRange> before;
+  for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence)
+    before.push_back(rows_before(earlier, data, sequence));
+  if (std::ranges::all_of(before, [](RowRange rows) { return rows.size() == 0; })) return;
+
+  Table inputs{earlier.inputs.columns}, targets{earlier.targets.columns};
+  // A few rows can't show that the steps are months or weekdays.
+  Timeline timeline =
+      earlier.timeline.times.size() >= data.timeline.times.size() ? earlier.timeline : data.timeline;
+  timeline.times.clear();
+  timeline.utc_offsets.clear();
+  const bool has_offsets = !earlier.timeline.utc_offsets.empty() || !data.timeline.utc_offsets.empty();
+  std::vector<std::uint32_t> starts{0};
+  for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
+    for (const auto& [from, rows] :
+         {std::pair(&earlier, before[sequence]), std::pair(&std::as_const(data), rows_of(data, sequence))}) {
+      append(from->inputs, rows, inputs);
+      append(from->targets, rows, targets);
+      append(from->timeline, rows, has_offsets, timeline);
+    }
+    starts.push_back(targets.rows());
+    added[sequence] += before[sequence].size();
+  }
+  data.inputs = std::move(inputs);
+  data.targets = std::move(targets);
+  data.timeline = std::move(timeline);
+  data.starts = std::move(starts);
+  data.file_rows.clear();
+}
+
+}  // namespace trainer::internal

@@ -1,0 +1,95 @@
+#include <algorithm>
+
+#include <trainer/detail/concat.hpp>
+#include <trainer/streaming.hpp>
+#include <trainer/tasks.hpp>
+
+#include "common/features.hpp"
+#include "common/task.hpp"
+
+namespace trainer {
+
+using detail::concat;
+using detail::Features;
+
+struct TrainedStream::State {
+  State(std::shared_ptr<const internal::Task> streamed, const StreamingModel& model)
+      : task(std::move(streamed)),
+        preprocessing(task->preprocessing()),
+        encoder(preprocessing),
+        predictor(model),
+        features(model.input()),
+        scores(model.output()) {}
+
+  void encode(std::span<const float> row) {
+    encoder.advance(row);
+    auto next = features.begin();
+    for (const Features kind : preprocessing.fields[0].features) {
+      if (kind != Features::categories) {
+        next = std::ranges::copy(encoder[kind], next).out;
+        continue;
+      }
+      auto id = encoder[kind].begin();
+      for (const int count : preprocessing.categories) {
+        for (int i = 0; i < count; ++i) *next++ = static_cast<float>(i) == *id ? 1 : 0;
+        id += count > 0 ? 1 : 0;
+      }
+    }
+  }
+
+  std::shared_ptr<const internal::Task> task;
+  detail::Preprocessing preprocessing;
+  internal::RowEncoder encoder;
+  StreamingPredictor predictor;
+  std::vector<float> features, scores;
+  bool at_start = true;
+};
+
+TrainedStream::TrainedStream(const TrainedModel& model) {
+  const detail::Preprocessing stated = model.task_->preprocessing();
+  if (stated.windows.window > 0 || (!stated.fields.empty() && model.outputs().empty())) {
+    throw InvalidArgument(concat("a model for --task ", model.info().task,
+                                 " answers only for a whole window or recording; use TrainedModel::predict"));
+  }
+  state_ = std::make_unique<State>(model.task_, StreamingModel(model.model()));
+}
+
+TrainedStream::TrainedStream(TrainedStream&&) noexcept = default;
+TrainedStream& TrainedStream::operator=(TrainedStream&&) noexcept = default;
+TrainedStream::~TrainedStream() = default;
+
+void TrainedStream::run(std::span<const float> rows, std::span<float> outputs) {
+  State& state = *state_;
+  const detail::Preprocessing& stated = state.preprocessing;
+  const std::size_t columns = stated.columns.width(), width = state.scores.size();
+  if (stated.fields.empty()) throw InvalidArgument("the model takes text, not numbers");
+  if (rows.size() % columns != 0 || outputs.size() != rows.size() / columns * width) {
+    throw InvalidArgument(concat("each step takes ", columns, " values and gives ", width, ", so ",
+                                 rows.size(), " values and room for ", outputs.size(), " don't agree"));
+  }
+  internal::check_rows(rows, stated.categories);
+  for (std::size_t step = 0; step < rows.size() / columns; ++step) {
+    state.encode(rows.subspan(step * columns, columns));
+    const std::span<float> output = outputs.subspan(step * width, width);
+    state.predictor.run(state.features, output);
+    if (stated.targets.width() == 0) internal::softmax(output);
+    for (std::size_t i = 0; i < stated.targets.width(); ++i)
+      output[i] = static_cast<float>(internal::original(stated.targets, i, output[i]));
+  }
+}
+
+std::string TrainedStream::run(std::string_view text) {
+  State& state = *state_;
+  const std::vector<std::int32_t> ids = state.task->ids_of(text, state.at_start);
+  for (const std::int32_t& id : ids) state.predictor.run(std::span(&id, 1), state.scores);
+  state.at_start = false;
+  return state.task->label_of(state.scores);
+}
+
+void TrainedStream::reset() {
+  state_->encoder.restart();
+  state_->predictor.reset();
+  state_->at_start = true;
+}
+
+}  // namespace trainer

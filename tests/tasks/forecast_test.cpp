@@ -1,0 +1,180 @@
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#include <trainer/detail/concat.hpp>
+
+#include "forecast/seasons.hpp"
+#include "trained.hpp"
+
+using namespace trainer;
+using detail::concat;
+using test::Rows;
+using test::Trained;
+
+namespace {
+
+/// Day 0 is the first of 2023, and there are 365.
+std::string date(int day) {
+  int month = 1;
+  for (const int length : {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30}) {
+    if (day < length) break;
+    day -= length;
+    ++month;
+  }
+  return concat("2023-", month < 10 ? "0" : "", month, day < 9 ? "-0" : "-", day + 1);
+}
+
+double week(int day) { return 10 + 3 * std::sin(day * 2 * std::numbers::pi / 7); }
+double noisy_week(int day) { return week(day) + 0.1 * Random(day).normal(); }
+
+std::string days(int first, int end, const std::string& id = "", double scale = 1) {
+  std::string rows;
+  for (int day = first; day < end; ++day) rows += concat(id, date(day), ',', scale * noisy_week(day), '\n');
+  return rows;
+}
+
+}  // namespace
+
+TEST_CASE("each series is scaled, split and scored by itself") {
+  const std::string table = "id,date,y\n" + days(0, 120, "big,", 1e6) + days(150, 270, "small,");
+  const Trained run(table, {.horizon = 7}, {.epochs = 5});
+  const Rows rows = run.predict(table);
+  for (int step = 0; step < 7; ++step) {
+    CHECK(rows.at(8 + step).at(1) == date(270 + step));
+    CHECK(std::abs(std::stod(rows[8 + step].at(2)) - week(270 + step)) < 0.5);
+  }
+  const auto& by_series = run.result.breakdowns.at(0).rows;
+  REQUIRE(by_series.size() == 2);
+  CHECK(std::abs(run.result.test["mase"] - (by_series[0].second["mase"] + by_series[1].second["mase"]) / 2) <
+        1e-9);
+  CHECK(run.result.breakdowns.at(1).rows.size() == 7);
+  CHECK(run.result.run.baseline == "seasonal_naive_mase");
+  const std::string report = test::read_file(run.job.out / "report.html");
+  for (const std::string& shown : {std::string("small: y"), "to " + date(269), std::string("kept: epoch")})
+    CHECK(report.find(shown) != std::string::npos);
+}
+
+TEST_CASE("a later file takes its history from the data, and is scored as M4 is") {
+  Trained run("date,y\n" + days(0, 140), {.horizon = 7}, {.epochs = 2});
+  run.job.test = run.write("next.csv", "date,y\n" + days(140, 147));
+  run.job.backtest = true;
+  const Metrics test = run.run().test;
+  double scale = 0, error = 0;
+  for (int day = 7; day < 147; ++day)
+    (day < 140 ? scale : error) += std::abs(noisy_week(day) - noisy_week(day - 7));
+  CHECK(std::abs(test["seasonal_naive_mase"] - error / 7 / (scale / 133)) < 1e-2);
+  CHECK(test["rmse"] < 0.4);
+  CHECK(run.model().evaluate(run.job.test)["mase"] == test["mase"]);
+  CHECK(test::read_file(run.job.out / "backtest.csv")
+            .starts_with(concat("date,cutoff,y,y_actual\n", date(140), ',', date(139))));
+
+  // After a gap there is no history, and without the training file it has to be named.
+  CHECK_ERROR(run.model().evaluate(run.write("far.csv", "date,y\n" + days(200, 214))), DataError,
+              "--history");
+  std::filesystem::rename(run.job.data, run.path() / "moved.csv");
+  CHECK_ERROR(run.model().evaluate(run.job.test), DataError, "--history");
+  CHECK(run.model().evaluate(run.job.test, {.history = run.path() / "moved.csv"})["mase"] == test["mase"]);
+}
+
+TEST_CASE("a refit trains on all the data, and resumes") {
+  Trained run("date,y\n" + days(0, 100), {.horizon = 3}, {.epochs = 3});
+  run.job.valid = run.write("valid.csv", "date,y\n" + days(100, 120));
+  run.job.refit = true;
+  run.run();
+  CHECK(run.log.find("refit: 120 rows") != std::string::npos);
+  const std::string unbroken = test::read_file(run.job.out / "model.safetensors");
+  const Trained whole("date,y\n" + days(0, 120), {.horizon = 3, .split = {1, 0, 0}},
+                      {.epochs = run.result.fit.best_epoch});
+  CHECK(run.predict("date,y\n" + days(0, 60)) == whole.predict("date,y\n" + days(0, 60)));
+
+  run.job.out = run.path() / "broken";
+  std::atomic<bool> cancel = false;
+  int epochs = 0;
+  CHECK(train(test::one_thread, run.job,
+              {.on_epoch = [&](const FitStatus&) { cancel = ++epochs > 3; }, .cancel = &cancel})
+            .fit.cancelled);
+  run.job.resume = true;
+  train(test::one_thread, run.job);
+  CHECK((test::read_file(run.job.out / "model.safetensors") == unbroken));
+}
+
+TEST_CASE("inputs known in advance move the forecast, from a file and from memory") {
+  Random random(1);
+  std::string table = "y,promo\n", ahead = ",0\n,1\n,0\n";
+  std::vector<float> rows;
+  for (int day = 0; day < 400; ++day) {
+    const float promo = random.uniform() < 0.3 ? 1 : 0;
+    rows.insert(rows.end(), {100 + 80 * promo + static_cast<float>(random.below(3)), promo});
+    table += concat(rows[rows.size() - 2], ',', promo, '\n');
+  }
+  const Trained run(table,
+                    {.task = "forecast", .target = {"y"}, .window = 16, .horizon = 3, .future = {"promo"}},
+                    {.epochs = 30});
+  const Rows written = run.predict(table + ahead);
+  rows.insert(rows.end(), {NAN, 0, NAN, 1, NAN, 0});
+  const Prediction prediction = run.model().predict({.values = rows});
+  for (int step = 0; step < 3; ++step) {
+    CHECK(std::abs(prediction.values.at(step) - (step == 1 ? 181 : 101)) < 12);
+    CHECK(std::stof(written.at(step + 1).at(1)) == prediction.values[step]);
+  }
+  CHECK_ERROR(run.predict(table), DataError, "known in advance");
+}
+
+TEST_CASE("several other columns, of any sizes, serve series of any sizes") {
+  Random random(3);
+  std::string table = "id,y,lead,noise,far\n";
+  for (const double scale : {1.0, 100.0}) {
+    for (double day = 0, lead = 0; day < 1500; ++day) {
+      const double y = std::exchange(lead, random.normal());
+      table +=
+          concat('s', scale, ',', scale * y, ',', scale * lead, ',', random.normal(), ',', 1e4 + day, '\n');
+    }
+  }
+  const Trained run(table, {.task = "forecast", .target = {"y"}, .time = {"none"}, .id = "id", .window = 16},
+                    {.epochs = 8});
+  for (const auto& [name, scores] : run.result.breakdowns.at(0).rows)
+    CHECK(scores["mase"] < 0.25 * scores["naive_mase"]);
+}
+
+TEST_CASE("quantiles don't cross, and cover their share") {
+  Random random(2);
+  std::string table = "y\n";
+  for (int t = 0; t < 1500; ++t) table += concat(50 + random.normal(), '\n');
+  const Trained run(table, {.window = 16, .horizon = 2}, {.epochs = 6, .quantiles = {0.9, 0.1, 0.499}});
+  CHECK(std::abs(run.result.test["coverage"] - 0.8) < 0.08);
+  const Rows rows = run.predict(table);
+  REQUIRE(rows[0] == std::vector<std::string>{"step", "y", "y_q0.1", "y_q0.499", "y_q0.5", "y_q0.9"});
+  for (const auto& row : {rows.at(1), rows.at(2)}) {
+    CHECK(row[1] == row[4]);
+    for (int i = 2; i < 5; ++i) CHECK(std::stod(row[i]) <= std::stod(row[i + 1]));
+  }
+}
+
+TEST_CASE("constant, exactly repeating and far-off series are forecast exactly") {
+  for (const int season : {1, 20}) {
+    std::string table = "y\n";
+    for (int t = 0; t < 400; ++t) table += concat(1'000'000'000 + t % season, '\n');
+    const Trained run(table, {.task = "forecast", .horizon = 2}, {.epochs = 1});
+    CHECK(run.result.test["mase"] == 0);
+    CHECK(std::stod(run.predict(table).at(2).at(1)) == 1'000'000'000 + 1 % season);
+  }
+}
+
+TEST_CASE("a season is found where there is one") {
+  for (const int season : {1, 4, 7, 12, 24, 50}) {
+    for (std::uint64_t seed = 0; seed < 5; ++seed) {
+      Random random(seed);
+      std::vector<double> pattern(season);
+      for (double& value : pattern) value = 3 * random.normal();
+      SequenceData data{.starts = {0, 600}, .targets = {.columns = {{"y"}}}};
+      double level = 0;
+      for (int t = 0; t < 600; ++t)
+        data.targets.values.push_back(
+            static_cast<float>((level += 0.3 * random.normal()) + pattern[t % season]));
+      const internal::RowRange all[] = {{0, 600}};
+      CAPTURE(seed);
+      CHECK(internal::find_season(data, all) == season);
+    }
+  }
+}
