@@ -17,16 +17,16 @@ using detail::concat;
 /// cuDNN's standard algorithm, for one step of one layer, forward or backward: a GEMM and a pointwise kernel,
 /// each with the latency of its launch. The counterpart of Sweeper::cycles_per_step.
 double cudnn_cycles_per_step(const Card& card, const RecurrentShape& shape, int batch) {
-  constexpr double launches = 12000;
-  constexpr double bytes_per_unit = 40;
+  constexpr double launches = 14000;
+  constexpr double bytes_per_unit = 140;  // fitted; its kernels reach a fraction of the bandwidth
   constexpr double products_per_mma = 16 * 8 * 16;
   const double units = 1.0 * shape.directions * batch * shape.hidden;
   const double mmas = units * shape.gates() * shape.hidden / products_per_mma;
   const double work =
-      mmas * card.cycles_per_mma / card.multiprocessors + units * bytes_per_unit / card.bytes_per_cycle;
+      1.2 * mmas * card.cycles_per_mma / card.multiprocessors + units * bytes_per_unit / card.bytes_per_cycle;
   const bool overlaps_layers = shape.directions == 1 && shape.layers > 1;
   const bool aligned = shape.hidden % 8 == 0;
-  return (overlaps_layers ? 0.6 : 1) * launches + (aligned ? 1 : 2) * work;
+  return (overlaps_layers ? 0.6 : 1) * launches + (aligned ? 1 : 3) * work;
 }
 
 /// cuDNN keeps its gates in 16 bits, where one near 1 becomes 1. Beyond so many steps, the gradients of a
@@ -56,7 +56,8 @@ class EitherEngine final : public RecurrentEngine {
 
  private:
   bool cudnn_is_faster(int batch) const {
-    return cudnn_cycles_per_step(device_, shape_, batch) < fused_.cycles_per_step(batch);
+    constexpr double margin = 1.25;  // the estimates are rough, and the fused engine is the more exact
+    return margin * cudnn_cycles_per_step(device_, shape_, batch) < fused_.cycles_per_step(batch);
   }
 
   /// Null if it isn't installed.

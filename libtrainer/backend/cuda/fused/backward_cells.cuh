@@ -37,7 +37,7 @@ class BackwardCells {
         loader_(storage, thread),
         mask_(sweep.mask),
         aligned_(is_aligned<width>(sweep, Matrix::of(sweep.dy, sweep.dy_stride))),
-        has_extras_(!aligned_ || sweep.mask.rate > 0 || sweep.resets != nullptr),
+        has_extras_(sweep.mask.rate > 0 || sweep.resets != nullptr),
         loads_dy_(units.is_visible(sweep)),
         state_(units.state_cursor<width>(sweep, 0)),
         dy_(units.output_cursor(sweep, 0, sweep.dy_stride)),
@@ -45,10 +45,7 @@ class BackwardCells {
     state_.at += (steps - 1) * state_.stride;
     dy_.at += (steps - 1) * dy_.stride;
 #pragma unroll 1
-    for (int ahead = 0; ahead < Loader::lookahead; ++ahead) {
-      if (!aligned_) fetch_dy_by_unit(steps - 1 - ahead, ahead);
-      fetch(steps - 1 - ahead, ahead);
-    }
+    for (int ahead = 0; ahead < Loader::lookahead; ++ahead) fetch(steps - 1 - ahead, ahead);
   }
 
   /// Does what a step can before its gradient arrives.
@@ -69,10 +66,9 @@ class BackwardCells {
     }
     if (has_extras_) [[unlikely]] {
       outer_ = units_.dropped(sweep_, mask_, step, outer_);
-      if (!aligned_) fetch_dy_by_unit(step - Loader::lookahead, Loader::lookahead);
       take_reset(step);
     }
-    fetch(step - Loader::lookahead, Loader::lookahead);
+    if constexpr (depth == 0) fetch(step - 1, 1);
     if (step + 1 == units_.length && (sweep_.dh_n != nullptr || sweep_.dc_n != nullptr)) [[unlikely]] {
 #pragma unroll
       for (int j = 0; j < width; ++j) {
@@ -100,9 +96,12 @@ class BackwardCells {
 
   __device__ void finish(int step) {
 #pragma unroll
-    for (int i = 0; i < width / 2; ++i) ptx::st_if(step < units_.length, gates_at(state_.at) + i, words_[i]);
+    for (int i = 0; i < width / 2; ++i)
+      ptx::st_if(step < units_.length, gates_at<width>(sweep_, state_.at, i), words_[i]);
 #pragma unroll
     for (int j = 0; j < width; ++j) bias_sums_[j] = bias_sums_[j] + gradients_[j];
+    // As early after the wait for dh as can be: a cluster's acquiring wait also waits for copies under way.
+    if constexpr (depth > 0) fetch(step - depth, depth);
     state_.at -= state_.stride;
     dy_.at -= dy_.stride;
   }
@@ -127,9 +126,6 @@ class BackwardCells {
 
  private:
   __device__ bool is_real(int step) const { return static_cast<unsigned>(step) < units_.length; }
-  __device__ Packed<8>* gates_at(unsigned at) const {
-    return static_cast<Packed<8>*>(sweep_.gates) + std::size_t{at} * (width / 2);
-  }
   __device__ const Packed<width>* memory_at(unsigned at) const {
     return static_cast<const Packed<width>*>(sweep_.memory) + at;
   }
@@ -142,26 +138,24 @@ class BackwardCells {
     const unsigned at = state_.at - ahead * state_.stride;
 #pragma unroll
     for (int i = 0; i < width / 2; ++i)
-      Loader::load(is_real(step), to.activations[i][thread], gates_at(at) + i);
+      Loader::load(is_real(step), to.activations[i][thread], gates_at<width>(sweep_, at, i));
     Loader::load(is_real(step), to.before[thread], memory_at(at));
     if (aligned_) {
       Loader::load(is_real(step) && loads_dy_, to.dy[thread],
                    reinterpret_cast<const Floats<width>*>(dy_ahead(ahead)));
+    } else {
+#pragma unroll
+      for (int j = 0; j < width; ++j)
+        Loader::load(is_real(step) && units_.beside(j).is_visible(sweep_), to.dy[thread][j],
+                     dy_ahead(ahead) + j);
     }
-    if constexpr (depth == 0) {
+    if constexpr (depth < l2_lookahead) {
       const bool later_is_real = is_real(step - l2_lookahead);
-      ptx::prefetch_l2_if(later_is_real, gates_at(at - l2_lookahead * state_.stride));
+      ptx::prefetch_l2_if(later_is_real, gates_at<width>(sweep_, at - l2_lookahead * state_.stride, at % 2));
       ptx::prefetch_l2_if(later_is_real, memory_at(at - l2_lookahead * state_.stride));
       ptx::prefetch_l2_if(later_is_real && loads_dy_, dy_ahead(ahead + l2_lookahead));
     }
     Loader::commit();
-  }
-  __device__ void fetch_dy_by_unit(int step, int ahead) {
-#pragma unroll
-    for (int j = 0; j < width; ++j) {
-      Loader::load(is_real(step) && units_.beside(j).is_visible(sweep_),
-                   loader_.stage(step).dy[loader_.thread][j], dy_ahead(ahead) + j);
-    }
   }
 
   /// Applies the step's flag, and loads that of the step before.

@@ -109,6 +109,8 @@ struct BlockForward {
   static __device__ void run(const ForwardSweep& sweep, const Tile& tile, Shared& shared) {
     const Fragments<padded / 4, padded / 4, threads> weights(sweep, tile.direction, nullptr);
     const Operand h(shared.h);
+    const float4* biases = sweep.biases + tile.direction * padded + threadIdx.x / 4 * 2;
+    const float4 upper = biases[0], lower = biases[1];
     auto cells = make_each<per_lane>([&](int i) {
       return Cells(sweep, tile.track(threadIdx.x % 4 * per_lane + i, threadIdx.x / 4 * 2), shared.inputs[i],
                    ptx::keep_in_register(threadIdx.x));
@@ -127,7 +129,10 @@ struct BlockForward {
         __syncthreads();
         if (step > 0 && (!finishes_late || step == steps)) finish(step - 1);
         if (step == steps) break;
-        float4 sums[slots] = {};
+        float4 sums[slots];
+#pragma unroll
+        for (int i = 0; i < slots; ++i)
+          sums[i] = {pick(upper, i), pick(upper, i), pick(lower, i), pick(lower, i)};
 #pragma unroll
         for (int k = 0; k < padded / 32; ++k) {
           const Packed<8> b = h.read(step, k);
@@ -243,8 +248,9 @@ class BlockSweeper final : public FragmentSweeper<format, geometry> {
     const int tiles = tiles_of(batch, directions);
     const int per_multiprocessor = ceil_div(std::min(tiles, resident_), card_.multiprocessors);
     const double mmas = card_.cycles_per_mma * geometry.padded * geometry.padded / 64;
-    const double busy = mmas + 2.5 * geometry.padded * geometry.sequences_per_lane;
-    return ceil_div(tiles, resident_) * (250 + per_multiprocessor * busy);
+    const double busy = mmas + 7 * geometry.padded * geometry.sequences_per_lane;
+    return ceil_div(tiles, resident_) *
+           (250 + (0.4 + 0.6 * per_multiprocessor) * busy);  // blocks partly overlap
   }
   int bias_parts(int batch) const override { return tiles_of(batch, 1); }
   void forward(const Queue& queue, const ForwardSweep& sweep) const override { run<Forward>(queue, sweep); }

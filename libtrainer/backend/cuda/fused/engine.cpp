@@ -46,7 +46,6 @@ struct Setup {
   Sweepers sweepers;
 
   const Sweeper& sweeper_for(int batch) const {
-    if (const char* forced = std::getenv("DEV_SWEEPER")) return *sweepers.at(std::atoi(forced));  // DEV
     return **std::ranges::min_element(
         sweepers, {}, [&](const auto& sweeper) { return sweeper->cycles_per_step(batch, shape.directions); });
   }
@@ -199,8 +198,13 @@ class FusedPass final : public RecurrentTape {
   template <class T>
   LayerWeights<T> weights_of(std::span<const CellWeights<T>> cells, int index) const {
     const int first = index * shape_.directions;
-    return {shape_.cell,       shape_.input_of(index), shape_.hidden,
-            sweeper_.padded(), shape_.directions,      {cells[first], cells[first + shape_.directions - 1]}};
+    return {shape_.cell,
+            shape_.input_of(index),
+            shape_.hidden,
+            sweeper_.padded(),
+            sweeper_.interleaves(),
+            shape_.directions,
+            {cells[first], cells[first + shape_.directions - 1]}};
   }
 
   void take_weights(Arena& arena, int index) {

@@ -26,7 +26,7 @@ class ClusterExchange {
  public:
   static constexpr std::size_t ring_bytes = 0;
 
-  struct Inbox {
+  struct alignas(128) Inbox {
     Span messages[2][shape.spans()];
     ptx::Mbarrier arrived[2];
   };
@@ -131,9 +131,8 @@ class RingExchange {
   /// The group's cell threads copy the message to shared memory, as its words come.
   __device__ void deliver(int number, unsigned thread) const {
     constexpr int loads = bytes / sizeof(ulonglong2) / threads;
-    constexpr int max_in_flight = !shape.moves_registers() ? 16
-                                  : is_broadcast           ? 8
-                                                           : 4;  // that the registers hold
+    // As many as the registers hold.
+    constexpr int max_in_flight = !shape.moves_registers() ? 16 : 8;
     constexpr int in_flight = ceil_div(loads, ceil_div(loads, max_in_flight));
     const auto* from =
         reinterpret_cast<const ulonglong2*>(slot(number) + (is_broadcast ? 0 : blockIdx.x * bytes)) + thread;

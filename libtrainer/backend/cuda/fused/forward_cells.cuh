@@ -1,8 +1,8 @@
 // What a thread of a tensor-core sweep does, forward, for a few neighbouring units of one sequence: all but
 // the GEMM with h. Only advance() lies on the path from one step to the next.
 //
-//   gates --prefetch--> + biases --advance(sums)--> h for the next step
-//                                      `--finish--> activations to gates, h to y, state to memory
+//   gates --prefetch--> slots --advance(sums)--> h for the next step
+//                                   `--finish--> activations to gates, h to y, state to memory
 //
 // A warp has its scheduler nearly to itself, so each instruction costs its full latency. Hence positions run
 // along with the steps, accesses are predicated, and all that is optional lies behind one branch.
@@ -41,7 +41,6 @@ class ForwardCells {
     for (int step = 0; step < Loader::lookahead; ++step) fetch(step, step);
 #pragma unroll
     for (int j = 0; j < width; ++j) {
-      biases_[j] = sweep.biases[units.beside(j).index_in(sweep, 0)];
       const Carry first = units.beside(j).begin(sweep);
       memory_[j] = first.memory;
       h_[j] = first.h;
@@ -57,7 +56,7 @@ class ForwardCells {
   /// Before the first advance().
   __device__ Floats<width> first_h() const { return h_; }
 
-  /// Takes each unit's recurrent sums, and returns the step's h.
+  /// Takes each unit's recurrent sums with the biases, and returns the step's h.
   template <class CellType>
   __device__ Floats<width> advance(CellType, const float4 (&sums)[width]) {
 #pragma unroll
@@ -83,7 +82,7 @@ class ForwardCells {
     const bool real = step < units_.length;
 #pragma unroll
     for (int j = 0; j < width; j += 2) {
-      ptx::st_if(real && kept_steps_ > 0, gates_at(state_.at) + j / 2,
+      ptx::st_if(real && kept_steps_ > 0, gates_at<width>(sweep_, state_.at, j / 2),
                  pack<format>(CellType::template guards<encode_gate>(slots_[j]),
                               CellType::template guards<encode_gate>(slots_[j + 1])));
     }
@@ -128,20 +127,17 @@ class ForwardCells {
     state_ = units_.state_cursor<width>(sweep_, step);
     y_ = units_.output_cursor(sweep_, step, sweep_.y.stride);
   }
-  __device__ Packed<8>* gates_at(unsigned at) const {
-    return static_cast<Packed<8>*>(sweep_.gates) + std::size_t{at} * (width / 2);
-  }
 
   /// The step lies `ahead` of the cursor.
   __device__ void fetch(int step, int ahead) {
     auto& to = loader_.stage(step);
-    const Packed<8>* from = gates_at(state_.at + ahead * state_.stride);
+    const unsigned at = state_.at + ahead * state_.stride;
 #pragma unroll
     for (int i = 0; i < width / 2; ++i)
-      Loader::load(step < units_.length, to.gates[i][loader_.thread], from + i);
+      Loader::load(step < units_.length, to.gates[i][loader_.thread], gates_at<width>(sweep_, at, i));
     if constexpr (depth == 0) {
       ptx::prefetch_l2_if(step + l2_lookahead < units_.length,
-                          gates_at(state_.at + (ahead + l2_lookahead) * state_.stride));
+                          gates_at<width>(sweep_, at + l2_lookahead * state_.stride, at % 2));
     }
     Loader::commit();
   }
@@ -152,8 +148,8 @@ class ForwardCells {
 #pragma unroll
     for (int j = 0; j < width; j += 2) {
       const Packed<8> words = inputs.gates[j / 2][loader_.thread];
-      materialise(slots_[j] = biases_[j] + unpack<format>(words, 0));
-      materialise(slots_[j + 1] = biases_[j + 1] + unpack<format>(words, 1));
+      materialise(slots_[j] = unpack<format>(words, 0));
+      materialise(slots_[j + 1] = unpack<format>(words, 1));
     }
     passes_ = step + 1 < units_.length ? ~0U : 0;
     fetch(step + Loader::lookahead, Loader::lookahead);
@@ -208,7 +204,6 @@ class ForwardCells {
   Cursor y_;
   unsigned passes_;  ///< All ones if the state goes on to the next step.
   std::int32_t reset_;
-  float4 biases_[width];
   float4 slots_[width];
   Floats<width> memory_;
   Floats<width> h_;

@@ -57,7 +57,7 @@ __device__ void record(const ForwardSweep& sweep, const Track& track, int step, 
   if (sweep.previous_h != nullptr) static_cast<float*>(sweep.previous_h)[at] = before.h;
 }
 
-template <Cell cell, int padded>
+template <Cell cell, int padded, bool with_resets>
 __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_constant__ ForwardSweep sweep) {
   __shared__ alignas(16) float h[2][padded];
   const auto track = track_of_thread(sweep);
@@ -71,17 +71,21 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
   Carry carry = track.begin(sweep);
   if (slot == 0) h[0][track.unit] = carry.h;
 
+  // Steps are fetched in order, so a pointer can run along.
+  const Cursor first_row = track.state_cursor<1>(sweep, 0);
+  const std::int64_t stride = std::int64_t{slots} * static_cast<int>(first_row.stride);
+  const float* ahead = static_cast<const float*>(sweep.gates) + std::size_t{slots} * first_row.at + slot;
   const auto fetch = [&](int step) {
-    return step < track.length ? static_cast<const float*>(
-                                     sweep.gates)[std::size_t{slots} * track.real_index(sweep, step) + slot]
-                               : 0;
+    const float input = step < track.length ? *ahead : 0;
+    ahead += stride;
+    return input;
   };
   float inputs[lookahead];
 #pragma unroll
   for (int i = 0; i < lookahead; ++i) inputs[i] = fetch(i);
   // Lane i loads the flag that follows a chunk's step i.
   const auto fetch_reset = [&](int first) {
-    return track.read_reset(sweep, first + threadIdx.x % lookahead + 1);
+    return with_resets ? track.read_reset(sweep, first + threadIdx.x % lookahead + 1) : 0;
   };
   std::int32_t next_reset = fetch_reset(0);
 
@@ -90,7 +94,7 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
     float4 kept_slots[lookahead / slots];
     Carry kept_before[lookahead / slots];
     float kept_h[lookahead / slots];
-    const unsigned resets = __ballot_sync(~0U, next_reset);
+    const unsigned resets = with_resets ? __ballot_sync(~0U, next_reset) : 0;
     next_reset = fetch_reset(first + lookahead);
     float next[lookahead];
 #pragma unroll
@@ -128,7 +132,7 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
   if (slot == 0) track.end(sweep, carry);
 }
 
-template <Cell cell, int padded>
+template <Cell cell, int padded, bool with_resets>
 __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_constant__ BackwardSweep sweep) {
   __shared__ alignas(16) float dslots[2][slots][padded + 4];  // the 4 puts each slot in other banks
   const auto track = track_of_thread(sweep);
@@ -153,13 +157,18 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
     if (step < 0) return {};
     const unsigned at = track.real_index(sweep, step);
     return {static_cast<const float4*>(sweep.gates)[at], static_cast<const float*>(sweep.memory)[at],
-            track.is_visible(sweep) ? *track.dy(sweep, step) : 0, track.read_reset(sweep, step)};
+            track.is_visible(sweep) ? *track.dy(sweep, step) : 0,
+            with_resets ? track.read_reset(sweep, step) : 0};
   };
   constexpr int share = lookahead / slots;
   Inputs inputs[share];
 #pragma unroll
   for (int i = 0; i < share; ++i) inputs[i] = fetch(track.length - 1 - i * slots - slot);
 
+  const Cursor first_row = track.state_cursor<1>(sweep, 0);
+  const std::int64_t stride = std::int64_t{slots} * static_cast<int>(first_row.stride);
+  float* behind = static_cast<float*>(sweep.gates) + std::size_t{slots} * first_row.at + slot;
+  behind += (track.length - 1) * stride;
   for (int last = track.length - 1; last >= 0; last -= lookahead) {
     Slopes slopes[share];
     float outer[share];      // the part of h's gradient that doesn't come from the next step
@@ -168,7 +177,7 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
     for (int i = 0; i < share; ++i) {
       const int step = last - i * slots - slot;
       slopes[i] = Step<cell>::slopes(inputs[i].activations, inputs[i].before);
-      resets[i] = __ballot_sync(~0U, inputs[i].reset);
+      resets[i] = with_resets ? __ballot_sync(~0U, inputs[i].reset) : 0;
       outer[i] = track.dropped(sweep, mask, step, Floats<1>{inputs[i].dy})[0] +
                  (step + 1 == track.length ? carry.h : 0);
     }
@@ -196,10 +205,8 @@ __global__ void __launch_bounds__(slots* padded) sweep_backward(const __grid_con
     }
     float sum = 0;
 #pragma unroll
-    for (int i = 0; i < lookahead; ++i) {
-      if (last - i >= 0)
-        static_cast<float*>(sweep.gates)[std::size_t{slots} * track.real_index(sweep, last - i) + slot] =
-            gradients[i];
+    for (int i = 0; i < lookahead; ++i, behind -= stride) {
+      if (last - i >= 0) *behind = gradients[i];
       sum += gradients[i];
     }
     bias_sum += sum;
@@ -223,10 +230,14 @@ class Fp32Sweeper final : public Sweeper {
   }
   int bias_parts(int batch) const override { return batch; }
   void forward(const Queue& queue, const ForwardSweep& sweep) const override {
-    launch(queue, sweep_forward<cell, width>, shape_of(sweep), sweep);
+    launch(queue,
+           sweep.resets != nullptr ? sweep_forward<cell, width, true> : sweep_forward<cell, width, false>,
+           shape_of(sweep), sweep);
   }
   void backward(const Queue& queue, const BackwardSweep& sweep) const override {
-    launch(queue, sweep_backward<cell, width>, shape_of(sweep), sweep);
+    launch(queue,
+           sweep.resets != nullptr ? sweep_backward<cell, width, true> : sweep_backward<cell, width, false>,
+           shape_of(sweep), sweep);
   }
 
  private:

@@ -16,20 +16,28 @@ struct PackedRow {
   int unit;
   int slot;
 
-  __device__ explicit PackedRow(int padded)
-      : direction(blockIdx.x / slots / padded), unit(blockIdx.x / slots % padded), slot(blockIdx.x % slots) {}
+  template <class T>
+  __device__ explicit PackedRow(const LayerWeights<T>& layer)
+      : direction(blockIdx.x / slots / layer.padded),
+        unit(blockIdx.x / slots % layer.padded),
+        slot(blockIdx.x % slots) {
+    if (layer.interleaved) unit = unit / span_units * span_units + unit_in_span(unit % span_units);
+  }
+
+  /// Biases and their sums are never interleaved.
+  __device__ int bias_index(int padded) const { return (direction * padded + unit) * slots + slot; }
 };
 
 __global__ void pack_rows(const __grid_constant__ LayerWeights<const float> weights, Matrix packed,
                           float* biases) {
-  const PackedRow row(weights.padded);
+  const PackedRow row(weights);
   const int gate = input_gate(weights.cell, row.slot);
   if (threadIdx.x == 0) {
     const auto bias = [&](const float* of_gates, int which) {
       return which >= 0 && row.unit < weights.hidden ? of_gates[which * weights.hidden + row.unit] : 0;
     };
     const CellWeights<const float>& cell = weights.of_direction[row.direction];
-    biases[blockIdx.x] =
+    biases[row.bias_index(weights.padded)] =
         bias(cell.input_bias, gate) + bias(cell.recurrent_bias, recurrent_gate(weights.cell, row.slot));
   }
   const int columns = gate >= 0 && row.unit < weights.hidden ? weights.input : 0;
@@ -45,11 +53,11 @@ __global__ void pack_rows(const __grid_constant__ LayerWeights<const float> weig
 
 __global__ void add_rows(const __grid_constant__ LayerWeights<float> gradients, Matrix of_input,
                          Matrix of_recurrent, const float* bias_sums, int bias_parts) {
-  const PackedRow row(gradients.padded);
+  const PackedRow row(gradients);
   if (row.unit >= gradients.hidden) return;
   float bias = 0;
   for (int part = threadIdx.x; part < bias_parts; part += row_threads)
-    bias += bias_sums[std::int64_t{part} * gridDim.x + blockIdx.x];
+    bias += bias_sums[std::int64_t{part} * gridDim.x + row.bias_index(gradients.padded)];
   bias = block_sum(bias);
 
   const auto add = [&](int gate, const Matrix& sums, int columns, float* matrix, float* biases) {

@@ -19,6 +19,7 @@ struct SplitBackward {
   static constexpr bool in_cluster = geometry.transport() == Transport::cluster;
   static constexpr int width = geometry.width;
   static constexpr int blocks = geometry.blocks();
+  static constexpr int per_turn = geometry.groups_per_turn();
   static constexpr int own_spans = geometry.own_spans();
   static constexpr int group_threads = geometry.group_threads();
   static constexpr int warps = geometry.backward_warps();
@@ -26,9 +27,9 @@ struct SplitBackward {
       Fragments<geometry.backward_fragments(), geometry.max_register_fragments(), geometry.mma_threads()>;
   /// A message holds the receiver's spans from each block in turn.
   using Peers = Exchange<format, shape, Addressing::point_to_point>;
-  using Cells = BackwardCells<format, width, geometry.prefetch_depth(), group_threads>;
+  using Cells = BackwardCells<format, width, in_cluster ? 2 : 0, group_threads>;
 
-  struct alignas(16) Group {
+  struct alignas(128) Group {
     typename Peers::Inbox inbox;
     /// By lane, the B operands of two MMAs, which are the slots of a unit each. There are two, since a cell
     /// warp can have its shares while an MMA warp that sends it none still reads.
@@ -62,13 +63,65 @@ struct SplitBackward {
     peers.send(number, owner, offset + (lane / 4 * 2 + lane % 2) * sizeof(words), words);
   }
 
-  static __device__ void run_mma_warps(const BackwardSweep& sweep, const SplitLaunch& launch,
-                                       const Tile& tile, Group* groups, int group_count, void* spare) {
+  /// Multiplies the gradients of `count` groups from `first` on, and sends the shares.
+  static __device__ void take_turn(const SplitLaunch& launch, const Weights& weights, Group* groups,
+                                   int first, int count, int number, int warp) {
     constexpr int pairs = geometry.pairs_per_warp();
     constexpr bool evenly = geometry.pairs() % warps == 0;
-    // Sending holds up the loads behind it, so two pairs are multiplied before either is sent.
-    constexpr int at_once = evenly && pairs % 2 == 0 ? 2 : 1;
-    constexpr int chains = 2 / at_once;  // for each span, since an MMA must wait for the one before
+    const auto each_group = [&](auto work) {
+#pragma unroll
+      for (int g = 0; g < per_turn; ++g) {
+        if (g == 0 || g < count) work(g, Peers(launch, first + g, groups[first + g].inbox));
+      }
+    };
+    each_group(
+        [&](int g, const Peers&) { ptx::bar_sync(handover_barrier(first + g), 32 * warps + group_threads); });
+    const auto multiply = [&]<int at_once>(int pair) {
+      constexpr int chains =
+          2 / at_once / per_turn;  // for each span, since an MMA must wait for the one before
+      float4 sums[per_turn][at_once][2][chains] = {};
+#pragma unroll
+      for (int k = 0; k < 2 * own_spans; ++k) {
+        Packed<8> b[per_turn];
+#pragma unroll
+        for (int g = 0; g < per_turn; ++g)  // with too few groups, the first one is multiplied again
+          b[g] = groups[g < count ? first + g : first].gradients[number & 1][k][threadIdx.x % 32];
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+#pragma unroll
+          for (int i = 0; i < at_once; ++i) {
+            const uint4 a = weights[(pair + i) * geometry.fragments_per_pair() + 4 * k + j];
+#pragma unroll
+            for (int g = 0; g < per_turn; ++g)
+              ptx::mma<format>(sums[g][i][j % 2][j / 2 % chains], a, {b[g][j / 2 * 2], b[g][j / 2 * 2 + 1]});
+          }
+        }
+      }
+      each_group([&](int g, const Peers& peers) {
+#pragma unroll
+        for (int i = 0; i < at_once; ++i)
+          send(peers, number, warp, pair + i, sum_of(sums[g][i][0]), sum_of(sums[g][i][1]));
+      });
+    };
+    // Sending holds up the loads behind it, so two pairs, or two groups, are multiplied before either is
+    // sent.
+    constexpr int max_at_once = 2 / per_turn;
+    const auto has = [&](int pair) {
+      return pair + 1 < pairs || (pair < pairs && (evenly || warp + pair * warps < geometry.pairs()));
+    };
+#pragma unroll
+    for (int pair = 0; pair < pairs; pair += max_at_once) {
+      if (has(pair + max_at_once - 1)) {
+        multiply.template operator()<max_at_once>(pair);
+      } else if (has(pair)) {
+        multiply.template operator()<1>(pair);
+      }
+    }
+    each_group([](int, const Peers& peers) { peers.sent(); });
+  }
+
+  static __device__ void run_mma_warps(const BackwardSweep& sweep, const SplitLaunch& launch,
+                                       const Tile& tile, Group* groups, int group_count, void* spare) {
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
     if (warp >= warps) return;
     const Weights weights(sweep, tile.direction * blocks + blockIdx.x, spare);
@@ -76,32 +129,9 @@ struct SplitBackward {
     for (int number = 0; number < messages; ++number) {
 #pragma unroll(in_cluster ? geometry.max_groups() \
                           : 1)  // constant addresses, unless that would take registers
-      for (int nth = 0; nth < geometry.max_groups(); ++nth) {
-        if (nth >= group_count) break;
-        const Peers peers(launch, nth, groups[nth].inbox);
-        ptx::bar_sync(handover_barrier(nth), 32 * warps + group_threads);
-#pragma unroll
-        for (int first = 0; first < pairs; first += at_once) {
-          if (!evenly && warp + first * warps >= geometry.pairs()) break;
-          float4 sums[at_once][2][chains] = {};
-#pragma unroll
-          for (int k = 0; k < 2 * own_spans; ++k) {
-            const Packed<8> b = groups[nth].gradients[number & 1][k][threadIdx.x % 32];
-#pragma unroll
-            for (int j = 0; j < 4; ++j) {
-#pragma unroll
-              for (int i = 0; i < at_once; ++i) {
-                ptx::mma<format>(sums[i][j % 2][j / 2 % chains],
-                                 weights[(first + i) * geometry.fragments_per_pair() + 4 * k + j],
-                                 {b[j / 2 * 2], b[j / 2 * 2 + 1]});
-              }
-            }
-          }
-#pragma unroll
-          for (int i = 0; i < at_once; ++i)
-            send(peers, number, warp, first + i, sum_of(sums[i][0]), sum_of(sums[i][1]));
-        }
-        peers.sent();
+      for (int first = 0; first < geometry.max_groups(); first += per_turn) {
+        if (first >= group_count) break;
+        take_turn(launch, weights, groups, first, min(per_turn, group_count - first), number, warp);
       }
     }
   }
@@ -147,11 +177,15 @@ struct SplitBackward {
     with_cell<FastMath>(sweep.weights.cell, [&](auto cell) {
       for (int number = 0; number < steps; ++number) {
         const int step = steps - 1 - number;
-        cells.prepare(cell, step);
+        // The slopes are best worked out while the shares are under way, unless polling needs their
+        // registers.
+        constexpr bool prepares_late = !in_cluster && geometry.moves_registers();
+        if (!prepares_late) cells.prepare(cell, step);
 
         // From here to the barrier is the critical path.
-        const auto gradients =
-            cells.advance(cell, number > 0 ? receive(peers, me, number - 1) : Floats<width>{});
+        const Floats<width> dh = number > 0 ? receive(peers, me, number - 1) : Floats<width>{};
+        if (prepares_late) cells.prepare(cell, step);
+        const auto gradients = cells.advance(cell, dh);
 #pragma unroll
         for (int i = 0; i < width / 2; ++i) {
           group.gradients[number & 1][2 * me.span + me.unit % 4 / 2 + i][me.sequence * 4 + me.unit / 4] =

@@ -16,16 +16,19 @@ struct SplitForward {
   using Arguments = ForwardSweep;
   static constexpr SplitGeometry geometry = shape;
   static constexpr bool in_cluster = geometry.transport() == Transport::cluster;
+  static constexpr int units = geometry.units;
   static constexpr int width = geometry.width;
   static constexpr int blocks = geometry.blocks();
   static constexpr int spans = geometry.spans();
   static constexpr int own_spans = geometry.own_spans();
+  static constexpr int per_turn = geometry.groups_per_turn();
   static constexpr int slices = geometry.slices();
   static constexpr int mma_threads = geometry.mma_threads();
   static constexpr int group_threads = geometry.group_threads();
   using Weights = Fragments<geometry.forward_fragments(), geometry.max_register_fragments(), mma_threads>;
   using Peers = Exchange<format, shape, Addressing::broadcast>;
-  using Cells = ForwardCells<format, width, geometry.prefetch_depth(), group_threads>;
+  // A ring's steps are long enough for a load from L2, and its shared memory is scarce.
+  using Cells = ForwardCells<format, width, in_cluster ? 4 : 0, group_threads>;
 
   /// The 1 spreads the sequences over the banks.
   using Sums = float4[slices][group_size][geometry.units + 1];
@@ -41,7 +44,7 @@ struct SplitForward {
     };
   };
   static constexpr bool overlays = !in_cluster && Weights::shared_bytes > 0;
-  struct alignas(16) Group : std::conditional_t<overlays, Overlaid, Apart> {
+  struct alignas(128) Group : std::conditional_t<overlays, Overlaid, Apart> {
     typename Cells::Storage inputs;
   };
 
@@ -66,29 +69,52 @@ struct SplitForward {
     const int lane = threadIdx.x % 32;
     const int slice = threadIdx.x / (mma_threads / slices);
     const int row = threadIdx.x % (mma_threads / slices) / 4;
+    const int unit = blockIdx.x * units + row / span_units * span_units + unit_in_span(row % span_units);
+    const float4 bias = slice == 0 ? sweep.biases[tile.direction * blocks * units + unit] : float4{};
     const int steps = tile.steps();
     for (int step = 0; step < steps; ++step) {
 #pragma unroll(in_cluster ? geometry.max_groups() \
                           : 1)  // constant addresses, unless that would take registers
-      for (int nth = 0; nth < geometry.max_groups(); ++nth) {
-        if (nth >= group_count) break;
-        Group& group = groups[nth];
-        const Peers peers(launch, nth, group.inbox);
-        if (step > 0) peers.wait(step - 1);
+      for (int first = 0; first < geometry.max_groups(); first += per_turn) {
+        if (first >= group_count) break;
+        // A last turn with too few groups multiplies its first one again.
+        const auto is_there = [&](int i) { return i == 0 || first + i < group_count; };
+        const Span* h[per_turn];
+#pragma unroll
+        for (int i = 0; i < per_turn; ++i) {
+          const int nth = is_there(i) ? first + i : first;
+          const Peers peers(launch, nth, groups[nth].inbox);
+          if (step > 0 && is_there(i)) peers.wait(step - 1);
+          h[i] = peers.message(step - 1) + slice * (spans / slices);
+        }
 
-        const Span* h = peers.message(step - 1) + slice * (spans / slices);
-        float4 sums[2][2] = {};  // two chains for each fragment, since an MMA must wait for the one before
+        constexpr int chains = 2 / per_turn;  // for each fragment, since an MMA must wait for the one before
+        float4 sums[per_turn][2][chains] = {};
+#pragma unroll
+        for (int i = 0; i < per_turn; ++i) {
+          sums[i][0][0] = float4{bias.x, bias.x, bias.y, bias.y};
+          sums[i][1][0] = float4{bias.z, bias.z, bias.w, bias.w};
+        }
 #pragma unroll
         for (int k = 0; k < spans / slices; ++k) {
-          const uint2 b = h[k][lane];
-          ptx::mma<format>(sums[0][k % 2], weights[2 * k], b);
-          ptx::mma<format>(sums[1][k % 2], weights[2 * k + 1], b);
+          const uint4 upper = weights[2 * k], lower = weights[2 * k + 1];
+#pragma unroll
+          for (int i = 0; i < per_turn; ++i) {
+            const uint2 b = h[i][k][lane];
+            ptx::mma<format>(sums[i][0][k % chains], upper, b);
+            ptx::mma<format>(sums[i][1][k % chains], lower, b);
+          }
         }
-        const float4 low = sum_of(sums[0]), high = sum_of(sums[1]);
         if constexpr (overlays) ptx::bar_sync(mma_barrier, mma_threads);  // all have read h
-        group.sums[slice][lane % 4 * 2][row] = {low.x, low.z, high.x, high.z};
-        group.sums[slice][lane % 4 * 2 + 1][row] = {low.y, low.w, high.y, high.w};
-        ptx::bar_arrive(handover_barrier(nth), mma_threads + group_threads);
+#pragma unroll
+        for (int i = 0; i < per_turn; ++i) {
+          if (!is_there(i)) break;
+          const float4 low = sum_of(sums[i][0]), high = sum_of(sums[i][1]);
+          Sums& to = groups[first + i].sums;
+          to[slice][lane % 4 * 2][row] = {low.x, low.z, high.x, high.z};
+          to[slice][lane % 4 * 2 + 1][row] = {low.y, low.w, high.y, high.w};
+          ptx::bar_arrive(handover_barrier(first + i), mma_threads + group_threads);
+        }
       }
     }
   }

@@ -19,11 +19,8 @@ namespace trainer::internal::cuda {
 constexpr int group_size = 8;
 
 /// A *span* is 16 units of a group, in 16 bits and by sequence. Lane l's eight bytes of it are a B operand as
-/// they stand, if the weights have their columns in this order: it gives the unit for each.
-constexpr int span_units = 16;
+/// they stand, if the weights have their columns in the order of unit_in_span.
 using Span = uint2[32];
-constexpr int unit_in_span(int index) { return index % 8 / 2 * 4 + index % 2 + index / 8 * 2; }
-constexpr int index_in_span(int unit) { return unit / 4 * 2 + unit % 2 + unit % 4 / 2 * 8; }
 
 /// How the blocks of a tile reach each other; see exchange.cuh.
 enum class Transport { cluster, ring };
@@ -98,8 +95,11 @@ struct SplitGeometry {
     return forward_fragments() <= 32 ? 32 : units > 32 ? 24 : moves_registers() ? 28 : 30;
   }
   constexpr int max_groups() const { return (block_threads() - mma_threads()) / group_threads(); }
-  /// A ring's steps are long enough for a load from L2, and its shared memory is scarce.
-  constexpr int prefetch_depth() const { return transport() == Transport::cluster ? 4 : 0; }
+  /// Weights in shared memory take longer to load than to multiply, so where a ring's block has four groups,
+  /// two share a turn at the MMA warps.
+  constexpr int groups_per_turn() const {
+    return transport() == Transport::ring && moves_registers() ? 2 : 1;
+  }
 };
 
 /// What a launch adds to the sweep. Its grid is (blocks, tiles).

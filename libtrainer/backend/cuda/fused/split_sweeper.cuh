@@ -53,6 +53,7 @@ class SplitSweeper final : public FragmentSweeper<format, geometry> {
   }
   bool fits() const { return resident_ > 0; }
 
+  bool interleaves() const override { return geometry.width == 4; }
   double cycles_per_step(int batch, int directions) const override {
     return cycles_with(groups_per_tile(batch, directions), batch, directions);
   }
@@ -83,20 +84,21 @@ class SplitSweeper final : public FragmentSweeper<format, geometry> {
   /// A step is one group's chain of latencies, or all groups' turns at the MMA warps if those take longer.
   double cycles_with(int groups, int batch, int directions) const {
     constexpr double shared_bytes_per_cycle = 128;
-    const double mmas = card_.cycles_per_mma * geometry.mma_warps() * geometry.forward_fragments();
-    const double loads = (Forward::Weights::shared_bytes +
-                          geometry.mma_warps() * geometry.forward_fragments() / 2 * sizeof(Span)) /
-                         shared_bytes_per_cycle;
+    constexpr int fragments = geometry.mma_warps() * geometry.forward_fragments();
+    constexpr int per_turn = geometry.groups_per_turn();
+    constexpr int cell_warps = geometry.group_threads() / 32;
+    const double mmas = card_.cycles_per_mma * fragments * per_turn;
+    const double loads =
+        (Forward::Weights::shared_bytes + fragments / 2 * per_turn * sizeof(Span)) / shared_bytes_per_cycle;
     const double turn = 150 + std::max(mmas, loads);
-    const double exchange = in_cluster ? 300 + 2.0 * geometry.padded : 1500 + 1.5 * geometry.padded;
+    const double exchange = in_cluster ? 300 + 2.0 * geometry.padded : 1000 + 1.5 * geometry.padded;
     const double chain = turn + 150 * geometry.width + exchange;
+    const double crowding = 30 * cell_warps * cell_warps * (groups - 1);  // cell warps that share a scheduler
     const int waves = ceil_div(count_tiles(groups, batch, directions), resident_);
-    return waves * (std::max(chain, groups * turn) + 150 * (groups - 1));
+    return waves * (std::max(chain, ceil_div(groups, per_turn) * turn) + crowding);
   }
 
   int groups_per_tile(int batch, int directions) const {
-    if (const char* forced = std::getenv("DEV_GROUPS"))
-      return std::min(max_groups_, std::atoi(forced));  // DEV
     int best = 1;
     for (int groups = 2; groups <= max_groups_; ++groups) {
       if (cycles_with(groups, batch, directions) < cycles_with(best, batch, directions)) best = groups;

@@ -26,6 +26,12 @@ constexpr int recurrent_gate(Cell cell, int slot) {
   return cell == Cell::lstm || slot < 2 ? slot : slot == 3 ? 2 : -1;
 }
 
+/// An order of 16 units that puts the first pair of each four before all the second pairs. It gives the unit
+/// at an index, and the next function the reverse.
+constexpr int span_units = 16;
+constexpr int unit_in_span(int index) { return index % 8 / 2 * 4 + index % 2 + index / 8 * 2; }
+constexpr int index_in_span(int unit) { return unit / 4 * 2 + unit % 2 + unit % 4 / 2 * 8; }
+
 /// A recurrent weight: the one that takes unit `column` of h to a slot of `unit`.
 struct WeightIndex {
   int unit;
@@ -40,6 +46,9 @@ struct LayerWeights {
   int input;
   int hidden;
   int padded;  ///< `hidden` as the kernels round it up. The extra units have zeros for weights, and stay 0.
+  /// Whether `gates` has its units in the order of unit_in_span. Threads of four units then move whole
+  /// 32-byte sectors with each access, and not the halves of twice as many.
+  bool interleaved;
   int directions;
   std::array<CellWeights<T>, 2> of_direction;
 
@@ -96,6 +105,7 @@ class Sweeper {
   virtual ~Sweeper() = default;
 
   virtual int padded() const = 0;
+  virtual bool interleaves() const { return false; }
   /// An estimate for one step of the whole batch, forward or backward. It follows from the shape and from
   /// what the card reports, so the choice among sweepers repeats.
   virtual double cycles_per_step(int batch, int directions) const = 0;

@@ -19,6 +19,13 @@ struct Cursor {
   unsigned stride;
 };
 
+/// The slots of a thread's i-th pair of units, where its state's cursor is `at`.
+template <int width>
+__device__ Packed<8>* gates_at(const Sweep& sweep, unsigned at, int i = 0) {
+  auto* pairs = static_cast<Packed<8>*>(sweep.gates);
+  return width == 2 ? pairs + at : pairs + (2 * at - at % 4) + 4 * i;  // see LayerWeights::interleaved
+}
+
 /// Whether each `width` neighbouring units of y, or of dy, can be accessed as one.
 template <int width>
 __device__ bool is_aligned(const Sweep& sweep, const Matrix& output) {
