@@ -25,6 +25,7 @@ function(example source)
 endfunction()
 
 example(classifier.cpp libtrainer::trainer)
+example(motor_temperature.cpp libtrainer::trainer)
 example(anomaly_detector.cpp libtrainer::trainer Threads::Threads)
 example(custom_layer.cpp libtrainer::trainer)
 example(ridge_readout.cpp libtrainer::trainer)

@@ -96,6 +96,11 @@ check_examples() { # PREFIX
   # shellcheck disable=SC2016
   sed -n '/^```cpp$/,/^```$/{/^```$/q;/^```/!p}' "$root/README.md" | diff - examples/classifier.cpp ||
     die "the README's first C++ is not apps/examples/classifier.cpp"
+  # shellcheck disable=SC2016
+  if sed -n '/^```cpp$/,/^```$/{/^```/d;s/^ *//p}' "$root/docs/tutorial.md" |
+    grep -vxFf <(sed 's/^ *//' examples/motor_temperature.cpp); then
+    die "those lines of the tutorial are not in apps/examples/motor_temperature.cpp"
+  fi
 }
 
 check_released_examples() { # PREFIX
