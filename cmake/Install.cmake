@@ -14,7 +14,7 @@ foreach(folder IN LISTS public_folders)
   endif()
 endforeach()
 install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/docs OPTIONAL)
-install(FILES README.md TYPE DOC OPTIONAL)
+install(FILES README.md CHANGELOG.md TYPE DOC OPTIONAL)
 
 foreach(part trainer_cuda trainer_solver trainer_probe)
   if(TARGET ${part})
