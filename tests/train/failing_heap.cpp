@@ -15,7 +15,9 @@ test::FailingHeap::~FailingHeap() { successes_left = -1; }
 void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept { return std::malloc(bytes); }
 void* operator new[](std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept { return std::malloc(bytes); }
 void* operator new(std::size_t bytes) {
-  void* block = successes_left >= 0 && successes_left-- == 0 ? nullptr : std::malloc(bytes);
+  const bool fails = successes_left == 0;
+  if (successes_left >= 0) --successes_left;
+  void* block = fails ? nullptr : std::malloc(bytes);
   if (block == nullptr) throw std::bad_alloc();
   return block;
 }

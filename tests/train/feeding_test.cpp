@@ -31,8 +31,8 @@ InMemoryDataset sequences(const std::vector<int>& lengths, int width = features)
 }
 
 std::vector<int> ragged(int count) {
-  std::vector<int> lengths;
-  for (int i = 0; i < count; ++i) lengths.push_back(1 + i * 7 % 40);
+  std::vector<int> lengths(count);
+  for (int i = 0; i < count; ++i) lengths[i] = 1 + i * 7 % 40;
   return lengths;
 }
 
@@ -147,9 +147,9 @@ TEST_CASE("data on the GPU, data gathered by threads and plain batches train the
     CHECK(memory_usage(*streamed).resident_data == 0);
     CHECK(memory_usage(*resident).resident_data > 0);
   }
-  const MemoryReport report = memory_report(*resident);
-  const auto line = std::ranges::find(report.device->lines, "data sets", &MemoryReport::Line::name);
-  REQUIRE(line != report.device->lines.end());
+  const MemoryReport::Side report = memory_report(*resident).device.value_or(MemoryReport::Side());
+  const auto line = std::ranges::find(report.lines, "data sets", &MemoryReport::Line::name);
+  REQUIRE(line != report.lines.end());
   CHECK(line->bytes == static_cast<std::int64_t>(memory_usage(*resident).resident_data));
   resident->trim();
   CHECK(memory_usage(*resident).resident_data == 0);
@@ -174,10 +174,11 @@ TEST_CASE("data on the GPU counts toward the limit, and is the first to give way
   if (!roomy) return;
   const auto [stayed, wanted] = train(*roomy, 4);
   CHECK(stayed == std::vector{true, true, true});
-  const auto [gave_way, after_giving_way] = train(*test::gpu_context({.memory_limit = 256_MiB}), 200_MiB);
+  const auto [gave_way, after_giving_way] =
+      train(Context({.device = "cuda", .memory_limit = 256_MiB}), 200_MiB);
   CHECK(gave_way == std::vector{true, false, false});
   CHECK(after_giving_way == wanted);
-  const auto [never_fitted, from_host] = train(*test::gpu_context({.memory_limit = 64_MiB}), 4);
+  const auto [never_fitted, from_host] = train(Context({.device = "cuda", .memory_limit = 64_MiB}), 4);
   CHECK(never_fitted == std::vector(3, false));
   CHECK(from_host == wanted);
 }

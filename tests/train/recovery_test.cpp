@@ -96,8 +96,12 @@ void check_failed_step(const Context& context) {
       model.add<FinalState>();
       model.add<Linear>({4, 3});
       Trainer trainer(model, CrossEntropy(), Sgd());
-      if ((flaky.calls_left = failing_call) > 0) CHECK_THROWS_AS(trainer.step(batch), std::runtime_error);
-      if ((flaky.calls_left = failing_call) > 0) CHECK_THROWS_AS(model.predict(batch), std::runtime_error);
+      if (failing_call > 0) {
+        flaky.calls_left = failing_call;
+        CHECK_THROWS_AS(trainer.step(batch), std::runtime_error);
+        flaky.calls_left = failing_call;
+        CHECK_THROWS_AS(model.predict(batch), std::runtime_error);
+      }
       trainer.step(batch);
       return state_of(trainer);
     };
