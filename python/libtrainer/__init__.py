@@ -1,6 +1,7 @@
-"""libtrainer's recurrent layers for Python. `libtrainer.torch` has the modules for PyTorch."""
+"""libtrainer for Python: ready models for NumPy, and in `libtrainer.torch` the layers for PyTorch."""
 
 from ._library import DataError, Error, InvalidArgument, Unavailable, version
+from .ready import Prediction, ReadyModel
 
-__all__ = ["DataError", "Error", "InvalidArgument", "Unavailable"]
+__all__ = ["DataError", "Error", "InvalidArgument", "Prediction", "ReadyModel", "Unavailable"]
 __version__ = version

@@ -74,6 +74,7 @@ class _ContextOptions(Sized):
 
 
 _create_context = checked("trainer_context_create", POINTER(_ContextOptions), POINTER(c_void_p))
+_destroy_context = function("trainer_context_destroy", None, c_void_p)
 
 
 class Context:
@@ -84,6 +85,11 @@ class Context:
         self.handle = c_void_p()
         options = _ContextOptions(device=device.encode(), precision=precision.encode(), threads=threads)
         _create_context(options, self.handle)
+
+    def close(self) -> None:
+        """What was made from the context keeps as much of it as it needs."""
+        _destroy_context(self.handle)
+        self.handle = c_void_p()
 
 
 @functools.cache
