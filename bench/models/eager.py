@@ -21,15 +21,20 @@ def ragged(steps: int, features: int) -> tuple[Tensor, Tensor]:
     return (torch.randn(steps, SEQUENCES, features) * real).cuda(), lengths
 
 
-class Speech(nn.Module):
-    def __init__(self, packs: bool, steps: int, bands: int, hidden: int, layers: int, classes: int, labels: int):
+class Speech(nn.Module):  # type: ignore[misc]
+    def __init__(
+        self, packs: bool, steps: int, bands: int, hidden: int, layers: int, classes: int, labels: int
+    ):
         super().__init__()
         self.packs = packs
         self.x, lengths = ragged(steps, bands)
         self.lengths, self.counts = (lengths + 1) // 2, torch.full((SEQUENCES,), labels)
         self.target = torch.randint(1, classes, (SEQUENCES, labels)).cuda()
         self.conv, self.norm = nn.Conv1d(bands, hidden, 5, 2, 2), nn.LayerNorm(hidden)
-        self.lstm, self.head = nn.LSTM(hidden, hidden, layers, bidirectional=True), nn.Linear(2 * hidden, classes)
+        self.lstm, self.head = (
+            nn.LSTM(hidden, hidden, layers, bidirectional=True),
+            nn.Linear(2 * hidden, classes),
+        )
 
     def forward(self) -> Tensor:
         x = self.norm(functional.gelu(self.conv(self.x.permute(1, 2, 0))).permute(2, 0, 1))
@@ -38,7 +43,7 @@ class Speech(nn.Module):
         return functional.ctc_loss(scores, self.target, self.lengths, self.counts)
 
 
-class Autoencoder(nn.Module):
+class Autoencoder(nn.Module):  # type: ignore[misc]
     """Its layers are one-way, so it is exact without packing."""
 
     def __init__(self) -> None:

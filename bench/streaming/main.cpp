@@ -14,10 +14,9 @@
 namespace {
 
 constexpr int hidden = 32;
-constexpr int samples = 4096;
 constexpr int rounds = 101;
 
-double median_ns_per_sample(const trainer::StreamingModel& weights, int streams, int steps) {
+double median_ns_per_sample(const trainer::StreamingModel& weights, int streams, int steps, int samples) {
   trainer::StreamingPredictor predictor(weights, streams);
   std::vector<float> signal(samples);
   for (int i = 0; i < samples; ++i) signal[i] = std::sin(0.05F * static_cast<float>(i));
@@ -40,7 +39,7 @@ double plug_in(int layers, int units) {
   auto& change = model.add<trainer::Residual>();
   change.add<Stack>({.input = 1, .hidden = units, .layers = layers});
   change.add<trainer::Linear>({.input = units, .output = 1});
-  return median_ns_per_sample(trainer::StreamingModel(model), 1, 64);
+  return median_ns_per_sample(trainer::StreamingModel(model), 1, 64, 512);
 }
 
 }  // namespace
@@ -51,8 +50,8 @@ int main() try {
   const trainer::StreamingModel weights(model);
   std::printf("# libtrainer, %s\nstreams,steps_per_call,ns_per_sample\n",
               model.context().description().c_str());
-  for (const auto& [streams, steps] : {std::pair(1, 1), {1, 64}, {1, samples}, {16, 1}}) {
-    std::printf("%d,%d,%.0f\n", streams, steps, median_ns_per_sample(weights, streams, steps));
+  for (const auto& [streams, steps] : {std::pair(1, 1), {1, 64}, {1, 4096}, {16, 1}}) {
+    std::printf("%d,%d,%.0f\n", streams, steps, median_ns_per_sample(weights, streams, steps, 4096));
   }
   std::printf("\nlayers,units,lstm_ns_per_sample,gru_ns_per_sample\n");
   for (const auto& [layers, units] :

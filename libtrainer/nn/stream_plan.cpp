@@ -31,7 +31,7 @@ StreamPlan::StreamPlan(const Model& model, const Fields& fields) {
   } catch (const InputWidth& found) {
     build(model, {{"input", found.width}});
   }
-  if (input == 0 && symbols == 0)
+  if (input < 0 || (input == 0 && symbols == 0))
     throw InvalidArgument(
         "no layer says how many features a step has; give that in StreamingOptions::fields");
   if (output.width == 0) throw InvalidArgument("the model's output must be float features, not its ids");

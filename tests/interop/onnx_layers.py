@@ -1,4 +1,4 @@
-"""onnx_layers.py LIBRARY: holds every layer's ONNX form against the library's own results, through its C interface.
+"""onnx_layers.py LIBRARY: holds each layer's ONNX form against our results, through the C interface.
 
 Needs numpy, onnx and onnxruntime. Prints the largest difference of each model.
 """
@@ -26,7 +26,14 @@ def struct(**fields):
 POINTER, TEXT, INT = c.c_void_p, c.c_char_p, c.c_int32
 Options = struct(device=TEXT)
 Sequences = struct(
-    values=POINTER, lengths=POINTER, steps=INT, batch=INT, features=INT, on_device=INT, name=TEXT, next=POINTER
+    values=POINTER,
+    lengths=POINTER,
+    steps=INT,
+    batch=INT,
+    features=INT,
+    on_device=INT,
+    name=TEXT,
+    next=POINTER,
 )
 Output = struct(name=TEXT, values=POINTER, count=c.c_size_t, lengths=POINTER, next=POINTER)
 Info = struct(name=TEXT, count=c.c_size_t)
@@ -117,11 +124,23 @@ verdicts = [
     agrees("attention_pool", layer("attention_pool", width=3)),
     agrees("sum", layer("sum", linear, layer("reverse"), linear)),
     agrees("residual", both_ways, layer("residual", layer("layer_norm", width=6)), last),
-    agrees("heads", layer("output", field="x"), linear, layer("output", field="y"), layer("input", field="x"), last),
+    agrees(
+        "heads",
+        layer("output", field="x"),
+        linear,
+        layer("output", field="y"),
+        layer("input", field="x"),
+        last,
+    ),
     agrees("LSTM states", layer("lstm", initial_state="first", **stack), first=32),
     agrees("GRU states", layer("gru", initial_state="first", **stack), first=16),
     agrees("projected state", layer("lstm", projection=2, **stack)),
-    agrees("encoder and decoder", layer("lstm", **stack), layer("input"), layer("lstm", initial_state="last", **stack)),
+    agrees(
+        "encoder and decoder",
+        layer("lstm", **stack),
+        layer("input"),
+        layer("lstm", initial_state="last", **stack),
+    ),
 ]
 print(f"onnx_layers: {sum(verdicts)} passed, {len(verdicts) - sum(verdicts)} failed")
 sys.exit(not all(verdicts))

@@ -32,8 +32,9 @@ Flow to_onnx(const Slice& layer, Exporter& onnx, Flow flow) {
   return result;
 }
 
-Signal to_stream(const Slice& layer, StreamPlan& /*plan*/, Signal x) {
+Signal to_stream(const Slice& layer, StreamPlan& plan, Signal x) {
   if (x.width > 0) require_room(layer, x.width);
+  if (x.width == 0) plan.input = -1;  // the input has features, though their number is still to be found
   x.offset += layer.options().first;
   x.width = layer.options().count;
   return x;
