@@ -40,7 +40,7 @@ ContextOptions context_options(const trainer_context_options& given) {
 }
 
 template <class L, class... Options>
-void add(trainer_model* model, const char* name, Options... options) {
+void add(trainer_model* model, const char* name, const Options&... options) {
   auto layer = std::make_unique<L>(options...);
   if (name != nullptr) layer->set_name(name);
   internal::LayerType::adopt(required(model, "model")->model.layers(), std::move(layer));

@@ -41,6 +41,7 @@ void define_layer(Registry& registry, std::string_view name) {
       return std::make_unique<L>(std::move(chosen));
     };
   }
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): most forms take it over
   entry.to_onnx = [](const Layer& layer, Exporter& exporter, Flow input) -> Flow {
     return to_onnx(static_cast<const L&>(layer), exporter, std::move(input));
   };
