@@ -171,7 +171,8 @@ class ClassifyTask final : public SupervisedTask {
       const int convolutions = usual_convolutions(training);
       use_defaults({.hidden = convolutions > 0 ? 64 : 128,
                     .dropout = 0.3,
-                    .epochs = epochs_for(1000, labels.size(), 16, 20, 300),
+                    .epochs = convolutions > 0 ? epochs_for(2400, labels.size(), 16, 20, 800)
+                                               : epochs_for(1000, labels.size(), 16, 20, 300),
                     .batch = 16,
                     .rate = 3e-3,
                     .schedule = "cosine",
@@ -309,7 +310,7 @@ class ClassifyTask final : public SupervisedTask {
       for (std::size_t i = 0; i < sequences.size(); ++i) all->add(rows_of(data, sequences[i]), label(i));
       // Many columns make up for each other's noise, and a single one can't.
       all->jitter = std::min(0.4, 0.12 * std::sqrt(preprocessing().width(Features::numbers)));
-      if (settings().convolutions > 0) all->jitter = 0.4;  // which average it over many steps
+      if (settings().convolutions > 0) all->jitter = 0.5;  // which average it over many steps
       return all;
     }
     const auto all = std::make_shared<Texts>();
