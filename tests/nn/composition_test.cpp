@@ -216,7 +216,7 @@ TEST_CASE("shared layers, states, heads and lengths on the GPU", "[gpu]") {
                            check_result_steps, check_custom_steps, check_own_update, check_warming})
     check(*context);
   check_heads_in_parts(context->options());
-  check_own_update(*gpu_context({.precision = Precision::fp16}));
+  if (const auto half = gpu_context({.precision = Precision::fp16})) check_own_update(*half);
 }
 
 TEST_CASE("a step through every kind of small layer is one graph", "[gpu]") {
