@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -239,8 +240,8 @@ class Run {
     if (hooks_.on_start) hooks_.on_start(result_.run);
 
     result_.fit = fit(job_, folder);
-    if (leads_) folder_.emplace(folder);
-    if (leads_ && type_.forecasts) internal::write_training_files(*folder_, job_);
+    if (leads_) folder_ = detail::Folder(folder);
+    if (leads_ && type_.forecasts) internal::write_training_files(folder_, job_);
     score(parts.valid, result_.valid, "validation");
     if (!job_.refit || job_.test.empty()) score(parts.test, result_.test, "test");
     if (job_.refit && !on_any_rank(result_.fit.cancelled)) refit();
@@ -254,7 +255,7 @@ class Run {
     }
     result_.breakdowns = std::move(account_->figures.breakdowns);
     result_.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    internal::write_report(*folder_, result_, job_, *account_);
+    internal::write_report(folder_, result_, job_, *account_);
     if (hooks_.on_end) hooks_.on_end(training_->trainer.model().context());
     return result_;
   }
@@ -282,7 +283,7 @@ class Run {
     std::unique_ptr<Task> task = origin_.make_task(type_, context_, job);
     task->cancel = hooks_.cancel;
     task->follows_first_release = task->follows_first_release || follows_first_release;
-    training_.emplace(std::move(task), job, origin_, context_);
+    training_ = std::make_unique<Training>(std::move(task), job, origin_, context_);
   }
 
   void note_part(const char* name, const internal::Part& part) {
@@ -310,10 +311,11 @@ class Run {
     std::optional<detail::AtomicFile> file;
     std::string pending;
     const auto write = [&](std::string_view text) {
-      if ((pending += text).size() >= 65536) file->append(std::exchange(pending, {}));
+      pending += text;
+      if (file && pending.size() >= 65536) file->append(std::exchange(pending, {}));
     };
     internal::PredictionWriter backtest(write, false);
-    if (is_shown && job_.backtest) file.emplace(*folder_, "backtest.csv");
+    if (is_shown && job_.backtest) file.emplace(folder_, "backtest.csv");
     account_->figures.backtest = file ? &backtest : nullptr;
     metrics = training_->score(part, is_shown ? &account_->figures : nullptr);
     account_->figures.backtest = nullptr;
@@ -358,8 +360,8 @@ class Run {
   Origin origin_;
   const internal::TaskType& type_;
   bool leads_;
-  std::optional<Training> training_;
-  std::optional<detail::Folder> folder_;
+  std::unique_ptr<Training> training_;
+  detail::Folder folder_;
   TrainResult result_;
   const Metrics* shown_ = nullptr;
 };

@@ -284,6 +284,7 @@ class ClassifyTask final : public SupervisedTask {
     if (sequences.empty()) return {};
     const Ids known = classes_.translate(data);
     Ids truths;  // -1 for a class that the model lacks
+    truths.reserve(sequences.size());
     for (const std::size_t i : sequences) truths.push_back(known[data.label_ids[i]]);
     warn_of_unknown(std::ranges::count(truths, Vocabulary::absent), "sequences", file);
     const auto all = examples(data, tables, sequences, truths, file);

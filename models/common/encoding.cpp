@@ -142,6 +142,7 @@ Json InputEncoder::state() const {
 
 std::vector<InputColumn> InputEncoder::columns() const {
   std::vector<InputColumn> columns;
+  columns.reserve(width());
   for (std::size_t i = 0; i < width(); ++i) columns.push_back({scaler_.names[i], categories_[i].words()});
   return columns;
 }

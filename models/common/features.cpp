@@ -51,8 +51,7 @@ void encode(RowEncoder encoder, Features features, const Table& inputs, std::spa
   // Gaps and changes reach back, as far as the last row without a gap.
   auto next_start = std::ranges::upper_bound(starts, request.first);
   std::int64_t row = request.first;
-  while (row > next_start[-1] && !is_whole(--row)) {
-  }
+  for (bool whole = false; !whole && row > next_start[-1];) whole = is_whole(--row);
   for (; row < request.first + request.count; ++row) {
     for (; row == *next_start; ++next_start) encoder.restart();
     inputs.copy_rows(row, 1, values.data());

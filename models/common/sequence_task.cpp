@@ -106,6 +106,7 @@ int SequenceTask::input_width() const {
 std::vector<Predictions::Name> id_names(const SequenceData& data) {
   if (data.id_columns.empty()) return {{"sequence"}};
   std::vector<Predictions::Name> names;
+  names.reserve(data.id_columns.size());
   for (const IdColumn& column : data.id_columns) names.push_back({column.name, true});
   return names;
 }
@@ -113,6 +114,7 @@ std::vector<Predictions::Name> id_names(const SequenceData& data) {
 std::vector<Json> id_cells(const SequenceData& data, std::size_t sequence) {
   if (data.id_columns.empty()) return {Json(sequence + 1)};
   std::vector<Json> cells;
+  cells.reserve(data.id_columns.size());
   for (const IdColumn& column : data.id_columns) cells.emplace_back(column.values[sequence]);
   return cells;
 }

@@ -139,6 +139,7 @@ class ForecastTask final : public SequenceTask {
 
   std::vector<InputColumn> inputs() const override {
     std::vector<InputColumn> columns;
+    columns.reserve(targets_.width() + encoder.width());
     for (const std::string& target : targets_.names) columns.push_back({target});
     std::ranges::move(encoder.columns(), std::back_inserter(columns));
     return columns;

@@ -95,6 +95,7 @@ Series::Series(SequenceData encoded, Preprocessing stated, bool first_release)
     const Tensor ids = pick<std::int32_t>(tables.rows(Features::categories, all),
                                           preprocessing.columns_of(Features::categories), chosen);
     std::vector<int> counts;
+    counts.reserve(chosen.size());
     for (const std::int64_t column : chosen) counts.push_back(preprocessing.categories[column]);
     tables.set(Features::future_categories, ids.slice(skipped, all.end - skipped), counts);
   }

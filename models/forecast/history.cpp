@@ -68,6 +68,7 @@ void prepend_history(const SequenceData& earlier, SequenceData& data, std::vecto
   if (earlier.inputs.width() != data.inputs.width()) return;
   if (data.targets.width() > 0 && earlier.targets.width() != data.targets.width()) return;
   std::vector<RowRange> before;
+  before.reserve(data.sequences());
   for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence)
     before.push_back(rows_before(earlier, data, sequence));
   if (std::ranges::all_of(before, [](RowRange rows) { return rows.size() == 0; })) return;

@@ -230,7 +230,8 @@ def check_ctc():
 
 def check_forecasts():
     table = Table([200, 200, 200])
-    table.columns["daily"] = (100 + 30 * np.sin(table.time * 2 * np.pi / 86400) + table.columns["z"]).astype(np.float32)
+    daily = 100 + 30 * np.sin(table.time * 2 * np.pi / 86400) + table.columns["z"]
+    table.columns["daily"] = daily.astype(np.float32)
     window, horizon = 12, 5
     for targets, features, extra in (
         (["y", "z"], "y,z,far,colour", "--model bilstm"),
@@ -241,7 +242,8 @@ def check_forecasts():
         ahead = horizon if "--future" in extra else 0
         if ahead:
             table.columns[targets[0]][-ahead:] = np.nan
-        run = table.run(f"forecast {options}", f"--task forecast --window {window} --horizon {horizon} {options}")
+        steps = f"--window {window} --horizon {horizon}"
+        run = table.run(f"forecast {options}", f"--task forecast {steps} {options}")
         assert run.state["seasons"] and (run.state["period"] == 24 or not ahead)
         end = len(table.time) - ahead
         first = end - window - (run.state["period"] if run.state["period"] > 1 else 0)

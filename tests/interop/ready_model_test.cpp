@@ -101,6 +101,7 @@ TEST_CASE("every ready task predicts from memory, in C++ and C, as it does from 
   const std::unique_ptr<trainer_ready_model, void (*)(trainer_ready_model*)> owner(
       ready, trainer_ready_model_destroy);
   std::vector<const char*> words;
+  words.reserve(first.words.size());
   for (const std::string& word : first.words) words.push_back(word.c_str());
   const trainer_sample sample{sizeof sample,       static_cast<std::int64_t>(first.steps + words.size()),
                               first.values.data(), first.times.data(),

@@ -162,6 +162,7 @@ class TaskGraph {
     const std::int64_t count = std::ssize(stated_.targets.names),
                        levels = std::max<std::int64_t>(std::ssize(windows_.quantiles), 1);
     Integers repeated;
+    repeated.reserve(windows_.horizon);
     for (int step = 0; step < windows_.horizon; ++step)
       repeated.push_back(step % windows_.period - windows_.period);
     const Value baseline = graph_.pick(targets(), repeated, 0), scale = unit();
