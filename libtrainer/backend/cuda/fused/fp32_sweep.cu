@@ -43,17 +43,11 @@ __device__ Track track_of_thread(const Sweep& sweep) {
           sweep.rows.length(sequence)};
 }
 
-/// Stores a step's results and what it started from. Past the sequence's end, it stores the padding.
-__device__ void record(const ForwardSweep& sweep, const Track& track, int step, float4 activations,
-                       Carry before, float output) {
-  const bool real = step < track.length;
-  const unsigned in_y = track.row(sweep, step) * static_cast<unsigned>(sweep.y.stride) + track.feature(sweep);
-  if (track.is_visible(sweep)) static_cast<float*>(sweep.y.data)[in_y] = real ? output : 0;
-
-  const unsigned at = track.index(sweep, step);
-  const bool keeps = sweep.memory != nullptr;
-  if (keeps && real) static_cast<float4*>(sweep.gates)[at] = activations;
-  if (keeps) static_cast<float*>(sweep.memory)[at] = before.memory;
+/// Stores a step's output and what it started from, at these places of the state's arrays and of y.
+__device__ void record(const ForwardSweep& sweep, bool is_visible, unsigned at, unsigned in_y, Carry before,
+                       float output) {
+  if (is_visible) static_cast<float*>(sweep.y.data)[in_y] = output;
+  if (sweep.memory != nullptr) static_cast<float*>(sweep.memory)[at] = before.memory;
   if (sweep.previous_h != nullptr) static_cast<float*>(sweep.previous_h)[at] = before.h;
 }
 
@@ -71,6 +65,8 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
   Carry carry = track.begin(sweep);
   if (slot == 0) h[0][track.unit] = carry.h;
 
+  const bool is_visible = track.is_visible(sweep);
+  const Cursor first_y = track.output_cursor(sweep, 0, sweep.y.stride);
   // Steps are fetched in order, so a pointer can run along.
   const Cursor first_row = track.state_cursor<1>(sweep, 0);
   const std::int64_t stride = std::int64_t{slots} * static_cast<int>(first_row.stride);
@@ -121,14 +117,17 @@ __global__ void __launch_bounds__(slots* padded) sweep_forward(const __grid_cons
     for (int i = 0; i < lookahead / slots; ++i) {
       const int step = first + i * slots + slot;
       if (step >= track.length) break;
-      record(sweep, track, step, kept_slots[i], kept_before[i],
+      const unsigned at = first_row.at + step * first_row.stride;
+      if (sweep.memory != nullptr) static_cast<float4*>(sweep.gates)[at] = kept_slots[i];
+      record(sweep, is_visible, at, first_y.at + step * first_y.stride, kept_before[i],
              track.dropped(sweep, mask, step, Floats<1>{kept_h[i]})[0]);
     }
 #pragma unroll
     for (int i = 0; i < lookahead; ++i) inputs[i] = next[i];
   }
   for (int step = track.length + slot; step < sweep.rows.steps; step += slots)
-    record(sweep, track, step, {}, {}, 0);
+    record(sweep, is_visible, track.index(sweep, step), track.output_cursor(sweep, step, sweep.y.stride).at,
+           {}, 0);
   if (slot == 0) track.end(sweep, carry);
 }
 
