@@ -100,7 +100,6 @@ class BackwardCells {
       ptx::st_if(step < units_.length, gates_at<width>(sweep_, state_.at, i), words_[i]);
 #pragma unroll
     for (int j = 0; j < width; ++j) bias_sums_[j] = bias_sums_[j] + gradients_[j];
-    // As early after the wait for dh as can be: a cluster's acquiring wait also waits for copies under way.
     if constexpr (depth > 0) fetch(step - depth, depth);
     state_.at -= state_.stride;
     dy_.at -= dy_.stride;
@@ -149,7 +148,7 @@ class BackwardCells {
         Loader::load(is_real(step) && units_.beside(j).is_visible(sweep_), to.dy[thread][j],
                      dy_ahead(ahead) + j);
     }
-    if constexpr (depth < l2_lookahead) {
+    if constexpr (depth == 0) {
       const bool later_is_real = is_real(step - l2_lookahead);
       ptx::prefetch_l2_if(later_is_real, gates_at<width>(sweep_, at - l2_lookahead * state_.stride, at % 2));
       ptx::prefetch_l2_if(later_is_real, memory_at(at - l2_lookahead * state_.stride));

@@ -54,7 +54,7 @@ struct Prefetcher<Inputs, 0, threads> {
   Inputs<1> held{};
 };
 
-/// How many steps ahead a shallower prefetcher has the L2 cache fetch.
+/// How many steps ahead a prefetcher without shared memory has the L2 cache fetch.
 constexpr int l2_lookahead = 4;
 
 /// Makes the compiler finish a value here, and not after the wait that follows.

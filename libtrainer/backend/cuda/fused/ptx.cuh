@@ -159,23 +159,14 @@ class Mbarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address_of(this)), "r"(bytes)
                  : "memory");
   }
-  /// The bytes come from other blocks, so this acquires at the cluster's scope. From CUDA 12.8 on that can be
-  /// restricted to shared memory, which spares the L1 cache an invalidation.
+  /// The bytes come from other blocks, so this acquires at the cluster's scope. A relaxed wait with a fence
+  /// for shared memory alone is slower: that fence also waits for the thread's cp.async.
   __device__ void wait(int phase) const {
-#if CUDART_VERSION >= 12080
-#define TRAINER_SEMANTICS "relaxed"
-#define TRAINER_FENCE "fence.acquire.sync_restrict::shared::cluster.cluster;"
-#else
-#define TRAINER_SEMANTICS "acquire"
-#define TRAINER_FENCE ""
-#endif
     asm volatile(
-        "{\n .reg .pred done;\n again: mbarrier.try_wait.parity." TRAINER_SEMANTICS
-        ".cluster.shared.b64 done, [%0], %1;\n @!done bra again;\n}\n" TRAINER_FENCE ::"r"(address_of(this)),
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared.b64 done, [%0], %1;"
+        " @!done bra again; }" ::"r"(address_of(this)),
         "r"(phase & 1)
         : "memory");
-#undef TRAINER_SEMANTICS
-#undef TRAINER_FENCE
   }
 
  private:

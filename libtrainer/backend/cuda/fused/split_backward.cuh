@@ -27,7 +27,7 @@ struct SplitBackward {
       Fragments<geometry.backward_fragments(), geometry.max_register_fragments(), geometry.mma_threads()>;
   /// A message holds the receiver's spans from each block in turn.
   using Peers = Exchange<format, shape, Addressing::point_to_point>;
-  using Cells = BackwardCells<format, width, in_cluster ? 2 : 0, group_threads>;
+  using Cells = BackwardCells<format, width, geometry.prefetch_depth(), group_threads>;
 
   struct alignas(128) Group {
     typename Peers::Inbox inbox;

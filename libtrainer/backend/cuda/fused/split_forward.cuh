@@ -27,8 +27,7 @@ struct SplitForward {
   static constexpr int group_threads = geometry.group_threads();
   using Weights = Fragments<geometry.forward_fragments(), geometry.max_register_fragments(), mma_threads>;
   using Peers = Exchange<format, shape, Addressing::broadcast>;
-  // A ring's steps are long enough for a load from L2, and its shared memory is scarce.
-  using Cells = ForwardCells<format, width, in_cluster ? 4 : 0, group_threads>;
+  using Cells = ForwardCells<format, width, geometry.prefetch_depth(), group_threads>;
 
   /// The 1 spreads the sequences over the banks.
   using Sums = float4[slices][group_size][geometry.units + 1];

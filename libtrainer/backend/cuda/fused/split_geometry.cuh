@@ -100,6 +100,8 @@ struct SplitGeometry {
   constexpr int groups_per_turn() const {
     return transport() == Transport::ring && moves_registers() ? 2 : 1;
   }
+  /// A ring's steps are long enough for a load from L2, and its shared memory is scarce.
+  constexpr int prefetch_depth() const { return transport() == Transport::cluster ? 4 : 0; }
 };
 
 /// What a launch adds to the sweep. Its grid is (blocks, tiles).
