@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(libtrainer VERSION 0.1.0 LANGUAGES CXX
+project(libtrainer VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Trains LSTMs inside C++ programs, in flat memory, on the GPU or the CPU")
 
 include(cmake/Settings.cmake)

@@ -1,11 +1,12 @@
-# trainer_component(NAME [USES component...] [PUBLIC_ONLY] [UNINSTRUMENTED] [LIBRARIES library...]
+# trainer_component(NAME [USES component...] [PUBLIC_ONLY] [UNINSTRUMENTED] [COLD] [LIBRARIES library...]
 #                   [FOLDERS subfolder...])
 #
 # Makes the object library trainer_NAME from the .cpp files of the current folder and of FOLDERS.
 # A component sees the public headers (include/) of those that it USES, and their internal/ headers unless
 # it is PUBLIC_ONLY; any other include fails to compile. Sanitizers leave an UNINSTRUMENTED one alone.
+# For COLD, see trainer_compile_quickly.
 function(trainer_component name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "PUBLIC_ONLY;UNINSTRUMENTED" "" "USES;LIBRARIES;FOLDERS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "PUBLIC_ONLY;UNINSTRUMENTED;COLD" "" "USES;LIBRARIES;FOLDERS")
   list(TRANSFORM ARG_FOLDERS APPEND /*.cpp)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp ${ARG_FOLDERS})
 
@@ -17,8 +18,10 @@ function(trainer_component name)
 
   if(ARG_UNINSTRUMENTED)
     set_target_properties(trainer_${name} PROPERTIES TRAINER_UNINSTRUMENTED ON)
-  elseif(TRAINER_SANITIZE)
-    trainer_share_precompiled_headers(trainer_${name})
+  elseif(ARG_COLD)
+    trainer_compile_quickly(trainer_${name} COLD)
+  else()
+    trainer_compile_quickly(trainer_${name} HOT)
   endif()
 
   set(closure ${name})
@@ -50,13 +53,23 @@ function(trainer_link_components target)
   target_link_libraries(${target} PRIVATE ${all})
 endfunction()
 
-# The first target precompiles the standard headers, and later ones reuse them.
-function(trainer_share_precompiled_headers target)
-  get_property(first GLOBAL PROPERTY TRAINER_PRECOMPILING_TARGET)
+# trainer_compile_quickly(OBJECT_LIBRARY HOT|COLD)
+#
+# Parsing the standard headers is a third of a file's time, so the first target of each kind precompiles them for the
+# others. A strict build doesn't, since they would hide a missing include and keep files out of ccache. COLD code
+# runs once a file or an epoch, and full optimisation would double its time to compile.
+function(trainer_compile_quickly target kind)
+  if(kind STREQUAL COLD AND NOT TRAINER_SANITIZE)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
+  if(TRAINER_WERROR AND NOT TRAINER_SANITIZE)
+    return()
+  endif()
+  get_property(first GLOBAL PROPERTY TRAINER_PRECOMPILING_${kind})
   if(first)
     target_precompile_headers(${target} REUSE_FROM ${first})
   else()
     target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/standard_headers.hpp)
-    set_property(GLOBAL PROPERTY TRAINER_PRECOMPILING_TARGET ${target})
+    set_property(GLOBAL PROPERTY TRAINER_PRECOMPILING_${kind} ${target})
   endif()
 endfunction()

@@ -54,40 +54,5 @@ if(TRAINER_SANITIZE)
   add_link_options(-fsanitize=${TRAINER_SANITIZE})
 endif()
 
-set(TRAINER_WITH_CUDA OFF)
-if(TRAINER_STATIC AND TRAINER_CUDA AND NOT TRAINER_CUDA STREQUAL AUTO)
-  message(FATAL_ERROR "A static libtrainer runs on the CPU alone. Leave out TRAINER_STATIC or TRAINER_CUDA.")
-elseif(TRAINER_CUDA AND NOT TRAINER_STATIC)
-  find_package(CUDAToolkit 12 QUIET)
-  if(CUDAToolkit_FOUND)
-    find_path(TRAINER_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV CUDNN_ROOT
-              PATH_SUFFIXES include)  # cudnn_graph.h came with cuDNN 9
-  endif()
-  if(CUDAToolkit_FOUND AND TRAINER_CUDNN_INCLUDE_DIR)
-    set(TRAINER_WITH_CUDA ON)
-  elseif(TRAINER_CUDA STREQUAL AUTO)
-    message(STATUS "libtrainer: CUDA 12 or later with cuDNN 9 was not found; building for the CPU alone")
-  else()
-    message(FATAL_ERROR "TRAINER_CUDA=ON needs the CUDA Toolkit (12 or later) and the headers of cuDNN 9. "
-                        "Set CUDAToolkit_ROOT or CUDNN_ROOT, or pass -DTRAINER_CUDA=OFF.")
-  endif()
-endif()
-
-if(TRAINER_WITH_CUDA)
-  set(TRAINER_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING
-      "GPUs to compile for; newer ones compile the last entry's PTX when they load it")
-  set(CMAKE_CUDA_ARCHITECTURES ${TRAINER_CUDA_ARCHITECTURES})
-  if(NOT CMAKE_CUDA_COMPILER)
-    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
-  endif()
-  enable_language(CUDA)
-  if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)  # unknown to CMake before 3.25.2
-    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-  endif()
-  set(CMAKE_CUDA_STANDARD 20)
-  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
-  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
-endif()
-
+include(cmake/Cuda.cmake)
 find_package(Threads REQUIRED)

@@ -1,7 +1,8 @@
 #pragma once
 
-// Precompiled for the sanitizers' builds, where parsing them would be half of the work.
+// Precompiled by trainer_compile_quickly.
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <charconv>
 #include <chrono>
@@ -15,6 +16,8 @@
 #include <mutex>
 #include <numeric>
 #include <optional>
+#include <ranges>
+#include <set>
 #include <span>
 #include <string>
 #include <thread>

@@ -69,11 +69,15 @@ need_build_packages() {
     libprotozero-dev libtomlplusplus-dev catch2 libopenblas0
 }
 
-# configure [CMAKE_OPTION...]  A folder that is configured already is left alone unless there are options.
+# configure [CMAKE_OPTION...]  A folder that is configured already is left alone unless there are options. A new one
+# is for this machine's GPUs, unless they say otherwise.
 configure() {
-  local generator=()
-  if [[ ! -f $build/CMakeCache.txt ]] && have ninja; then generator=(-G Ninja); fi
+  local defaults=()
+  if [[ ! -f $build/CMakeCache.txt ]]; then
+    defaults=(-DTRAINER_CUDA_ARCHITECTURES=native)
+    if have ninja; then defaults+=(-G Ninja); fi
+  fi
   if (($#)) || [[ ! -f $build/build.ninja && ! -f $build/Makefile ]]; then
-    cmake -S "$root" -B "$build" "${generator[@]}" "$@" >&2
+    cmake -S "$root" -B "$build" "${defaults[@]}" "$@" >&2
   fi
 }

@@ -10,7 +10,7 @@
 #include <trainer/recurrent.hpp>
 #include <trainer/training.hpp>
 
-#include "cpu/instruction_sets.hpp"
+#include "support/instruction_sets.hpp"
 
 namespace {
 

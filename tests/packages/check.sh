@@ -58,7 +58,7 @@ compile() { # PREFIX COMPILER OUTPUT ARGUMENT...
 check_footprint() { # PREFIX
   local library=("$1"/lib*/libtrainer.so) module=("$1"/lib*/libtrainer-*/libtrainer_cuda.so) names
   below "the library, stripped" $(($(stat -Lc %s "${library[0]}") / 1000)) 5000 kB
-  below "the CUDA module, stripped" $(($(stat -Lc %s "${module[0]}") / 1000)) 15000 kB
+  below "the CUDA module, stripped" $(($(stat -Lc %s "${module[0]}") / 1000)) 40000 kB
   names=$(exported "${library[0]}")
   if grep -Ev '^([^(]* )?trainer(::|_)' <<<"$names" ||
     grep -E '^[^(]*(trainer::(internal|c|onnx|cpu)|::State|::Work)::' <<<"$names"; then

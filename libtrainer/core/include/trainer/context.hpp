@@ -21,7 +21,7 @@ class ContextState;
 
 enum class LogLevel { debug, info, warning };
 
-/// The library's version, such as "0.1.0".
+/// The library's version, such as "0.2.0".
 TRAINER_API std::string_view version();
 
 using LogSink = std::function<void(LogLevel, std::string_view)>;

@@ -38,7 +38,7 @@ typedef enum trainer_status {
 
 /* The cause and remedy of this thread's last failure, until its next one. */
 TRAINER_API const char* trainer_last_error(void);
-/* Such as "0.1.0". */
+/* Such as "0.2.0". */
 TRAINER_API const char* trainer_version(void);
 
 /* Handles may be destroyed in any order. Destroying null does nothing. */

@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "cpu/instruction_sets.hpp"
+#include "support/instruction_sets.hpp"
 
 namespace {
 
