@@ -76,6 +76,10 @@ TEST_CASE("cuDNN counts the last rows of a long sum", "[gpu][cudnn][bounds][!may
   check_batches(Engine::cudnn, Precision::fp16, 128, 32, {30'008, 65'528});
 }
 
+TEST_CASE("The fused engine counts the last rows of a long sum", "[gpu][fused][bounds]") {
+  check_batches(Engine::fused, Precision::fp16, 128, 31, {30'008, 65'528});
+}
+
 TEST_CASE("The fused engine is right on more tiles than a grid's second dimension holds",
           "[gpu][fused][bounds]") {
   check_batches(Engine::fused, Precision::fp16, 64, 2, {2'200'000});

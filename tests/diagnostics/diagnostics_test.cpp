@@ -105,3 +105,12 @@ TEST_CASE("the doctor measures a library in another process, and survives a bad 
   CHECK_ERROR(bench::doctor(cpu, library), InvalidArgument, "signal");
   unsetenv("HEAVY_LIBRARY_CRASHES");
 }
+
+TEST_CASE("The doctor finds both engines right, and checks only a GPU", "[gpu]") {
+  if (!test::gpu_context()) return;
+  const auto outcome = trainer::bench::check_engines({});
+  INFO(outcome.text);
+  CHECK(outcome.passed);
+  CHECK(outcome.text.find("| LSTM 256, long memory | fused | fp16 |") != std::string::npos);
+  CHECK_ERROR(trainer::bench::check_engines({.device = "cpu"}), trainer::InvalidArgument, "tries a GPU");
+}
