@@ -16,7 +16,7 @@ struct Crossover {
   double on_device, from_host, cold;
 };
 
-// By operation. The first two come from `trainer bench linalg`; see docs/linalg.md.
+// By operation. The first two come from `trainer bench linalg`; see docs/internals.md.
 constexpr Crossover crossovers[] = {{112, 160, 1024}, {256, 640, 1536}, {176, 176, 1024}, {80, 96, 512},
                                     {384, 384, 512},  {64, 64, 512},    {384, 384, 512}};
 
