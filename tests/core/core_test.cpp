@@ -101,7 +101,7 @@ TEST_CASE("a full graph cache gives up only a graph that has long been idle") {
   internal::GraphCache cache;
   std::vector<char> plans(1000);
   std::size_t held = 0;
-  while (cache.make_room()) cache.insert(&plans.at(held++), std::make_unique<Nothing>(), {});
+  while (cache.make_room()) cache.insert(&plans.at(held++), std::make_unique<Nothing>());
   for (std::size_t run = 0; run < 20000; ++run) cache.find(&plans[1 + run % (held - 1)]);
   CHECK(cache.make_room());
   CHECK(cache.find(plans.data()) == nullptr);

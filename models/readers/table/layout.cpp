@@ -358,7 +358,9 @@ Layout find_layout(TextFile& file, const Dialect& dialect, const DataOptions& op
     first = *header;
     header.reset();
   }
+  bool starts_with_header = false;
   if (header) {
+    starts_with_header = *header == 0;
     layout.header = sample[*header].cells;
     // R writes no name above its row names.
     if (layout.header.size() + 1 == width && layout.kinds.back() != CellKind::missing)
@@ -378,7 +380,7 @@ Layout find_layout(TextFile& file, const Dialect& dialect, const DataOptions& op
   layout.names = distinct_names(layout.header, layout.kinds.size());
   layout.first_line = sample[first].line;
   layout.rows_above = sample[first].rows_before - header.has_value();
-  layout.first_line_above = sample[header == 0 ? 1 : 0].line;
+  layout.first_line_above = sample[starts_with_header ? 1 : 0].line;
   return layout;
 }
 
