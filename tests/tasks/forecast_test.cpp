@@ -125,7 +125,8 @@ TEST_CASE("several other columns, of any sizes, serve series of any sizes") {
   Random random(3);
   std::string table = "id,y,lead,noise,far\n";
   for (const double scale : {1.0, 100.0}) {
-    for (double day = 0, lead = 0; day < 1500; ++day) {
+    double lead = 0;
+    for (int day = 0; day < 1500; ++day) {
       const double y = std::exchange(lead, random.normal());
       table +=
           concat('s', scale, ',', scale * y, ',', scale * lead, ',', random.normal(), ',', 1e4 + day, '\n');
