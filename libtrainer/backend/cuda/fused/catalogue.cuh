@@ -1,12 +1,12 @@
 // Which tensor-core kernels exist. Each entry is two kernels for each format and GPU, so the list is kept
 // short.
 //
-//   hidden up to   every GPU                             Hopper also
-//   128            one block                             above 64, a cluster of blocks of 32 units
-//   512            a ring of blocks of 32 units          a cluster of the same
-//   1,024          the same, or of 16 units, whose       the ring with twice the groups; up to 768, a cluster
-//   of
-//                  weights need no shared memory         blocks of 48 units
+//   hidden up to   every GPU                          Hopper also
+//   128            one block                          above 64, a cluster of blocks of 32 units
+//   512            a ring of blocks of 32 units       a cluster of the same
+//   768            the same, or of 16 units, whose    a cluster of blocks of 48 units
+//                  weights need no shared memory
+//   1,024          the same two                       from 512 on, the ring with twice the groups
 //   1,536          a ring of blocks of 16 units
 #pragma once
 
