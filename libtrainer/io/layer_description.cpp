@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <list>
 
 #include <trainer/detail/concat.hpp>
 
@@ -14,12 +15,19 @@ using detail::Json;
 
 namespace {
 
+/// Holds what the views among a layer's options point to, until the layer has been made.
+using Texts = std::list<std::string>;
+
 template <class T>
-void read_value(T* value, const Json& stored) {
+void read_value(T* value, const Json& stored, Texts& /*texts*/) {
   *value = stored.as<T>();
 }
 
-void read_value(const Choice& choice, const Json& stored) {
+void read_value(std::string_view* value, const Json& stored, Texts& texts) {
+  *value = texts.emplace_back(stored.as<std::string>());
+}
+
+void read_value(const Choice& choice, const Json& stored, Texts& /*texts*/) {
   const auto found = std::ranges::find(choice.names, stored.as<std::string>());
   if (found != choice.names.end()) return choice.choose(found - choice.names.begin());
   throw DataError(concat(stored.dump(), " is not one of ",
@@ -47,7 +55,7 @@ bool is_saved(const Option& option) {
 /// Sets options from a description. A key that is neither one of them nor one of `others` would change the
 /// model if a later release read it, so it is refused.
 OptionVisitor filler(const Json& description, std::vector<std::string_view> others) {
-  return [description, others = std::move(others)](const OptionList& options) {
+  return [description, others = std::move(others), texts = Texts()](const OptionList& options) mutable {
     const auto type = description["type"].as<std::string>();
     for (const std::string& key : description.keys()) {
       if (key == "type" || std::ranges::count(others, key) > 0) continue;
@@ -56,7 +64,7 @@ OptionVisitor filler(const Json& description, std::vector<std::string_view> othe
         throw DataError(
             concat(type, " has no option \"", key, "\" in this release; correct it, or use a newer one"));
       try {
-        std::visit([&](const auto& value) { read_value(value, description[key]); }, option->value);
+        std::visit([&](const auto& value) { read_value(value, description[key], texts); }, option->value);
       } catch (const DataError& error) {
         throw DataError(concat("in the option \"", key, "\" of ", type, ", ", error.what()));
       }

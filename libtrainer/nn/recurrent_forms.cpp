@@ -53,7 +53,7 @@ Flow recurrent_to_onnx(const Recurrent& stack, Exporter& onnx, Flow flow) {
   if (!options.initial_state.empty()) {
     if (shape.projection > 0)
       onnx.refuse(stack, "has a projection and an initial_state, which ONNX's LSTM can't take");
-    Flow given = onnx.read(options.initial_state);
+    Flow given = onnx.read(std::string(options.initial_state));
     const Value packed = onnx.features(given, stack.state_size());
     first = graph.transpose(
         graph.op("Reshape", {packed, graph.integers({-1, parts * directions * shape.layers, shape.hidden})}),
@@ -101,7 +101,7 @@ Flow recurrent_to_onnx(const Recurrent& stack, Exporter& onnx, Flow flow) {
   }
   if (!options.final_state.empty()) {
     last[0].insert(last[0].end(), last[1].begin(), last[1].end());
-    onnx.outputs[options.final_state] = {graph.unsqueeze(graph.concat(last[0], 1), {0})};
+    onnx.outputs[std::string(options.final_state)] = {graph.unsqueeze(graph.concat(last[0], 1), {0})};
   }
   flow.forwards = shape.state();
   return flow.with(values, shape.output() - shape.state());
@@ -112,7 +112,7 @@ Signal recurrent_to_stream(const Recurrent& stack, StreamPlan& plan, Signal x) {
   if (shape.directions == 2)
     plan.refuse(stack, "its reverse direction starts in the future; use Model::predict");
   if (x.ended) plan.refuse(stack, "it follows a FinalState, so it sees only one step; use Model::predict");
-  if (plan.outputs.contains(stack.options().initial_state))
+  if (plan.outputs.contains(std::string(stack.options().initial_state)))
     plan.refuse(stack, "its first state comes from another layer; use Model::predict");
   plan.require_width(stack, x, shape.input);
   std::vector<StatePart> cell_states;
@@ -145,7 +145,7 @@ Signal recurrent_to_stream(const Recurrent& stack, StreamPlan& plan, Signal x) {
     x.remembers = true;
   }
   for (const StatePart& part : cell_states) plan.add_state(part);
-  if (const std::string& name = stack.options().final_state; !name.empty())
+  if (const std::string name(stack.options().final_state); !name.empty())
     plan.outputs.insert(name), plan.named.erase(name);
   return x;
 }

@@ -370,3 +370,11 @@ TEST_CASE("wrong options and wrong uses of the small layers and losses are named
   CHECK_ERROR(Trainer(model, Heads().add(CrossEntropy(), {.target = "labels"}), Sgd{}).step(batch),
               InvalidArgument, "label 3 at step 1 of sequence 1 of \"labels\"");
 }
+
+TEST_CASE("A recurrent layer's options may be constants, and its names may be temporary") {
+  constexpr trainer::RecurrentOptions constant{.input = 1, .hidden = 2};
+  std::string name(40, 'a');
+  const trainer::Lstm layer({.input = constant.input, .hidden = constant.hidden, .resets = name});
+  name.assign(40, 'b');
+  CHECK(layer.options().resets == std::string(40, 'a'));
+}

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <string>
 
 #include <trainer/recurrent.hpp>
 
@@ -13,6 +14,7 @@ namespace trainer::internal {
 /// What a recurrent layer gets when its model is built.
 struct RecurrentWork {
   RecurrentShape shape;
+  std::array<std::string, 3> names;  ///< What the views in its options point to.
   std::unique_ptr<RecurrentEngine> engine;
   std::unique_ptr<RecurrentEngine> recomputing_engine;  ///< Made when it is first needed.
   std::array<RecurrentState, 2> carried;  ///< By Mode, so that validation doesn't disturb training.

@@ -46,7 +46,8 @@ struct Option {
   };
 
   std::string_view name;
-  std::variant<bool*, int*, float*, std::string*, std::vector<float>*, std::vector<std::string>*, Choice>
+  std::variant<bool*, int*, float*, std::string*, std::string_view*, std::vector<float>*,
+               std::vector<std::string>*, Choice>
       value;
   Saved saved = Saved::always;
 };

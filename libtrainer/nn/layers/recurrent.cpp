@@ -48,7 +48,7 @@ void check(const RecurrentOptions& options, const CellTraits& traits) {
   if (options.carried_sequences != 0) require_size("carried_sequences", options.carried_sequences);
   if (options.carried_sequences != 0 && !options.initial_state.empty())
     throw InvalidArgument("a layer starts from its carried state or from an initial_state, not both");
-  if (!options.final_state.empty()) require_output_name("a final_state", options.final_state);
+  if (!options.final_state.empty()) require_output_name("a final_state", std::string(options.final_state));
   if (options.carried_sequences != 0 && options.bidirectional) {
     throw InvalidArgument(
         "a bidirectional layer can't carry state: its reverse direction starts in the future");
@@ -207,6 +207,9 @@ Gru::Gru(const Options& options) : Recurrent(options, Cell::gru) {}
 Recurrent::Recurrent(const Options& options, Cell cell)
     : options_(options), work_(std::make_unique<RecurrentWork>()) {
   check(options, traits_of(cell));
+  auto copy = work_->names.begin();
+  for (std::string_view* name : {&options_.resets, &options_.initial_state, &options_.final_state})
+    *name = *copy++ = *name;
   const RecurrentShape shape{
       cell, options.input, options.hidden, options.projection, options.layers, options.bidirectional ? 2 : 1};
   work_->shape = shape;
@@ -251,7 +254,7 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input) {
   Sequences output = forward(pass, input, first, carries || names_last ? &last : nullptr);
   if (carries && !state.is_trial) store_carried(pass, *this, last);
   const int final_link =
-      names_last ? state.publish(*this, options_.final_state, {pack(pass, *this, last)}) : -1;
+      names_last ? state.publish(*this, std::string(options_.final_state), {pack(pass, *this, last)}) : -1;
   if (Kept* kept = state.latest<Kept>(*this)) kept->initial_link = given.link, kept->final_link = final_link;
   return output;
 }

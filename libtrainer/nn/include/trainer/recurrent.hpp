@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <string_view>
 
 #include <trainer/layer.hpp>
 
@@ -12,6 +12,7 @@ enum class Cell;
 struct RecurrentWork;
 }  // namespace internal
 
+/// A layer keeps its own copies of the names.
 struct RecurrentOptions {
   int input = 0;
   int hidden = 0;
@@ -29,12 +30,12 @@ struct RecurrentOptions {
   bool orthogonal = false;  ///< Starts each gate's recurrent matrix orthogonal instead of uniform.
   /// The name of a field, int32 [steps, batch]. Where it is not 0, the sequence starts anew from zeros at
   /// that step, in every layer and direction, as if its pieces ran apart.
-  std::string resets{};
+  std::string_view resets{};
   /// The name of a field or an earlier Output, float [1, batch, state_size()], that holds the first state:
   /// the h of each layer and direction, and then the c of each. Without it, that is zeros.
-  std::string initial_state{};
+  std::string_view initial_state{};
   /// Gives the last state, in the same form, as an Output of this name.
-  std::string final_state{};
+  std::string_view final_state{};
   /// Training keeps the state of only some steps, and computes the others again in backward: less memory, for
   /// more time. Not saved in files.
   bool recompute = false;
