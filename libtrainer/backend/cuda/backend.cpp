@@ -22,27 +22,26 @@ constexpr std::string_view loaded_kernels = "kernels loaded at first launch";
 
 class CudaGraph final : public Graph {
  public:
-  CudaGraph(cudaGraph_t graph, const Device& device) : ordinal_(device.ordinal), stream_(device.home) {
+  CudaGraph(cudaGraph_t graph, const Device& device) : device_(device) {
     cudaGraphExec_t executable = nullptr;
     TRAINER_CUDA(cudaGraphInstantiateWithFlags(&executable, graph, cudaGraphInstantiateFlagUseNodePriority));
     executable_.reset(executable);
-    TRAINER_CUDA(cudaGraphUpload(executable, stream_));  // or the first launch would take more memory
+    TRAINER_CUDA(cudaGraphUpload(executable, device_.stream));  // or the first launch would take more memory
   }
   ~CudaGraph() override {
-    teardown_.begin(ordinal_);
+    teardown_.begin(device_.ordinal);
     try {
       charge("graphs", [this] { executable_.reset(); });
     } catch (...) {  // NOLINT(bugprone-empty-catch)
       // The graph goes all the same, without its accounts.
     }
   }
-  void launch() override { TRAINER_CUDA(cudaGraphLaunch(executable_.get(), stream_)); }
+  void launch() override { TRAINER_CUDA(cudaGraphLaunch(executable_.get(), device_.stream)); }
 
  private:
   Teardown teardown_;
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
-  int ordinal_;
-  cudaStream_t stream_;
+  const Device& device_;
 };
 
 class CudaStopwatch final : public Stopwatch {
@@ -182,10 +181,10 @@ void CudaBackend::trim() {
 std::unique_ptr<Graph> CudaBackend::capture(const std::function<void()>& work) {
   // On a private stream, because the caller's may be the default one, which can't be captured.
   TRAINER_CUDA(cudaStreamBeginCapture(capture_stream_.get(), cudaStreamCaptureModeThreadLocal));
-  device_.stream = capture_stream_.get();
+  cudaStream_t before = std::exchange(device_.stream, capture_stream_.get());
   Owned<cudaGraph_t, cudaGraphDestroy> graph;
   const auto end = [&] {
-    device_.stream = device_.home;
+    device_.stream = before;
     cudaGraph_t captured = nullptr;
     const cudaError_t status = cudaStreamEndCapture(capture_stream_.get(), &captured);
     graph.reset(captured);

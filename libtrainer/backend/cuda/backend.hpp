@@ -25,6 +25,8 @@ class CudaBackend final : public GpuBackend {
   std::size_t available() override;
   void with_device(const std::function<void()>& work) override;
   void with_stream(Stream stream, const std::function<void()>& work) override;
+  bool is_capturing() const override;
+  std::uint64_t allocation_at(const void* address) const override;
   void convert(Arena& arena, std::span<const Conversion> conversions) override;
 
   void copy(void* to, std::size_t to_stride, const void* from, std::size_t from_stride, std::size_t bytes,

@@ -45,6 +45,7 @@ class EitherEngine final : public RecurrentEngine {
 
   std::string_view name() const override { return is_ever_cudnn() ? "cudnn+fused" : fused_.name(); }
   int max_batch(int steps) const override { return fused_.max_batch(steps); }
+  bool takes(Precision type) const override { return fused_.takes(type); }
   std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
     const Rows& rows = pass.rows;
     const bool suits_cudnn = is_ever_cudnn() && cudnn_is_faster(rows.batch) && pass.resets == nullptr &&

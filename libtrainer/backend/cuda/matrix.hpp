@@ -37,6 +37,9 @@ struct Matrix {
   static constexpr Matrix of(const float* data, std::int64_t stride) {
     return {const_cast<float*>(data), stride};
   }
+  static constexpr Matrix of(const void* data, std::int64_t stride, Precision type) {
+    return {const_cast<void*>(data), stride, format_of(type)};
+  }
 
   /// The part from that element on.
   Matrix at(std::int64_t row, std::int64_t column = 0) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -33,6 +34,7 @@ class Stopwatch {
 class Graph {
  public:
   virtual ~Graph() = default;
+  /// On the context's stream, or within with_stream() on the caller's.
   virtual void launch() = 0;
 };
 
@@ -55,6 +57,10 @@ class Backend {
   virtual void with_device(const std::function<void()>& work) = 0;
   /// The same, with all that `work` queues going to a caller's stream, which may be under capture.
   virtual void with_stream(Stream /*stream*/, const std::function<void()>& work) { with_device(work); }
+  /// Whether the stream that work now goes to is being captured.
+  virtual bool is_capturing() const { return false; }
+  /// Tells apart the allocations that have held an address in turn. 0 if the device doesn't know it.
+  virtual std::uint64_t allocation_at(const void* /*address*/) const { return 0; }
   /// Runs the conversions as a kernel would, and in any order.
   virtual void convert(Arena& arena, std::span<const Conversion> conversions) = 0;
 

@@ -13,30 +13,40 @@ using namespace internal;
 
 constexpr std::size_t max_plans = 1024;
 
-/// The fp32 arrays that an engine works on: the caller's own, or else copies that live as long as this does.
+/// The arrays that an engine works on: the caller's own, or else fp32 copies that live as long as this does.
 class Staging {
  public:
+  /// How the caller stores an array, and how the engine gets it.
+  struct Types {
+    Precision stored;
+    Precision taken = Precision::fp32;
+  };
+
   Staging(Backend& backend, Arena& arena) : backend_(backend), arena_(arena) {}
 
-  /// Null stays null in the first three.
-  const float* input(const void* array, Precision type, std::size_t count) {
-    if (array == nullptr || type == Precision::fp32) return static_cast<const float*>(array);
-    return filled(array, type, count);
-  }
-  float* output(void* array, Precision type, std::size_t count) {
-    if (array == nullptr || type == Precision::fp32) return static_cast<float*>(array);
+  /// Null stays null in the first two.
+  const void* input(const void* array, Types types, std::size_t count) {
+    if (array == nullptr || types.stored == types.taken) return array;
     float* copy = take(count);
-    outputs_.push_back({copy, Precision::fp32, array, type, count});
+    inputs_.push_back({array, types.stored, copy, Precision::fp32, count});
     return copy;
   }
-  /// For an array that the engine adds to.
-  float* sum(void* array, Precision type, std::size_t count) {
-    if (array == nullptr || type == Precision::fp32) return static_cast<float*>(array);
-    float* copy = zeros(count);
-    outputs_.push_back({copy, Precision::fp32, array, type, count, true});
+  void* output(void* array, Types types, std::size_t count) {
+    if (array == nullptr || types.stored == types.taken) return array;
+    float* copy = take(count);
+    outputs_.push_back({copy, Precision::fp32, array, types.stored, count});
     return copy;
   }
-  float* zeros(std::size_t count) { return filled(nullptr, Precision::fp32, count); }
+  /// For an array that the engine adds to. With `from_zero`, what it holds is lost.
+  void* sum(void* array, Types types, std::size_t count, bool from_zero) {
+    if (types.stored == types.taken) return from_zero ? clear(array, types.stored, count) : array;
+    void* copy = zeros(Precision::fp32, count);
+    outputs_.push_back({copy, Precision::fp32, array, types.stored, count, !from_zero});
+    return copy;
+  }
+  void* zeros(Precision type, std::size_t count) {
+    return clear(take(type == Precision::fp32 ? count : (count + 1) / 2), type, count);
+  }
 
   /// Before the engine runs, and after.
   void fill_inputs() const { backend_.convert(arena_, inputs_); }
@@ -47,10 +57,9 @@ class Staging {
 
  private:
   float* take(std::size_t count) { return copies_.emplace_back(arena_.take<float>(count)).get(); }
-  float* filled(const void* array, Precision type, std::size_t count) {
-    float* copy = take(count);
-    inputs_.push_back({array, type, copy, Precision::fp32, count});
-    return copy;
+  void* clear(void* array, Precision type, std::size_t count) {
+    inputs_.push_back({nullptr, type, array, type, count});
+    return array;
   }
 
   Backend& backend_;
@@ -76,12 +85,13 @@ struct Counts {
 
 /// Sorts PyTorch's list into cells. `array(index, count)` gives an entry; missing biases are zeros.
 template <class T>
-std::vector<CellWeights<T>> cells_of(const RnnDescription& description, Staging& staging, const auto& array) {
+std::vector<CellWeights<T>> cells_of(const RnnDescription& description, Staging& staging, Precision type,
+                                     const auto& array) {
   const RecurrentShape& shape = description.shape;
   const std::size_t rows = static_cast<std::size_t>(shape.gates()) * shape.hidden;
   int index = 0;
   const auto next = [&](std::size_t count) -> T* { return array(index++, count); };
-  const auto bias = [&]() -> T* { return description.bias ? next(rows) : staging.zeros(rows); };
+  const auto bias = [&]() -> T* { return description.bias ? next(rows) : staging.zeros(type, rows); };
   std::vector<CellWeights<T>> cells;
   cells.reserve(static_cast<std::size_t>(shape.layers) * shape.directions);
   for (int cell = 0; cell < shape.layers * shape.directions; ++cell) {
@@ -90,6 +100,10 @@ std::vector<CellWeights<T>> cells_of(const RnnDescription& description, Staging&
          shape.projection > 0 ? next(static_cast<std::size_t>(shape.projection) * shape.hidden) : nullptr});
   }
   return cells;
+}
+
+Staging::Types types_for(const RecurrentEngine& engine, Precision stored) {
+  return {stored, engine.takes(stored) ? stored : Precision::fp32};
 }
 
 /// The context's precision; if that is automatic, the rule's, unless it is less exact than the data.
@@ -171,27 +185,32 @@ void RnnOperation::backward(const MemoryPlan& plan, const trainer_rnn_pass& pass
 }
 
 RnnOperation::Kept RnnOperation::run_forward(Arena& arena, const trainer_rnn_pass& pass) {
-  const Precision type = description_.data_type;
+  const Staging::Types data = types_for(*engine_, description_.data_type);
+  const Staging::Types weights = types_for(*engine_, description_.weight_type);
+  const Staging::Types states{description_.data_type};
   const Counts counts(description_.shape, pass);
   Staging staging(backend_, arena);
   Kept kept;
-  kept.weights = cells_of<const float>(description_, staging, [&](int index, std::size_t count) {
-    return staging.input(pass.weights[index], description_.weight_type, count);
-  });
+  kept.weights = cells_of<const void>(
+      description_, staging, weights.taken,
+      [&](int index, std::size_t count) { return staging.input(pass.weights[index], weights, count); });
   RecurrentForward forward{.rows = {pass.steps, pass.batch, pass.lengths},
                            .weights = kept.weights,
-                           .x = staging.input(pass.x, type, counts.x),
-                           .h_0 = staging.input(pass.h_0, type, counts.h),
-                           .c_0 = staging.input(pass.c_0, type, counts.c),
-                           .y = staging.output(pass.y, type, counts.y),
-                           .h_n = staging.output(pass.h_n, type, counts.h),
-                           .c_n = staging.output(pass.c_n, type, counts.c),
+                           .x = staging.input(pass.x, data, counts.x),
+                           .h_0 = floats(staging.input(pass.h_0, states, counts.h)),
+                           .c_0 = floats(staging.input(pass.c_0, states, counts.c)),
+                           .y = staging.output(pass.y, data, counts.y),
+                           .h_n = floats(staging.output(pass.h_n, states, counts.h)),
+                           .c_n = floats(staging.output(pass.c_n, states, counts.c)),
                            .training = pass.for_backward != 0,
-                           .resets = pass.resets};
+                           .resets = pass.resets,
+                           .data_type = data.taken,
+                           .weight_type = weights.taken};
   // The key of the masks lies in the reserve, so backward finds it even if the caller's has moved on.
-  float* const key = pass.dropout > 0 ? staging.zeros(sizeof(StepInputs) / sizeof(float)) : nullptr;
+  void* const key =
+      pass.dropout > 0 ? staging.zeros(Precision::fp32, sizeof(StepInputs) / sizeof(float)) : nullptr;
   static_assert(offsetof(StepInputs, key) == 0);
-  forward.dropout = {reinterpret_cast<const StepInputs*>(key), mix(pass.seed, 0), pass.dropout};
+  forward.dropout = {static_cast<const StepInputs*>(key), mix(pass.seed, 0), pass.dropout};
 
   staging.fill_inputs();
   if (key != nullptr && pass.device_seed != nullptr && !arena.planning())
@@ -212,23 +231,25 @@ RnnOperation::Kept RnnOperation::run_forward(Arena& arena, const trainer_rnn_pas
 
 void RnnOperation::run_backward(Arena& arena, const Kept& kept, const trainer_rnn_pass& pass,
                                 const trainer_rnn_gradients& gradients) {
-  const Precision type = description_.data_type;
+  const Staging::Types data = types_for(*engine_, description_.data_type);
+  const Staging::Types weights = types_for(*engine_, description_.weight_type);
+  const Staging::Types states{description_.data_type};
   const Counts counts(description_.shape, pass);
   Staging staging(backend_, arena);
-  std::vector<CellWeights<float>> cells;
+  std::vector<CellWeights<void>> cells;
   if (gradients.weights != nullptr) {
-    cells = cells_of<float>(description_, staging, [&](int index, std::size_t count) {
-      return staging.sum(gradients.weights[index], description_.weight_type, count);
+    cells = cells_of<void>(description_, staging, weights.taken, [&](int index, std::size_t count) {
+      return staging.sum(gradients.weights[index], weights, count, false);
     });
   }
-  const RecurrentBackward backward{
-      .gradients = cells,
-      .dy = gradients.y != nullptr ? staging.input(gradients.y, type, counts.y) : staging.zeros(counts.y),
-      .dh_n = staging.input(gradients.h_n, type, counts.h),
-      .dc_n = staging.input(gradients.c_n, type, counts.c),
-      .dx = staging.output(gradients.x, type, counts.x),
-      .dh_0 = staging.output(gradients.h_0, type, counts.h),
-      .dc_0 = staging.output(gradients.c_0, type, counts.c)};
+  const RecurrentBackward backward{.gradients = cells,
+                                   .dy = gradients.y != nullptr ? staging.input(gradients.y, data, counts.y)
+                                                                : staging.zeros(data.taken, counts.y),
+                                   .dh_n = floats(staging.input(gradients.h_n, states, counts.h)),
+                                   .dc_n = floats(staging.input(gradients.c_n, states, counts.c)),
+                                   .dx = staging.output(gradients.x, data, counts.x),
+                                   .dh_0 = floats(staging.output(gradients.h_0, states, counts.h)),
+                                   .dc_0 = floats(staging.output(gradients.c_0, states, counts.c))};
   staging.fill_inputs();
   kept.tape->backward(arena, backward);
   staging.deliver_outputs();

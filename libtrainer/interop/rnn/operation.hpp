@@ -29,8 +29,8 @@ struct RnnDescription {
 
 /// Runs an engine on a caller's arrays and memory. All arguments have been checked.
 ///
-/// Engines take fp32, so a 16-bit array gets an fp32 copy. No tape is kept: backward makes it again, with a
-/// forward pass that computes nothing and is handed the same places in the reserve.
+/// A 16-bit array that the engine doesn't take gets an fp32 copy. No tape is kept: backward makes it again,
+/// with a forward pass that computes nothing and is handed the same places in the reserve.
 class RnnOperation {
  public:
   RnnOperation(const Context& context, const RnnDescription& description);
@@ -49,7 +49,7 @@ class RnnOperation {
   /// What backward needs of a forward pass.
   struct Kept {
     std::vector<internal::Buffer<float>> arrays;
-    std::vector<internal::CellWeights<const float>> weights;
+    std::vector<internal::CellWeights<const void>> weights;
     std::unique_ptr<internal::RecurrentTape> tape;
   };
 

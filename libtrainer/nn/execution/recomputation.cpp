@@ -69,7 +69,7 @@ class ChunkedPass {
       // Backward starts with the last chunk, so its tape costs no more memory if it is kept until then.
       const bool keeps_tape = is_last && !shares_rows_;
       Chunk chunk = cut(arena, index);
-      float* y = pass_.y + chunk.first_row * stride_;
+      float* y = floats(pass_.y) + chunk.first_row * stride_;
       if (shares_rows_) chunk.y = take_rows(arena, chunk, shape_.state());
       run(arena, chunk, shares_rows_ ? chunk.y.get() : y, is_last ? pass_.h_n : states_[index].h.get(),
           is_last ? pass_.c_n : states_[index].c.get(), keeps_tape);
@@ -86,8 +86,8 @@ class ChunkedPass {
       State dbefore = index > 0 ? take_state(arena, Use::workspace) : State();
       backward_chunk(
           arena, chunk,
-          {pass.gradients, pass.dy + chunk.first_row * stride_, is_last ? pass.dh_n : dafter.h.get(),
-           is_last ? pass.dc_n : dafter.c.get(), offset(pass.dx, chunk.first_row * shape_.input),
+          {pass.gradients, floats(pass.dy) + chunk.first_row * stride_, is_last ? pass.dh_n : dafter.h.get(),
+           is_last ? pass.dc_n : dafter.c.get(), offset(floats(pass.dx), chunk.first_row * shape_.input),
            index == 0 ? pass.dh_0 : dbefore.h.get(), index == 0 ? pass.dc_0 : dbefore.c.get(),
            index == 0 ? pass.layer_done : nullptr});
       dafter = std::move(dbefore);
@@ -146,7 +146,7 @@ class ChunkedPass {
     }
     if (reversed_) {
       chunk.reversed_x = take_rows(arena, chunk, shape_.input);
-      copy(arena, chunk, shape_.input, {pass_.x + chunk.first_row * shape_.input, shape_.input},
+      copy(arena, chunk, shape_.input, {floats(pass_.x) + chunk.first_row * shape_.input, shape_.input},
            {chunk.reversed_x.get(), shape_.input});
     }
     return chunk;
@@ -156,12 +156,12 @@ class ChunkedPass {
     DropoutMask dropout = pass_.dropout;
     dropout.first_step += chunk.first_step;
     const State* before = chunk.index > 0 ? &states_[chunk.index - 1] : nullptr;
-    chunk.tape =
-        engine_.forward(arena, {chunk.rows, pass_.weights,
-                                reversed_ ? chunk.reversed_x.get() : pass_.x + chunk.first_row * shape_.input,
-                                before != nullptr ? before->h.get() : pass_.h_0,
-                                before != nullptr ? before->c.get() : pass_.c_0, y, h_n, c_n, dropout,
-                                keeps_tape, chunk.resets.get()});
+    chunk.tape = engine_.forward(
+        arena,
+        {chunk.rows, pass_.weights,
+         reversed_ ? chunk.reversed_x.get() : floats(pass_.x) + chunk.first_row * shape_.input,
+         before != nullptr ? before->h.get() : pass_.h_0, before != nullptr ? before->c.get() : pass_.c_0, y,
+         h_n, c_n, dropout, keeps_tape, chunk.resets.get()});
   }
 
   Chunk recompute(Arena& arena, int index) const {
@@ -178,10 +178,10 @@ class ChunkedPass {
   void backward_chunk(Arena& arena, const Chunk& chunk, RecurrentBackward pass) const {
     const int width = shape_.state();
     const Buffer<float> dy = shares_rows_ ? take_rows(arena, chunk, width) : nullptr;
-    if (dy) copy(arena, chunk, width, {std::exchange(pass.dy, dy.get()), stride_}, {dy.get(), width});
+    if (dy) copy(arena, chunk, width, {floats(std::exchange(pass.dy, dy.get())), stride_}, {dy.get(), width});
     const Buffer<float> dx =
         reversed_ && pass.dx != nullptr ? take_rows(arena, chunk, shape_.input) : nullptr;
-    float* const whole_dx = dx ? std::exchange(pass.dx, dx.get()) : nullptr;
+    float* const whole_dx = dx ? floats(std::exchange(pass.dx, dx.get())) : nullptr;
     chunk.tape->backward(arena, pass);
     if (!dx) return;
     kernels_.reverse_columns(arena, chunk.rows, shape_.input, {dx.get(), shape_.input},
@@ -217,9 +217,9 @@ class RecomputingPass final : public RecurrentTape {
   void forward(Arena& arena, const RecurrentForward& pass, const ShapedEngine& first,
                const ShapedEngine& later) {
     for (int stage = 0; stage < stages_; ++stage) {
-      const float* x = stage == 0 ? pass.x : inputs_.back().get();
+      const float* x = stage == 0 ? floats(pass.x) : inputs_.back().get();
       const bool is_top = stage + 1 == stages_;
-      float* y = is_top ? pass.y : inputs_.emplace_back(take_output(arena, Use::activations)).get();
+      float* y = is_top ? floats(pass.y) : inputs_.emplace_back(take_output(arena, Use::activations)).get();
       for (int direction = 0; direction < shape_.directions; ++direction) {
         const int cell = stage * shape_.directions + direction;
         const RecurrentForward part{rows_,
@@ -244,7 +244,7 @@ class RecomputingPass final : public RecurrentTape {
     const bool one_way = shape_.directions == 1;
     Buffer<float> from_above;
     for (int stage = stages_ - 1; stage >= 0; --stage) {
-      const float* dy = from_above ? from_above.get() : pass.dy;
+      const float* dy = from_above ? from_above.get() : floats(pass.dy);
       Buffer<float> to_below = stage > 0 ? take_output(arena, Use::workspace) : nullptr;
       for (int direction = 0; direction < shape_.directions; ++direction) {
         const int cell = stage * shape_.directions + direction;

@@ -21,7 +21,7 @@ struct Kept {
   RecurrentState initial;
   bool gave_final_state = false;
   DropoutMask mask;
-  std::vector<CellWeights<const float>> weights;
+  std::vector<CellWeights<const void>> weights;
   Tensor dropped_weights;  ///< The recurrent matrices after dropout, or none.
   int initial_link = -1;   ///< Of the named states.
   int final_link = -1;
@@ -116,7 +116,7 @@ std::vector<DroppedMatrix> divert_recurrent(const Pass& pass, const std::string&
   for (int cell = 0; dropped && cell < std::ssize(cells); ++cell) {
     float* own = dropped.slice(cell, 1).data();
     matrices.push_back({shape.gates() * shape.hidden, shape.state(), mask.at(cell),
-                        const_cast<float*>(std::exchange(cells[cell].recurrent, own)), own});
+                        const_cast<float*>(floats(std::exchange(cells[cell].recurrent, own))), own});
   }
   return matrices;
 }
@@ -274,7 +274,7 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input, const Recurrent
             .lengths = input.lengths,
             .initial = initial_state,
             .gave_final_state = final_state != nullptr};
-  kept.weights = weight_table<const float>(*this, shape, &Parameter::value);
+  kept.weights = weight_table<const void>(*this, shape, &Parameter::value);
   if (pass.training() && options_.weight_dropout > 0) {
     kept.dropped_weights = new_matrices(pass, shape);
     state.kernels().drop_matrices(
@@ -336,14 +336,14 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
                                : pass.tensor(kept.input_shape.with(2, shape.output()));
   if (!output_gradient) state.zero(undropped);
 
-  std::vector<CellWeights<float>> targets;
-  if (!frozen()) targets = weight_table<float>(*this, shape, &Parameter::gradient);
+  std::vector<CellWeights<void>> targets;
+  if (!frozen()) targets = weight_table<void>(*this, shape, &Parameter::gradient);
   const Tensor of_dropped = kept.dropped_weights && !frozen() ? new_matrices(pass, shape) : Tensor();
   state.zero(of_dropped);
   auto diverted = divert_recurrent(pass, path(), options_.weight_dropout, shape, of_dropped, targets);
   std::function<void(int)> layer_done;
   if (state.gradients_ready && !frozen() && !of_dropped) {
-    layer_done = [&](int layer) { state.gradients_ready(targets[layer * shape.directions].input); };
+    layer_done = [&](int layer) { state.gradients_ready(floats(targets[layer * shape.directions].input)); };
   }
   kept.tape->backward(state.arena,
                       {targets, undropped.data(), final_gradient.h.data(), final_gradient.c.data(),

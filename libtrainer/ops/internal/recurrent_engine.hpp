@@ -7,6 +7,8 @@
 #include <span>
 #include <string_view>
 
+#include <trainer/precision.hpp>
+
 #include "internal/arena.hpp"
 #include "internal/random.hpp"
 #include "internal/rows.hpp"
@@ -45,7 +47,7 @@ struct RecurrentShape {
   constexpr int input_of(int layer) const { return layer == 0 ? input : output(); }
 };
 
-/// One direction of one layer, or the gradients of that. An array may be aligned to only 4 bytes.
+/// One direction of one layer, or the gradients of that. An array may be aligned to only one element.
 template <class T>
 struct CellWeights {
   T* input;           ///< [gates * hidden, input_of(layer)]
@@ -53,16 +55,26 @@ struct CellWeights {
   T* input_bias;      ///< [gates * hidden]
   T* recurrent_bias;  ///< [gates * hidden]
   T* projection;      ///< [projection, hidden], or null
+
+  template <class U>
+  constexpr CellWeights<U> as() const {
+    return {static_cast<U*>(input), static_cast<U*>(recurrent), static_cast<U*>(input_bias),
+            static_cast<U*>(recurrent_bias), static_cast<U*>(projection)};
+  }
 };
+
+/// An untyped array of a pass, for code that takes only fp32.
+inline const float* floats(const void* array) { return static_cast<const float*>(array); }
+inline float* floats(void* array) { return static_cast<float*>(array); }
 
 /// All that this points to stays valid and unchanged until backward has run, except h_n and c_n.
 struct RecurrentForward {
   Rows rows;
-  std::span<const CellWeights<const float>> weights;  ///< [layers * directions]
-  const float* x;                                     ///< [steps, batch, input]
-  const float* h_0;                                   ///< [layers * directions, batch, state]; null for zeros
+  std::span<const CellWeights<const void>> weights;  ///< [layers * directions]
+  const void* x;                                     ///< [steps, batch, input]
+  const float* h_0;                                  ///< [layers * directions, batch, state]; null for zeros
   const float* c_0;  ///< [layers * directions, batch, hidden]; null for zeros, and for a GRU
-  float* y;          ///< [steps, batch, output]; zeros in the padding
+  void* y;           ///< [steps, batch, output]; zeros in the padding
   float* h_n;        ///< Like h_0; null if not wanted. An empty sequence passes its state through.
   float* c_n;        ///< Like c_0; null if not wanted.
   /// Between layers, training or not: the output of each but the last is multiplied by `dropout.at(layer)`.
@@ -72,16 +84,19 @@ struct RecurrentForward {
   /// pieces of a sequence are then independent: a reset at step t zeroes the reverse direction's state on its
   /// way from t to t - 1, and one at step 0 only the forward direction's first state. Ignored in the padding.
   const std::int32_t* resets = nullptr;
+  /// How the untyped arrays are stored, each in a type that the engine takes(). States are always fp32.
+  Precision data_type = Precision::fp32;    ///< Of x, y and their gradients.
+  Precision weight_type = Precision::fp32;  ///< Of the weights and their gradients.
 };
 
 struct RecurrentBackward {
-  std::span<const CellWeights<float>> gradients;  ///< Added to; empty for frozen weights.
-  const float* dy;                                ///< Like y.
-  const float* dh_n;                              ///< Null for zeros, and whenever h_n was null.
-  const float* dc_n;                              ///< Null for zeros, and whenever c_n was null.
-  float* dx;                                      ///< Like x, zeros in the padding; null if not wanted.
-  float* dh_0;                                    ///< Null if not wanted, and whenever h_0 was null.
-  float* dc_0;                                    ///< Null if not wanted, and whenever c_0 was null.
+  std::span<const CellWeights<void>> gradients;  ///< Added to; empty for frozen weights.
+  const void* dy;                                ///< Like y.
+  const float* dh_n;                             ///< Null for zeros, and whenever h_n was null.
+  const float* dc_n;                             ///< Null for zeros, and whenever c_n was null.
+  void* dx;                                      ///< Like x, zeros in the padding; null if not wanted.
+  float* dh_0;                                   ///< Null if not wanted, and whenever h_0 was null.
+  float* dc_0;                                   ///< Null if not wanted, and whenever c_0 was null.
   /// If set, called from the top down once work on the context's stream has finished the gradients of
   /// that layer and all above it. An engine may skip calls.
   std::function<void(int layer)> layer_done;
@@ -110,6 +125,8 @@ class RecurrentEngine {
   virtual std::string_view name() const = 0;
   /// The most sequences of that many steps that it can index; 0 if one is too many. Callers keep within it.
   virtual int max_batch(int steps) const { return max_grid_rows / steps; }
+  /// Whether it reads and writes arrays that are stored in that type.
+  virtual bool takes(Precision type) const { return type == Precision::fp32; }
   /// Null unless training.
   virtual std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) = 0;
 };

@@ -1,12 +1,20 @@
 #include "recurrent/engine.hpp"
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
 #include "recurrent/layer_pass.hpp"
 
 namespace trainer::internal::cpu {
 namespace {
+
+template <class T, class Void>
+std::vector<CellWeights<T>> typed(std::span<const CellWeights<Void>> cells) {
+  std::vector<CellWeights<T>> table(cells.size());
+  std::ranges::transform(cells, table.begin(), &CellWeights<Void>::template as<T>);
+  return table;
+}
 
 /// The layers of a stack on one batch, with dropout between them.
 class StackPass final : public RecurrentTape {
@@ -16,14 +24,15 @@ class StackPass final : public RecurrentTape {
         shape_(shape),
         split_(choose_split(machine, shape, pass.rows)),
         batch_(arena, pass.rows, pass.resets, split_.slices),
-        dropout_(pass.dropout) {
-    const float* x = pass.x;
+        dropout_(pass.dropout),
+        weights_(typed<const float>(pass.weights)) {
+    const float* x = floats(pass.x);
     for (int layer = 0; layer < shape.layers; ++layer) {
       const bool last = layer + 1 == shape.layers;
       const Buffer<float> between = last ? nullptr : take_output(arena, Use::activations);
-      float* y = last ? pass.y : between.get();
+      float* y = last ? floats(pass.y) : between.get();
       layers_.emplace_back(machine, split_, batch_, shape, layer);
-      layers_.back().forward(arena, {cells_of(layer, pass.weights), x, h_of(layer, pass.h_0),
+      layers_.back().forward(arena, {cells_of(layer, weights_), x, h_of(layer, pass.h_0),
                                      c_of(layer, pass.c_0), y, h_of(layer, pass.h_n), c_of(layer, pass.c_n)});
       if (!last) drop(arena, layer, y);
       if (!pass.training) {
@@ -33,18 +42,20 @@ class StackPass final : public RecurrentTape {
       outputs_.push_back(between);
       x = y;
     }
-    if (!arena.planning()) clear_padding(machine, pass.rows, shape.output(), pass.y);
+    if (!arena.planning()) clear_padding(machine, pass.rows, shape.output(), floats(pass.y));
   }
 
   void backward(Arena& arena, const RecurrentBackward& pass) override {
     if (!arena.planning()) batch_.recount();
+    const std::vector gradients = typed<float>(pass.gradients);
     Buffer<float> from_above;
     for (int layer = shape_.layers - 1; layer >= 0; --layer) {
       const Buffer<float> between = layer == 0 ? nullptr : take_output(arena, Use::workspace);
       layers_.back().backward(
-          arena, {cells_of(layer, pass.gradients), layer + 1 == shape_.layers ? pass.dy : from_above.get(),
-                  h_of(layer, pass.dh_n), c_of(layer, pass.dc_n), layer == 0 ? pass.dx : between.get(),
-                  h_of(layer, pass.dh_0), c_of(layer, pass.dc_0)});
+          arena,
+          {cells_of(layer, gradients), layer + 1 == shape_.layers ? floats(pass.dy) : from_above.get(),
+           h_of(layer, pass.dh_n), c_of(layer, pass.dc_n), layer == 0 ? floats(pass.dx) : between.get(),
+           h_of(layer, pass.dh_0), c_of(layer, pass.dc_0)});
       layers_.pop_back();
       if (layer > 0) {
         outputs_[layer - 1] = nullptr;
@@ -54,7 +65,7 @@ class StackPass final : public RecurrentTape {
       if (pass.layer_done) pass.layer_done(layer);
     }
     if (!arena.planning() && pass.dx != nullptr)
-      clear_padding(machine_, batch_.grid(), shape_.input, pass.dx);
+      clear_padding(machine_, batch_.grid(), shape_.input, floats(pass.dx));
   }
 
   bool reads_output() const override { return false; }
@@ -70,8 +81,9 @@ class StackPass final : public RecurrentTape {
   }
 
   template <class T>
-  std::span<T> cells_of(int layer, std::span<T> cells) const {
-    return cells.empty() ? cells : cells.subspan(layer * shape_.directions, shape_.directions);
+  std::span<const T> cells_of(int layer, const std::vector<T>& cells) const {
+    if (cells.empty()) return {};
+    return std::span(cells).subspan(layer * shape_.directions, shape_.directions);
   }
   template <class T>
   T* state_of(int layer, T* states, std::int64_t width) const {
@@ -91,6 +103,7 @@ class StackPass final : public RecurrentTape {
   Split split_;
   SortedBatch batch_;
   DropoutMask dropout_;
+  std::vector<CellWeights<const float>> weights_;
   std::vector<LayerPass> layers_;
   std::vector<Buffer<float>> outputs_;  ///< Each is the input of the layer above.
 };

@@ -22,6 +22,7 @@ class CudnnEngine final : public RecurrentEngine {
 
   std::string_view name() const override { return "cudnn"; }
   int max_batch(int steps) const override { return max_batch_of(shape_, steps); }
+  bool takes(Precision /*type*/) const override { return true; }
   std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override;
 
   const Device& device() const { return device_; }

@@ -117,10 +117,11 @@ void Network::add_part(const Part& part) {
 }
 
 template <class T>
-Transfer Network::transfer_of(const Part& part, const CellWeights<T>& cell, int input, void* packed) const {
+Transfer Network::transfer_of(const Part& part, const CellWeights<T>& cell, Precision type, int input,
+                              void* packed) const {
   const std::array arrays{cell.input, cell.recurrent, cell.input_bias, cell.recurrent_bias, cell.projection};
   const int width = part.role == Role::input && part.cell < shape_.directions ? input : part.columns;
-  return {Matrix::of(arrays[static_cast<int>(part.role)], width).at(part.first_row),
+  return {Matrix::of(arrays[static_cast<int>(part.role)], width, type).at(part.first_row),
           {static_cast<std::byte*>(packed) + part.offset, part.columns, format_},
           plain_rows(part.rows),
           width};
@@ -128,8 +129,8 @@ Transfer Network::transfer_of(const Part& part, const CellWeights<T>& cell, int 
 
 // A blank step can close the gates, but a GRU's candidate would still be tanh of its input bias. So with
 // blanks the input biases become the weights of the real steps' mark, and cuDNN's own are zeros.
-void Network::pack(std::span<const CellWeights<const float>> cells, int input, bool blanks, void* packed,
-                   std::vector<Transfer>& transfers) const {
+void Network::pack(std::span<const CellWeights<const void>> cells, Precision type, int input, bool blanks,
+                   void* packed, std::vector<Transfer>& transfers) const {
   // Far enough out that a sigmoid is exactly 0 or 1, and exact in every format.
   constexpr float saturated = 16384;
   // By gate. In either cell the second keeps the memory, and the third is the candidate.
@@ -137,14 +138,14 @@ void Network::pack(std::span<const CellWeights<const float>> cells, int input, b
   constexpr std::array<float, 4> of_blank{-saturated, -saturated, 0, -saturated};
   const Rows units = plain_rows(shape_.hidden);
   for (const Part& part : parts_) {
-    Transfer whole = transfer_of(part, cells[part.cell], input, packed);
+    Transfer whole = transfer_of(part, cells[part.cell], type, input, packed);
     if (whole.width == part.columns) {
       if (blanks && part.role == Role::input_bias) whole.tail = std::exchange(whole.width, 0);
       transfers.push_back(whole);
       continue;
     }
     const int marks = part.columns - input;
-    const Matrix biases = Matrix::of(cells[part.cell].input_bias, 1).at(part.first_row);
+    const Matrix biases = Matrix::of(cells[part.cell].input_bias, 1, type).at(part.first_row);
     for (int row = 0; row < part.rows; row += shape_.hidden) {
       const int gate = (part.first_row + row) / shape_.hidden;
       transfers.push_back(
@@ -156,15 +157,15 @@ void Network::pack(std::span<const CellWeights<const float>> cells, int input, b
   }
 }
 
-void Network::unpack(void* packed, int input, bool blanks, std::span<const CellWeights<float>> cells,
-                     std::vector<Transfer>& transfers) const {
+void Network::unpack(void* packed, int input, bool blanks, std::span<const CellWeights<void>> cells,
+                     Precision type, std::vector<Transfer>& transfers) const {
   for (const Part& part : parts_) {
     if (blanks && part.role == Role::input_bias) continue;
-    const Transfer in = transfer_of(part, cells[part.cell], input, packed);
+    const Transfer in = transfer_of(part, cells[part.cell], type, input, packed);
     transfers.push_back({.from = in.to, .to = in.from, .rows = in.rows, .width = in.width, .add = true});
     if (!blanks || part.role != Role::input) continue;
     transfers.push_back({.from = in.to.at(0, input + real_mark),
-                         .to = Matrix::of(cells[part.cell].input_bias, 1).at(part.first_row),
+                         .to = Matrix::of(cells[part.cell].input_bias, 1, type).at(part.first_row),
                          .rows = in.rows,
                          .width = 1,
                          .add = true});

@@ -64,10 +64,10 @@ class Network {
 
   /// Adds the transfers from the canonical weights into cuDNN's. Any inputs of the network past `input` are
   /// marks: a step with the padding's keeps c, and with `blanks`, one with the blank's leaves h = c = 0.
-  void pack(std::span<const CellWeights<const float>> cells, int input, bool blanks, void* packed,
-            std::vector<Transfer>& transfers) const;
+  void pack(std::span<const CellWeights<const void>> cells, Precision type, int input, bool blanks,
+            void* packed, std::vector<Transfer>& transfers) const;
   /// Adds the transfers that add cuDNN's gradients to the canonical ones.
-  void unpack(void* packed, int input, bool blanks, std::span<const CellWeights<float>> cells,
+  void unpack(void* packed, int input, bool blanks, std::span<const CellWeights<void>> cells, Precision type,
               std::vector<Transfer>& transfers) const;
 
  private:
@@ -85,7 +85,8 @@ class Network {
   void locate_weights(cudnnHandle_t handle);
   void add_part(const Part& part);
   template <class T>
-  Transfer transfer_of(const Part& part, const CellWeights<T>& cell, int input, void* packed) const;
+  Transfer transfer_of(const Part& part, const CellWeights<T>& cell, Precision type, int input,
+                       void* packed) const;
 
   RecurrentShape shape_;
   Format format_;

@@ -70,7 +70,7 @@ class CudnnPass final : public RecurrentTape {
     whole_ = !needs_lengths && !drops && !has_resets() && steps_per_call_ == rows_.steps;
     const auto handles = lease();
 
-    std::vector<Piece> pieces{{Matrix::of(pass_.x, shape_.input), shape_.input, false}};
+    std::vector<Piece> pieces{{Matrix::of(pass_.x, shape_.input, pass_.data_type), shape_.input, false}};
     for (int layer = 0; layer < (whole_ ? 1 : shape_.layers); ++layer) {
       Stage& stage = stages_.emplace_back();
       std::vector<Transfer> transfers;
@@ -94,7 +94,7 @@ class CudnnPass final : public RecurrentTape {
       }
       transfers.clear();
       if (whole_ || layer + 1 == shape_.layers)
-        join(pieces, {Matrix::of(pass_.y, shape_.output())}, {}, transfers);
+        join(pieces, {Matrix::of(pass_.y, shape_.output(), pass_.data_type)}, {}, transfers);
       for (const Lane& lane : stage) give_final_state(arena, lane, transfers);
       run(device_.queue(arena), transfers);
     }
@@ -103,7 +103,7 @@ class CudnnPass final : public RecurrentTape {
   void backward(Arena& arena, const RecurrentBackward& pass) override {
     const auto handles = lease();
     // The gradient of a stage's output is the sum of these, each as wide as that output.
-    std::vector<Piece> terms{{Matrix::of(pass.dy, shape_.output()), shape_.output(), false}};
+    std::vector<Piece> terms{{Matrix::of(pass.dy, shape_.output(), pass_.data_type), shape_.output(), false}};
     std::vector<Operand> dx;
     for (int layer = static_cast<int>(stages_.size()) - 1; layer >= 0; --layer) {
       const Stage stage = std::move(stages_[layer]);
@@ -125,7 +125,8 @@ class CudnnPass final : public RecurrentTape {
       if (pass.layer_done) pass.layer_done(layer);
     }
     if (pass.dx != nullptr)
-      split_sum(arena, terms, {{Matrix::of(pass.dx, shape_.input), shape_.input, false}}, {});
+      split_sum(arena, terms, {{Matrix::of(pass.dx, shape_.input, pass_.data_type), shape_.input, false}},
+                {});
   }
 
   bool reads_input() const override { return false; }
@@ -219,8 +220,8 @@ class CudnnPass final : public RecurrentTape {
          transfers);
     transfers.back().tail = static_cast<int>(lane.x.stride) - lane.input;
     transfers.back().tail_if_padding = 1;
-    lane.network->pack(pass_.weights.subspan(lane.first_cell, lane.cells()), lane.input, has_resets(),
-                       lane.weights.data, transfers);
+    lane.network->pack(pass_.weights.subspan(lane.first_cell, lane.cells()), pass_.weight_type, lane.input,
+                       has_resets(), lane.weights.data, transfers);
     move_state(lane, lane.states.front(), pass_.h_0, pass_.c_0, true, transfers);
   }
 
@@ -333,7 +334,8 @@ class CudnnPass final : public RecurrentTape {
       move_state(lane, dstates[i].front(), pass.dh_0, pass.dc_0, false, transfers);
       if (pass.gradients.empty()) continue;
       lane.network->unpack(dweights[i].data, lane.input, has_resets(),
-                           pass.gradients.subspan(lane.first_cell, lane.cells()), transfers);
+                           pass.gradients.subspan(lane.first_cell, lane.cells()), pass_.weight_type,
+                           transfers);
     }
     run(queue, transfers);
     for (const Lane& lane : stage) {

@@ -65,12 +65,16 @@ class FusedPass final : public RecurrentTape {
     const Queue main = device_.queue(arena);
     const Queue side = device_.side_queue(arena);
     for (int index = 0; index < shape_.layers; ++index) take_weights(arena, index);
-    const Operand& x = layers_[0].x =
-        Operand(arena, rows(), padded_input(0), setup_.format, Use::activations);
     // A graph starts its first branch first, so that is the longest.
     device_.order(main, side);
-    run(main, {{Matrix::of(pass_.x, shape_.input), x, pass_.rows, shape_.input,
-                static_cast<int>(x.stride) - shape_.input}});
+    Operand& x = layers_[0].x;
+    if (reads_input()) {
+      static_cast<Matrix&>(x) = callers(pass_.x, shape_.input);
+    } else {
+      x = Operand(arena, rows(), padded_input(0), setup_.format, Use::activations);
+      run(main, {{callers(pass_.x, shape_.input), x, pass_.rows, shape_.input,
+                  static_cast<int>(x.stride) - shape_.input}});
+    }
     pack_input_weights(side, layers_[0].weights, layers_[0].input_weights, layers_[0].biases.get());
     device_.order(side, main);
 
@@ -89,7 +93,7 @@ class FusedPass final : public RecurrentTape {
                                 .tf32 = setup_.tf32});
       device_.order(side, main);
       if (pass_.training) layer.memory = new_states(arena, layer);
-      Matrix y = Matrix::of(pass_.y, shape_.output());
+      Matrix y = callers(pass_.y, shape_.output());
       const bool is_top = index + 1 == shape_.layers;
       if (!is_top) {
         y = layers_[index + 1].x = new_output(arena, index);
@@ -111,7 +115,12 @@ class FusedPass final : public RecurrentTape {
     const Queue side = device_.side_queue(arena);
     const bool learns = !pass.gradients.empty();
     Operand dx;
-    Matrix dy = Matrix::of(pass.dy, shape_.output());
+    Matrix dy = callers(pass.dy, shape_.output());
+    if (dy.format != Format::fp32) {  // which is what a sweep reads
+      dx = Operand(arena, rows(), shape_.output(), Format::fp32, Use::activations);
+      run(main, {{dy, dx, pass_.rows, shape_.output()}});
+      dy = dx;
+    }
     for (int index = shape_.layers - 1; index >= 0; --index) {
       Layer& layer = layers_[index];
       const int width = layer.weights.width();
@@ -135,7 +144,7 @@ class FusedPass final : public RecurrentTape {
       if (index > 0 || pass.dx != nullptr) {
         const bool in_place = index == 0 && layer.x.stride == shape_.input;
         if (!in_place) dx = Operand(arena, rows(), layer.x.stride, Format::fp32, Use::activations);
-        dy = in_place ? Matrix::of(pass.dx, shape_.input) : dx;
+        dy = in_place ? callers(pass.dx, shape_.input) : dx;
         device_.gemms->run(main, {.m = rows(),
                                   .n = layer.x.stride,
                                   .k = width,
@@ -144,7 +153,7 @@ class FusedPass final : public RecurrentTape {
                                   .c = dy,
                                   .tf32 = setup_.tf32});
         if (index == 0 && !in_place)
-          run(main, {{dx, Matrix::of(pass.dx, shape_.input), pass_.rows, shape_.input}});
+          run(main, {{dx, callers(pass.dx, shape_.input), pass_.rows, shape_.input}});
       }
       if (above != nullptr) {
         if (learns) device_.order(side, main);
@@ -163,12 +172,16 @@ class FusedPass final : public RecurrentTape {
     if (pass.layer_done) pass.layer_done(0);
   }
 
-  bool reads_input() const override { return false; }
+  /// An x in 16 bits serves the GEMMs as it is, if it has no padding to clear and none to add.
+  bool reads_input() const override {
+    return pass_.data_type != Precision::fp32 && pass_.rows.lengths == nullptr &&
+           padded_input(0) == shape_.input;
+  }
   bool reads_output() const override { return false; }
 
  private:
   struct Layer {
-    LayerWeights<const float> weights;
+    LayerWeights<const void> weights;
     Operand input_weights;
     Buffer<float4> biases;
     std::shared_ptr<void> for_forward;
@@ -190,6 +203,8 @@ class FusedPass final : public RecurrentTape {
   int whole_groups(int columns) const { return round_up(columns, 16 / size_of(setup_.format)); }
   int padded_input(int index) const { return whole_groups(shape_.input_of(index)); }
 
+  Matrix callers(const void* data, int width) const { return Matrix::of(data, width, pass_.data_type); }
+
   template <class T>
   T* of_layer(T* state, int index) const {
     return state != nullptr ? state + std::int64_t{index} * pass_.rows.batch * shape_.output() : nullptr;
@@ -203,6 +218,7 @@ class FusedPass final : public RecurrentTape {
             shape_.hidden,
             sweeper_.padded(),
             sweeper_.interleaves(),
+            format_of(pass_.weight_type),
             shape_.directions,
             {cells[first], cells[first + shape_.directions - 1]}};
   }
@@ -346,6 +362,10 @@ int FusedEngine::max_batch(int steps) const {
   std::int64_t padded = 0;
   for (const auto& sweeper : state_->sweepers) padded = std::max<std::int64_t>(padded, sweeper->padded());
   return static_cast<int>(std::numeric_limits<unsigned>::max() / (padded * state_->shape.directions * steps));
+}
+
+bool FusedEngine::takes(Precision type) const {
+  return type == Precision::fp32 || format_of(type) == state_->format;
 }
 
 double FusedEngine::cycles_per_step(int batch) const {

@@ -20,6 +20,7 @@ class FusedEngine final : public RecurrentEngine {
 
   std::string_view name() const override { return "fused"; }
   int max_batch(int steps) const override;
+  bool takes(Precision type) const override;
   std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override;
 
   /// An estimate for one step of one layer's recurrence, forward or backward.

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <type_traits>
 
 #include "fused/ptx.cuh"
@@ -28,20 +29,27 @@ struct FragmentElement {
 
 /// The grid is (forward fragments, then backward ones; blocks; directions). It is static because each file of
 /// instances/ is compiled for other GPUs.
-template <Format format, class Geometry>
-static __global__ void gather_fragments(const __grid_constant__ LayerWeights<const float> weights,
+template <Format format, class Number, class Geometry>
+static __global__ void gather_fragments(const __grid_constant__ LayerWeights<const void> weights,
                                         Geometry geometry, uint4* for_forward, uint4* for_backward) {
   const bool forward = static_cast<int>(blockIdx.x) < geometry.forward_fragments();
   const int fragment = forward ? blockIdx.x : blockIdx.x - geometry.forward_fragments();
-  const auto weight = [&](int lower, int column) {
+  const auto index = [&](int lower, int column) {
     const FragmentElement element{static_cast<int>(blockIdx.y), static_cast<int>(threadIdx.x), fragment,
                                   lower, column};
-    return weights.recurrent(blockIdx.z,
-                             forward ? geometry.forward_weight(element) : geometry.backward_weight(element));
+    return forward ? geometry.forward_weight(element) : geometry.backward_weight(element);
   };
-  const auto word = [&](int i) {
+  const auto weight = [&](int lower, int column) {
+    return weights.template recurrent<Number>(blockIdx.z, index(lower, column));
+  };
+  const auto word = [&](int i) -> std::uint32_t {
     const int column = i / 2 * 8 + threadIdx.x % 4 * 2;
-    return pack(weight(i % 2, column), weight(i % 2, column + 1), format);
+    const Number low = weight(i % 2, column), high = weight(i % 2, column + 1);
+    if constexpr (std::is_same_v<Number, float>) {
+      return pack(low, high, format);
+    } else {
+      return low | std::uint32_t{high} << 16U;
+    }
   };
   const int count = forward ? geometry.forward_fragments() : geometry.backward_fragments();
   uint4* packed = forward ? for_forward : for_backward;
@@ -58,11 +66,14 @@ class FragmentSweeper : public Sweeper {
     return sizeof(uint4) * geometry.blocks() * geometry.mma_threads() *
            std::max(geometry.forward_fragments(), geometry.backward_fragments());
   }
-  void pack(const Queue& queue, const LayerWeights<const float>& weights, void* for_forward,
+  void pack(const Queue& queue, const LayerWeights<const void>& weights, void* for_forward,
             void* for_backward) const final {
     const int fragments =
         geometry.forward_fragments() + (for_backward != nullptr ? geometry.backward_fragments() : 0);
-    launch(queue, gather_fragments<format, std::remove_cvref_t<decltype(geometry)>>,
+    using Geometry = std::remove_cvref_t<decltype(geometry)>;
+    launch(queue,
+           weights.stored == Format::fp32 ? gather_fragments<format, float, Geometry>
+                                          : gather_fragments<format, std::uint16_t, Geometry>,
            {dim3(fragments, geometry.blocks(), weights.directions), dim3(geometry.mma_threads())}, weights,
            geometry, static_cast<uint4*>(for_forward), static_cast<uint4*>(for_backward));
   }

@@ -1,6 +1,8 @@
 // Moves weights, and their gradients, between PyTorch's rows and the sweeps'. A block takes one row.
 //
 //   canonical [gate, unit] x input   <-->   packed [direction, unit, slot] x padded input
+#include <array>
+
 #include "formats.cuh"
 #include "fused/packing.hpp"
 #include "launch.cuh"
@@ -28,22 +30,24 @@ struct PackedRow {
   __device__ int bias_index(int padded) const { return (direction * padded + unit) * slots + slot; }
 };
 
-__global__ void pack_rows(const __grid_constant__ LayerWeights<const float> weights, Matrix packed,
+template <Format stored>
+__global__ void pack_rows(const __grid_constant__ LayerWeights<const void> weights, Matrix packed,
                           float* biases) {
   const PackedRow row(weights);
   const int gate = input_gate(weights.cell, row.slot);
   if (threadIdx.x == 0) {
-    const auto bias = [&](const float* of_gates, int which) {
-      return which >= 0 && row.unit < weights.hidden ? of_gates[which * weights.hidden + row.unit] : 0;
+    const auto bias = [&](const void* of_gates, int which) {
+      const Matrix array{const_cast<void*>(of_gates), 0, stored};
+      return which >= 0 && row.unit < weights.hidden ? load(array, which * weights.hidden + row.unit) : 0;
     };
-    const CellWeights<const float>& cell = weights.of_direction[row.direction];
+    const CellWeights<const void>& cell = weights.of_direction[row.direction];
     biases[row.bias_index(weights.padded)] =
         bias(cell.input_bias, gate) + bias(cell.recurrent_bias, recurrent_gate(weights.cell, row.slot));
   }
   const int columns = gate >= 0 && row.unit < weights.hidden ? weights.input : 0;
-  const float* from = weights.of_direction[row.direction].input +
-                      std::int64_t{gate * weights.hidden + row.unit} * weights.input;
-  const auto at = [&](int column) { return column < columns ? from[column] : 0; };
+  const Matrix from{const_cast<void*>(weights.of_direction[row.direction].input), 0, stored};
+  const std::int64_t start = std::int64_t{gate * weights.hidden + row.unit} * weights.input;
+  const auto at = [&](int column) { return column < columns ? load(from, start + column) : 0; };
 #pragma unroll 2
   for (int column = 4 * threadIdx.x; column < packed.stride; column += 4 * row_threads) {
     store4(packed, blockIdx.x * packed.stride + column,
@@ -51,7 +55,8 @@ __global__ void pack_rows(const __grid_constant__ LayerWeights<const float> weig
   }
 }
 
-__global__ void add_rows(const __grid_constant__ LayerWeights<float> gradients, Matrix of_input,
+template <Format stored>
+__global__ void add_rows(const __grid_constant__ LayerWeights<void> gradients, Matrix of_input,
                          Matrix of_recurrent, const float* bias_sums, int bias_parts) {
   const PackedRow row(gradients);
   if (row.unit >= gradients.hidden) return;
@@ -60,25 +65,26 @@ __global__ void add_rows(const __grid_constant__ LayerWeights<float> gradients, 
     bias += bias_sums[std::int64_t{part} * gridDim.x + row.bias_index(gradients.padded)];
   bias = block_sum(bias);
 
-  const auto add = [&](int gate, const Matrix& sums, int columns, float* matrix, float* biases) {
+  const auto add = [&](int gate, const Matrix& sums, int columns, void* matrix, void* biases) {
     if (gate < 0) return;
     const std::int64_t canonical_row = gate * gradients.hidden + row.unit;
     const float* from = static_cast<const float*>(sums.data) + blockIdx.x * sums.stride;
-    float* to = matrix + canonical_row * columns;
+    const Matrix to{matrix, 0, stored}, to_biases{biases, 0, stored};
+    const std::int64_t start = canonical_row * columns;
     // Four loads of each are in flight before the first store.
     for (int first = threadIdx.x; first < columns; first += 4 * row_threads) {
       float sum[4];
 #pragma unroll
       for (int i = 0, column = first; i < 4; ++i, column += row_threads)
-        sum[i] = column < columns ? to[column] + from[column] : 0;
+        sum[i] = column < columns ? load(to, start + column) + from[column] : 0;
 #pragma unroll
       for (int i = 0, column = first; i < 4; ++i, column += row_threads) {
-        if (column < columns) to[column] = sum[i];
+        if (column < columns) store(to, start + column, sum[i]);
       }
     }
-    if (threadIdx.x == 0) biases[canonical_row] += bias;
+    if (threadIdx.x == 0) store(to_biases, canonical_row, load(to_biases, canonical_row) + bias);
   };
-  const CellWeights<float>& to = gradients.of_direction[row.direction];
+  const CellWeights<void>& to = gradients.of_direction[row.direction];
   add(input_gate(gradients.cell, row.slot), of_input, gradients.input, to.input, to.input_bias);
   add(recurrent_gate(gradients.cell, row.slot), of_recurrent, gradients.hidden, to.recurrent,
       to.recurrent_bias);
@@ -86,16 +92,20 @@ __global__ void add_rows(const __grid_constant__ LayerWeights<float> gradients, 
 
 }  // namespace
 
-void pack_input_weights(const Queue& queue, const LayerWeights<const float>& weights, const Matrix& packed,
+void pack_input_weights(const Queue& queue, const LayerWeights<const void>& weights, const Matrix& packed,
                         float4* biases) {
-  launch(queue, pack_rows, {static_cast<unsigned>(weights.width()), row_threads}, weights, packed,
+  const std::array kernels{pack_rows<Format::fp32>, pack_rows<Format::bf16>, pack_rows<Format::fp16>};
+  launch(queue, kernels[static_cast<int>(weights.stored)],
+         {static_cast<unsigned>(weights.width()), row_threads}, weights, packed,
          reinterpret_cast<float*>(biases));
 }
 
-void add_gradients(const Queue& queue, const LayerWeights<float>& gradients, const Matrix& of_input,
+void add_gradients(const Queue& queue, const LayerWeights<void>& gradients, const Matrix& of_input,
                    const Matrix& of_recurrent, const float* bias_sums, int bias_parts) {
-  launch(queue, add_rows, {static_cast<unsigned>(gradients.width()), row_threads}, gradients, of_input,
-         of_recurrent, bias_sums, bias_parts);
+  const std::array kernels{add_rows<Format::fp32>, add_rows<Format::bf16>, add_rows<Format::fp16>};
+  launch(queue, kernels[static_cast<int>(gradients.stored)],
+         {static_cast<unsigned>(gradients.width()), row_threads}, gradients, of_input, of_recurrent,
+         bias_sums, bias_parts);
 }
 
 }  // namespace trainer::internal::cuda

@@ -49,16 +49,19 @@ struct LayerWeights {
   /// Whether `gates` has its units in the order of unit_in_span. Threads of four units then move whole
   /// 32-byte sectors with each access, and not the halves of twice as many.
   bool interleaved;
+  Format stored;  ///< fp32, or the sweeper's format.
   int directions;
   std::array<CellWeights<T>, 2> of_direction;
 
   /// The slots of a step, over all directions.
   constexpr int width() const { return directions * padded * slots; }
-  /// Zeros outside the canonical matrix.
-  constexpr float recurrent(int direction, WeightIndex at) const {
+  /// Zeros outside the canonical matrix. `Number` has the size of those that are stored.
+  template <class Number = float>
+  constexpr Number recurrent(int direction, WeightIndex at) const {
     const int gate = recurrent_gate(cell, at.slot);
     if (gate < 0 || at.unit >= hidden || at.column >= hidden) return 0;
-    return of_direction[direction].recurrent[(gate * hidden + at.unit) * hidden + at.column];
+    const auto* matrix = static_cast<const Number*>(of_direction[direction].recurrent);
+    return matrix[(gate * hidden + at.unit) * hidden + at.column];
   }
 };
 
@@ -66,7 +69,7 @@ struct LayerWeights {
 struct Sweep {
   Rows rows;
   const std::int32_t* resets;  ///< As in RecurrentForward.
-  LayerWeights<const float> weights;
+  LayerWeights<const void> weights;
   const void* packed;  ///< What Sweeper::pack wrote for this sweep.
   /// [rows, directions, padded, slots]. Forward finds the input's GEMM here and leaves the activations;
   /// backward replaces those by the gradients. Padding rows hold zeros throughout.
@@ -113,7 +116,7 @@ class Sweeper {
   /// For one direction, forward or backward.
   virtual std::size_t packed_bytes() const { return 0; }
   /// `for_backward` may be null.
-  virtual void pack(const Queue& /*queue*/, const LayerWeights<const float>& /*weights*/,
+  virtual void pack(const Queue& /*queue*/, const LayerWeights<const void>& /*weights*/,
                     void* /*for_forward*/, void* /*for_backward*/) const {}
   virtual void forward(const Queue& queue, const ForwardSweep& sweep) const = 0;
   virtual void backward(const Queue& queue, const BackwardSweep& sweep) const = 0;
