@@ -8,10 +8,16 @@ set_target_properties(test_main PROPERTIES TRAINER_UNINSTRUMENTED ON)  # the fra
 # Assertions expand to much code that is slow to optimise and runs once.
 target_compile_options(test_main PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 
+set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_SOURCE_DIR}/support/add_cases.cmake)
+set(listing_options --list-tests --verbosity quiet)
+if(Catch2_VERSION VERSION_LESS 3)
+  set(listing_options --list-test-names-only)
+endif()
+
 # trainer_test(NAME USES component... [LIBRARIES library...] [GPU])
 #
-# Makes the program test_NAME from the .cpp files of the current folder. CTest runs it from the root of the
-# source tree: once for the cases without the tag [gpu], and with GPU once more for those that have it.
+# Makes the program test_NAME from the .cpp files of the current folder. CTest runs each case from the root of the
+# source tree, as the test "NAME: CASE". With GPU, those that have the tag [gpu] are "NAME_gpu: CASE".
 function(trainer_test name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "GPU" "" "USES;LIBRARIES")
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
@@ -21,12 +27,14 @@ function(trainer_test name)
   if(TARGET trainer_cuda)
     add_dependencies(test_${name} trainer_cuda)
   endif()
-  add_test(NAME ${name} COMMAND test_${name} "~[gpu]" WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  set(program "\"$<TARGET_FILE:test_${name}>\"")
+  set(rest "\"${listing_options}\" WORKING_DIRECTORY \"${PROJECT_SOURCE_DIR}\" SKIP_RETURN_CODE 77")
+  set(script "add_cases(${name} ${program} ~[gpu] ${rest})\n")
   if(ARG_GPU)
-    add_test(NAME ${name}_gpu COMMAND test_${name} "[gpu]" WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-    set_tests_properties(${name}_gpu PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu RUN_SERIAL ON)
+    string(APPEND script "add_cases(${name}_gpu ${program} [gpu] ${rest} LABELS gpu RUN_SERIAL ON)\n")
   endif()
+  file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/${name}_cases.cmake CONTENT "${script}")
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}_cases.cmake)
 endfunction()
 
 # What several folders share comes first.

@@ -16,4 +16,4 @@ for program in "${programs[@]}"; do
   echo "$program took $((SECONDS - started)) s"
 done
 ((${#failed[@]} == 0)) || { echo "failed: ${failed[*]}" && exit 1; }
-echo "all passed"
+echo "none failed; any that were skipped are named above"

@@ -23,6 +23,7 @@ namespace {
 std::string skip_reason;           // of the case under way
 std::vector<std::string> skipped;  // each with its reason
 std::vector<std::string> idle;     // cases that neither checked anything nor said why not
+bool ran_none = false;             // as opposed to listing them
 int passed = 0;                    // not counting those that were skipped, whatever they checked before that
 
 struct AssertionCounter : ListenerBase {
@@ -37,6 +38,10 @@ struct AssertionCounter : ListenerBase {
       ++passed;
     }
     ListenerBase::testCaseEnded(stats);
+  }
+  void testRunEnded(const Catch::TestRunStats& stats) override {
+    ran_none = stats.totals.testCases.total() == 0;
+    ListenerBase::testRunEnded(stats);
   }
 };
 
@@ -94,6 +99,6 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a crash
   for (const std::string& line : skipped) std::cout << "skipped, not passed: " << line << '\n';
   for (const std::string& name : idle) std::cout << "FAILED, since it checks nothing: " << name << '\n';
   if (!skipped.empty()) std::cout << passed << " passed, and " << skipped.size() << " were skipped\n";
-  if (failures != 0 || !idle.empty()) return 1;
+  if (failures != 0 || !idle.empty() || ran_none) return 1;
   return !skipped.empty() && passed == 0 ? ctest_skipped : 0;
 }

@@ -16,8 +16,7 @@
 
 namespace test {
 
-/// Notes that a case can't run here; the case then returns. If no case of the run checked anything, CTest
-/// shows it as skipped.
+/// Notes that a case can't run here; the case then returns. CTest shows it as skipped.
 void skip(const std::string& reason);
 
 /// As skip(), but a failure if TRAINER_REQUIRE_GPU=1.
