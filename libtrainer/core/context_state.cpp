@@ -88,10 +88,10 @@ void ContextState::reserve_arena(const ArenaUsage& planned) {
   peak_live_ = std::max(peak_live_, live_beside_arena() + planned.live());
 }
 
-void ContextState::with_arena(const std::function<void(Arena&)>& pass) {
+void ContextState::with_arena(const ArenaPlan& plan, const std::function<void(Arena&)>& pass) {
   refuse_inside_pass();
   StepArena arena = options_.caching
-                        ? StepArena(arena_, arena_capacity_)
+                        ? StepArena(arena_, arena_capacity_, plan.offsets)
                         : StepArena([this](auto bytes, Use use) { return allocate(bytes, use); });
   const NoCancellation whole;
   inside_pass_ = true;

@@ -84,14 +84,26 @@ TEST_CASE("an arena's buffers never overlap, and a run fits exactly where its pl
     return !overlaps;
   };
   for (unsigned seed = 0; seed < 20; ++seed) {
-    internal::StepArena plan;
-    CHECK(exercise(plan, seed));
-    std::vector<std::byte> block(plan.usage().extent);
-    internal::StepArena exact(block.data(), block.size());
+    internal::StepArena planning;
+    CHECK(exercise(planning, seed));
+    const auto [usage, offsets] = planning.plan();
+    std::vector<std::byte> block(4 * usage.extent);
+    internal::StepArena exact(block.data(), usage.extent, offsets);
     CHECK(exercise(exact, seed));
-    internal::StepArena short_by_one(block.data(), block.size() - 1);
-    CHECK_ERROR(exercise(short_by_one, seed), InvalidArgument, "plan");
+    internal::StepArena too_small(block.data(), usage.live() - 1, offsets);
+    CHECK_ERROR(exercise(too_small, seed), InvalidArgument, "plan");
+    internal::StepArena of_other_work(block.data(), block.size(), offsets);
+    CHECK(exercise(of_other_work, seed + 1));
   }
+}
+
+TEST_CASE("a plan leaves no gap where a small buffer dies before a large one is taken") {
+  internal::StepArena arena;
+  auto small = arena.take_bytes(256, Use::workspace);
+  const auto lasting = arena.take_bytes(512, Use::workspace);
+  small = nullptr;
+  const auto large = arena.take_bytes(1024, Use::workspace);
+  CHECK(arena.plan().usage.extent == 512 + 1024);
 }
 
 TEST_CASE("a full graph cache gives up only a graph that has long been idle") {

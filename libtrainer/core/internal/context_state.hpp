@@ -39,7 +39,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   /// Makes the arena large enough for a planned pass. Growing moves it, which drops all graphs.
   void reserve_arena(const ArenaUsage& planned);
   /// Runs `pass` on an empty arena, with the device current.
-  void with_arena(const std::function<void(Arena&)>& pass);
+  void with_arena(const ArenaPlan& plan, const std::function<void(Arena&)>& pass);
   /// Drops the arena, the graphs and the data sets, and trims the backend.
   void trim();
 

@@ -102,7 +102,7 @@ Runner::Plan Runner::make_plan(const BatchLayout& layout) {
   };
   backend.load_kernels(
       [&] { backend.with_device(trace); });  // libraries load theirs when asked what they would run
-  plan.usage = arena.usage();
+  plan.arena = arena.plan();
   return plan;
 }
 
@@ -139,7 +139,7 @@ Graph* Runner::capture(Plan& plan, const BatchLayout& layout) {
       !context.graphs().make_room())
     return nullptr;
   std::unique_ptr<Graph> graph;
-  context.with_arena([&](Arena& arena) {
+  context.with_arena(plan.arena, [&](Arena& arena) {
     const auto block = arena.take_bytes(layout.bytes(), Use::activations);
     graph = context.backend().capture([&] { plan.results = call_body(arena, layout, block, nullptr); });
   });
@@ -160,12 +160,12 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
   }
 
   ContextState& context = model_.context.state();
-  context.reserve_arena(plan.usage);
+  context.reserve_arena(plan.arena.usage);
   Graph* graph = context.graphs().find(&plan);
   if (graph == nullptr) graph = capture(plan, layout);
   CarriedGuard guard(model_, graph == nullptr);  // a replay can't fail halfway
   std::vector<Tensor> results;
-  context.with_arena([&](Arena& arena) {
+  context.with_arena(plan.arena, [&](Arena& arena) {
     const auto block = arena.take_bytes(layout.bytes(), Use::activations);
     layout.fill(context, block.get(),
                 {{mix(model_.options.seed, options.step), options.first, options.rate}});
@@ -192,7 +192,7 @@ void Runner::check(const Batch& batch, const RunOptions& options) {
 }
 
 std::size_t Runner::bytes_needed(const Batch& batch, const RunOptions& options) {
-  return plan_for(batch, options).plan.usage.extent;
+  return plan_for(batch, options).plan.arena.usage.extent;
 }
 
 int Runner::largest_part(const Batch& batch, int most, int among) {
@@ -209,7 +209,7 @@ int Runner::largest_part(const Batch& batch, int most, int among) {
     bool whole_batch = false;
     try {
       const Plan& plan = plan_for(batch, {.count = count}).plan;
-      usage = plan.usage;
+      usage = plan.arena.usage;
       whole_batch = plan.demands.whole_batch;
     } catch (const TooManySequences& excess) {
       if (count == 1) throw;

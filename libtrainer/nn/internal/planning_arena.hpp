@@ -19,7 +19,7 @@ class PlanningArena final : public Arena {
 
   bool planning() const override { return true; }
   std::shared_ptr<void> take_bytes(std::size_t bytes, Use use) override;
-  const ArenaUsage& usage() const { return ledger_.usage(); }
+  ArenaPlan plan() const { return ledger_.plan(); }
 
   /// So that such code finds a last step, and doesn't divide by 0.
   static void make_lengths_full(const Batch& batch);

@@ -56,7 +56,7 @@ class Runner {
 
  private:
   struct Plan {
-    ArenaUsage usage;
+    ArenaPlan arena;
     Demands demands;
     /// A field had as many steps as the input only by chance (a state of as many layers, say).
     bool refuses_padding = false;
