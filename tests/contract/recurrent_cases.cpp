@@ -205,8 +205,12 @@ std::vector<Case> feature_cases(int hidden, bool recompute) {
          .parts = 2,
          .on_device = true,
          .reset_every = 3}};
-    // Long enough for recomputation's chunks to have several steps, and for its last one to be shorter.
-    for (const reference::StackShape& stack : {tall, deep}) {
+    // Long enough for recomputation's chunks to have several steps, and not all the same number. A GPU
+    // recomputes the last stack by whole layers.
+    reference::StackShape deeper = deep;
+    deeper.layers = 3;
+    specs.push_back({.stack = deeper, .frozen = !gru, .input_gradient = !gru});
+    for (const reference::StackShape& stack : {tall, deep, deeper}) {
       specs.push_back({stack, 23, 7, {23, 0, 6, 7, 12, 22, 1}, true, true, 0.3F});
       specs.back().reset_every = 5;
     }

@@ -142,6 +142,19 @@ TEST_CASE("recomputation, asked of a layer or of the context, needs a fraction o
   CHECK(needed(false, true) == needed(true, false));
 }
 
+TEST_CASE("a deep bidirectional stack that a GPU recomputes by layers needs under 60% of the memory",
+          "[gpu]") {
+  const auto context = test::gpu_context({.precision = Precision::fp16});
+  if (!context) return;
+  const auto needed = [&](bool recompute) {
+    Model model(*context);
+    model.add<Lstm>({.input = 3, .hidden = 128, .layers = 4, .bidirectional = true, .recompute = recompute});
+    model.add<Linear>({256, 2});
+    return Trainer(model, MeanSquaredError{}, Sgd{}).bytes_needed(regression(2000, 32));
+  };
+  CHECK(needed(true) < needed(false) * 6 / 10);
+}
+
 TEST_CASE("a sequence that doesn't fit is recomputed, with the same result and one log line") {
   check_recomputing({.device = "cpu"});
 }

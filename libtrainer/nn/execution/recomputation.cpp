@@ -4,8 +4,9 @@
 //   backward   chunk 2 again from s2, then its backward pass; likewise chunk 1, then chunk 0
 //
 // A one-way stack goes through a chunk with all its layers at once, so nothing between its layers is kept
-// either. The two directions of a layer need opposite orders of chunks. A bidirectional stack therefore runs
-// each direction of each layer by itself on a one-way engine, and keeps each layer's input.
+// either. The two directions of a layer need opposite orders of chunks, so a bidirectional stack keeps each
+// layer's input. Each direction then runs by itself on a one-way engine. But a GPU is twice as fast with the
+// two side by side, so there the chunks of a deep stack are its whole layers.
 #include "internal/recomputation.hpp"
 
 #include <algorithm>
@@ -18,21 +19,14 @@
 namespace trainer::internal {
 namespace {
 
-/// The first step of each chunk, and then `steps`. Each chunk packs the weights anew, so there are only as
-/// many as bring a chunk's tape down to about the size of the input and output. Very long sequences repay
-/// more.
-std::vector<int> chunk_bounds(int steps, int layers, int directions) {
-  const int chunks = std::max(layers > 1 ? 6 : 4, static_cast<int>(std::sqrt(steps)) / 8);
-  // The last chunk's tape is kept while the output still lives. Against a single layer's, that counts.
-  const std::int64_t times_the_last = layers == 1 && directions == 1 ? 3 : 1;
-  const std::int64_t shares = times_the_last * (chunks - 1) + 1;
-  std::vector<int> bounds{0};
-  for (int chunk = 1; chunk < chunks; ++chunk) {
-    const auto first = static_cast<int>(steps * times_the_last * chunk / shares);
-    if (first > bounds.back()) bounds.push_back(first);
-  }
-  bounds.push_back(steps);
-  return bounds;
+/// A third of a layer's tape is about the size of its output, which lives anyway.
+constexpr int fewest_chunks = 3;
+
+/// Each chunk packs the weights anew, so there are few. A stack and very long sequences repay more.
+int chunks_for(int steps, const RecurrentShape& shape) {
+  if (shape.directions == 2) return 1;
+  const int chunks = std::max(shape.layers > 1 ? 5 : fewest_chunks, static_cast<int>(std::sqrt(steps)) / 10);
+  return std::min(chunks, steps);
 }
 
 template <class T>
@@ -46,28 +40,27 @@ struct ShapedEngine {
   std::unique_ptr<RecurrentEngine> engine;
 };
 
-/// One direction of some layers, a chunk at a time. Its passes are those of a one-way stack, except that the
-/// rows of y and dy hold all `directions`, and that the reverse direction adds to dx.
+/// An engine's passes, a chunk at a time. It may be one of two `lanes`, each a direction of one layer. The
+/// rows of y and dy then hold both, and the second runs in reverse and adds to dx.
 class ChunkedPass {
  public:
-  ChunkedPass(Kernels& kernels, const ShapedEngine& one_way, const RecurrentForward& pass, int direction,
-              int directions)
+  ChunkedPass(Kernels& kernels, const ShapedEngine& shaped, const RecurrentForward& pass, int lane, int lanes)
       : kernels_(kernels),
-        engine_(*one_way.engine),
-        shape_(one_way.shape),
+        engine_(*shaped.engine),
+        shape_(shaped.shape),
         pass_(pass),
-        reversed_(direction == 1),
-        shares_rows_(directions > 1),
-        stride_(directions * shape_.state()),
-        bounds_(chunk_bounds(pass.rows.steps, shape_.layers, directions)),
-        chunks_(static_cast<int>(bounds_.size()) - 1) {}
+        reversed_(lane == 1),
+        shares_rows_(lanes > 1),
+        stride_(lanes * shape_.output()),
+        chunks_(chunks_for(pass.rows.steps, shape_)) {}
 
-  void forward(Arena& arena) {
+  /// `goes_back_first` is for the only lane of a stack's top layer.
+  void forward(Arena& arena, bool goes_back_first) {
     for (int index = 0; index + 1 < chunks_; ++index) states_.push_back(take_state(arena, Use::activations));
     for (int index = 0; index < chunks_; ++index) {
       const bool is_last = index + 1 == chunks_;
       // Backward starts with the last chunk, so its tape costs no more memory if it is kept until then.
-      const bool keeps_tape = is_last && !shares_rows_;
+      const bool keeps_tape = is_last && goes_back_first;
       Chunk chunk = cut(arena, index);
       float* y = floats(pass_.y) + chunk.first_row * stride_;
       if (shares_rows_) chunk.y = take_rows(arena, chunk, shape_.state());
@@ -76,6 +69,11 @@ class ChunkedPass {
       if (shares_rows_) copy(arena, chunk, shape_.state(), {chunk.y.get(), shape_.state()}, {y, stride_});
       if (keeps_tape) kept_ = std::move(chunk);
     }
+  }
+
+  /// Makes the tape that backward starts with.
+  void restore(Arena& arena) {
+    if (!kept_.tape) kept_ = recompute(arena, chunks_ - 1);
   }
 
   void backward(Arena& arena, const RecurrentBackward& pass) {
@@ -94,6 +92,7 @@ class ChunkedPass {
     }
   }
 
+  bool reads_input() const { return chunks_ > 1 || shares_rows_ || !kept_.tape || kept_.tape->reads_input(); }
   bool reads_output() const { return kept_.tape && kept_.tape->reads_output(); }
 
  private:
@@ -116,7 +115,7 @@ class ChunkedPass {
   };
 
   State take_state(Arena& arena, Use use) const {
-    const std::int64_t rows = std::int64_t{shape_.layers} * pass_.rows.batch;
+    const std::int64_t rows = std::int64_t{shape_.layers} * shape_.directions * pass_.rows.batch;
     return {arena.take<float>(rows * shape_.state(), use),
             shape_.has_cell_state() ? arena.take<float>(rows * shape_.hidden, use) : nullptr};
   }
@@ -134,8 +133,9 @@ class ChunkedPass {
   Chunk cut(Arena& arena, int index) const {
     const Rows& whole = pass_.rows;
     const int place = reversed_ ? chunks_ - 1 - index : index;
-    const int first = bounds_[place];
-    Chunk chunk{index, first, std::int64_t{first} * whole.batch, {bounds_[place + 1] - first, whole.batch}};
+    const auto start_of = [&](std::int64_t nth) { return static_cast<int>(whole.steps * nth / chunks_); };
+    const int first = start_of(place);
+    Chunk chunk{index, first, std::int64_t{first} * whole.batch, {start_of(place + 1) - first, whole.batch}};
     if (whole.lengths != nullptr || pass_.resets != nullptr) {
       chunk.lengths = arena.take<std::int32_t>(whole.batch, Use::activations);
       if (pass_.resets != nullptr)
@@ -166,7 +166,7 @@ class ChunkedPass {
 
   Chunk recompute(Arena& arena, int index) const {
     Chunk chunk = cut(arena, index);
-    chunk.y = take_rows(arena, chunk, shape_.state());
+    chunk.y = take_rows(arena, chunk, shape_.output());
     // Nothing reads this state, but an engine takes a gradient only for one that it gave.
     const State after = take_state(arena, Use::workspace);
     run(arena, chunk, chunk.y.get(), after.h.get(), after.c.get(), true);
@@ -195,47 +195,50 @@ class ChunkedPass {
   bool reversed_;
   bool shares_rows_;
   int stride_;  ///< Of y and dy.
-  std::vector<int> bounds_;
   int chunks_;
   std::vector<State> states_;  ///< After each chunk but the last.
   Chunk kept_;
 };
 
-/// A stack as *stages*, each with a ChunkedPass for each direction: one stage if it is one-way, and otherwise
-/// one for each layer.
+/// A stack as *stages*, each with a ChunkedPass for each lane: one stage if it is one-way, and otherwise one
+/// for each layer.
 class RecomputingPass final : public RecurrentTape {
  public:
-  RecomputingPass(Kernels& kernels, const RecurrentShape& shape, const RecurrentForward& pass)
+  RecomputingPass(Kernels& kernels, const RecurrentShape& shape, int lanes, const RecurrentForward& pass)
       : kernels_(kernels),
         shape_(shape),
         stages_(shape.directions == 1 ? 1 : shape.layers),
-        cells_per_pass_(shape.layers / stages_),
+        lanes_(lanes),
+        cells_per_pass_(shape.layers * shape.directions / (stages_ * lanes_)),
         rows_(pass.rows),
-        dropout_(pass.dropout) {}
+        dropout_(pass.dropout),
+        inputs_(stages_) {}
 
   /// `first` runs the first stage, and `later` the others.
   void forward(Arena& arena, const RecurrentForward& pass, const ShapedEngine& first,
                const ShapedEngine& later) {
     for (int stage = 0; stage < stages_; ++stage) {
-      const float* x = stage == 0 ? floats(pass.x) : inputs_.back().get();
+      const float* x = stage == 0 ? floats(pass.x) : inputs_[stage].get();
       const bool is_top = stage + 1 == stages_;
-      float* y = is_top ? floats(pass.y) : inputs_.emplace_back(take_output(arena, Use::activations)).get();
-      for (int direction = 0; direction < shape_.directions; ++direction) {
-        const int cell = stage * shape_.directions + direction;
+      if (!is_top) inputs_[stage + 1] = take_output(arena, Use::activations);
+      float* y = is_top ? floats(pass.y) : inputs_[stage + 1].get();
+      for (int lane = 0; lane < lanes_; ++lane) {
+        const int cell = stage * shape_.directions + lane;
         const RecurrentForward part{rows_,
                                     pass.weights.subspan(cell, cells_per_pass_),
                                     x,
                                     h_of(cell, pass.h_0),
                                     c_of(cell, pass.c_0),
-                                    y + direction * shape_.state(),
+                                    y + lane * shape_.state(),
                                     h_of(cell, pass.h_n),
                                     c_of(cell, pass.c_n),
                                     dropout_,
                                     true,
                                     pass.resets};
-        passes_.emplace_back(kernels_, stage == 0 ? first : later, part, direction, shape_.directions)
-            .forward(arena);
+        passes_.emplace_back(kernels_, stage == 0 ? first : later, part, lane, lanes_)
+            .forward(arena, is_top && lanes_ == 1);
       }
+      release_input(stage);
       if (!is_top) drop(arena, stage, y);
     }
   }
@@ -245,18 +248,21 @@ class RecomputingPass final : public RecurrentTape {
     Buffer<float> from_above;
     for (int stage = stages_ - 1; stage >= 0; --stage) {
       const float* dy = from_above ? from_above.get() : floats(pass.dy);
+      pass_of(stage, 0).restore(arena);
+      release_input(stage);
       Buffer<float> to_below = stage > 0 ? take_output(arena, Use::workspace) : nullptr;
-      for (int direction = 0; direction < shape_.directions; ++direction) {
-        const int cell = stage * shape_.directions + direction;
-        passes_[cell].backward(
-            arena, {pass.gradients.empty() ? pass.gradients : pass.gradients.subspan(cell, cells_per_pass_),
-                    dy + direction * shape_.state(), h_of(cell, pass.dh_n), c_of(cell, pass.dc_n),
-                    stage > 0 ? to_below.get() : pass.dx, h_of(cell, pass.dh_0), c_of(cell, pass.dc_0),
-                    one_way ? pass.layer_done : nullptr});
+      for (int lane = 0; lane < lanes_; ++lane) {
+        const int cell = stage * shape_.directions + lane;
+        pass_of(stage, lane)
+            .backward(arena, {pass.gradients.empty() ? pass.gradients
+                                                     : pass.gradients.subspan(cell, cells_per_pass_),
+                              dy + lane * shape_.state(), h_of(cell, pass.dh_n), c_of(cell, pass.dc_n),
+                              stage > 0 ? to_below.get() : pass.dx, h_of(cell, pass.dh_0),
+                              c_of(cell, pass.dc_0), one_way ? pass.layer_done : nullptr});
       }
       if (!one_way && pass.layer_done) pass.layer_done(stage);
       if (stage == 0) break;
-      inputs_.pop_back();
+      inputs_[stage] = nullptr;
       drop(arena, stage - 1, to_below.get());
       from_above = std::move(to_below);
     }
@@ -265,6 +271,13 @@ class RecomputingPass final : public RecurrentTape {
   bool reads_output() const override { return passes_.back().reads_output(); }
 
  private:
+  ChunkedPass& pass_of(int stage, int lane) { return passes_[stage * lanes_ + lane]; }
+
+  /// Unless backward still needs it.
+  void release_input(int stage) {
+    if (!pass_of(stage, 0).reads_input()) inputs_[stage] = nullptr;
+  }
+
   Buffer<float> take_output(Arena& arena, Use use) const {
     return arena.take<float>(rows_.count() * shape_.output(), use);
   }
@@ -286,20 +299,25 @@ class RecomputingPass final : public RecurrentTape {
   Kernels& kernels_;
   RecurrentShape shape_;
   int stages_;
+  int lanes_;
   int cells_per_pass_;
   Rows rows_;
   DropoutMask dropout_;
-  std::vector<ChunkedPass> passes_;    ///< By stage and direction.
-  std::vector<Buffer<float>> inputs_;  ///< Of the stages above the first.
+  std::vector<ChunkedPass> passes_;    ///< By stage and lane.
+  std::vector<Buffer<float>> inputs_;  ///< By stage; null for the first.
 };
 
 class RecomputingEngine final : public RecurrentEngine {
  public:
   RecomputingEngine(Backend& backend, const RecurrentShape& shape, Precision precision)
-      : kernels_(backend.kernels()), shape_(shape) {
+      : kernels_(backend.kernels()),
+        shape_(shape),
+        lanes_(backend.location() == Location::device && shape.layers >= fewest_chunks ? 1
+                                                                                       : shape.directions) {
     engines_.push_back({shape, backend.make_engine(shape, precision)});
     for (int layer = 0; shape.directions == 2 && layer < std::min(shape.layers, 2); ++layer) {
-      const RecurrentShape part{shape.cell, shape.input_of(layer), shape.hidden, shape.projection};
+      const RecurrentShape part{shape.cell, shape.input_of(layer),    shape.hidden, shape.projection,
+                                1,          shape.directions / lanes_};
       engines_.push_back({part, backend.make_engine(part, precision)});
     }
   }
@@ -309,7 +327,7 @@ class RecomputingEngine final : public RecurrentEngine {
 
   std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
     if (!pass.training) return whole().forward(arena, pass);
-    auto tape = std::make_unique<RecomputingPass>(kernels_, shape_, pass);
+    auto tape = std::make_unique<RecomputingPass>(kernels_, shape_, lanes_, pass);
     tape->forward(arena, pass, engines_[shape_.directions - 1], engines_.back());
     return tape;
   }
@@ -319,7 +337,8 @@ class RecomputingEngine final : public RecurrentEngine {
 
   Kernels& kernels_;
   RecurrentShape shape_;
-  /// The whole stack; then, if that is bidirectional, one direction of its first layer and of any later one.
+  int lanes_;  ///< How many ChunkedPasses run a layer.
+  /// The whole stack; then, if that is bidirectional, one lane of its first layer and of any later one.
   std::vector<ShapedEngine> engines_;
 };
 
