@@ -85,7 +85,10 @@ class Algorithms {
 
   Answer<T> qr(const View<T>& input) {
     Matrix<T> q = load(input);
-    const T scale = normalise(q, Part::all);
+    // Scaling a column scales only that of r, so each is brought into range by itself.
+    std::vector<int> exponents = exponents_of(magnitudes(q, Part::all), "a");
+    for (int& exponent : exponents) exponent = is_moderate(exponent) ? 0 : -exponent;
+    shift(q, Along::columns, exponents);
     const std::int64_t k = std::min(q.rows, q.columns);
     const Matrix<T> r = make(k, q.columns);
     ops_.qr(dense(q), dense(r));
@@ -93,9 +96,10 @@ class Algorithms {
     std::vector<T> factors = read_diagonal(r);
     for (T& factor : factors) factor = factor < 0 ? -1 : 1;
     ops_.scale(dense(q), Along::columns, factors);
-    for (T& factor : factors) factor *= scale;
     ops_.scale(dense(r), Along::rows, factors);
-    if (scale > 1 && !is_finite(r)) overflow();
+    for (int& exponent : exponents) exponent = -exponent;
+    shift(r, Along::columns, exponents);
+    if (std::ranges::max(exponents) > 0 && !is_finite(r)) overflow();
     return {{q, r}, k};
   }
 

@@ -274,6 +274,10 @@ void check_scaling(Caller& call) {
   check_ones(Operation::lu_solve, rows, 100 * eps);
   CHECK_ERROR(call(Operation::lu_solve, singular, Table{140, 1}), Singular, "singular");
 
+  const double far = call.wide ? 1e250 : 1e25;
+  const Table r = call(Operation::qr, {2, 2, {3 * far, 1 / far, 4 * far, 3 / far}}).parts[1];
+  CHECK(norm(r * diagonal({2, 1, {1 / far, far}}) - Table{2, 2, {5, 3, 0, 1}}) <= 40 * eps);
+
   // A feature in small units counts, and one that only rounding tells from the others doesn't.
   const Table features = random_table(50, 2, 3), b = features * Table{2, 1, {1, 1}};
   CHECK(std::abs(call(Operation::least_squares, features * Table{2, 2, {1e4, 0, 0, 1e-5}}, b).parts[0](1, 0) /
