@@ -5,9 +5,12 @@
 
 #include <filesystem>
 #include <fstream>
+#include <string>
 #include <system_error>
+#include <vector>
 
 #include <trainer/detail/concat.hpp>
+#include <trainer/detail/json.hpp>
 #include <trainer/error.hpp>
 
 namespace cli {
@@ -21,6 +24,15 @@ bool is_model_or_checkpoint(const fs::path& path) {
   std::string start(128, ' ');
   std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
   return start.find(R"("trainer.kind":)") != std::string::npos;
+}
+
+/// Those that a forecast takes its history from. If the list is damaged, loading the model says so.
+std::vector<std::string> training_files(const fs::path& run) try {
+  std::string line;
+  if (run.empty() || !std::getline(std::ifstream(run / "training-files.json"), line)) return {};
+  return trainer::detail::Json::parse(line).as<std::vector<std::string>>();
+} catch (const trainer::DataError&) {
+  return {};
 }
 
 }  // namespace
@@ -44,10 +56,14 @@ void check_outputs(const Options& options) {
       throw trainer::InvalidArgument(
           concat("that would overwrite ", output, ", which is ", what, "; name another file"));
     };
-    for (const fs::path& input : {options.job.data, model, fs::path(options.config)}) {
+    for (const fs::path& input :
+         {options.job.data, model, fs::path(options.config), fs::path(options.job.reading.history)}) {
       if (fs::equivalent(input, output, absent)) refuse("an input of this command");
     }
-    for (const char* name : {"metrics.jsonl", "report.html"}) {
+    for (const std::string& file : training_files(run)) {
+      if (fs::equivalent(file, output, absent)) refuse("data that the model was trained on");
+    }
+    for (const char* name : {"metrics.jsonl", "report.html", "backtest.csv", "training-files.json"}) {
       if (!run.empty() && fs::equivalent(run / name, output, absent)) refuse("a part of the model's run");
     }
     if (is_model_or_checkpoint(output)) refuse("a model or a checkpoint");

@@ -167,6 +167,26 @@ TEST_CASE("an output destroys nothing else, and messages stay out of files") {
   CHECK(trainer.read("log") == "old\n" + trainer.must("predict run --data a.conll" + cpu).out);
 }
 
+TEST_CASE("a forecast's output destroys none of the files that it looks back on") {
+  const Program trainer;
+  const auto rows = [](int first, int end) {
+    std::string text = "t,y\n";
+    for (int t = first; t < end; ++t) text += std::to_string(t) + "," + std::to_string(t % 7) + ".5\n";
+    return text;
+  };
+  trainer.write("past.csv", rows(0, 100));
+  trainer.write("copy.csv", rows(0, 100));
+  trainer.write("next.csv", rows(100, 110));
+  trainer.must("--data past.csv --time t --horizon 2 --hidden 4 --epochs 1 --backtest --out run" + cpu);
+  for (const std::string kept : {"past.csv", "copy.csv", "run/backtest.csv", "run/training-files.json"}) {
+    const std::string before = trainer.read(kept);
+    const test::Outcome refused =
+        trainer("predict run --data next.csv --history copy.csv --output " + kept + cpu);
+    CHECK((refused.status == 2 && has(refused.err, "would overwrite")));
+    CHECK(trainer.read(kept) == before);
+  }
+}
+
 TEST_CASE("every command's help has examples and none of the parser's syntax") {
   const Program trainer;
   CHECK(has(trainer.must("-h").out, "bench ctc"));
