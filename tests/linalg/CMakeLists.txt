@@ -2,7 +2,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 
 trainer_test(linalg USES linalg LIBRARIES Eigen3::Eigen GPU)
 set_source_files_properties(matrices.cpp PROPERTIES COMPILE_OPTIONS -O2)  # the checks' arithmetic
-add_dependencies(test_linalg trainer_solver)
+add_dependencies(test_linalg trainer_solver mock_nvml)
 
 # A program that the tests start. It lies beside them.
 function(test_program name component)

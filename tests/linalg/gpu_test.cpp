@@ -1,10 +1,18 @@
+#include <unistd.h>
+
+#include <fstream>
+#include <map>
+#include <string>
+
 #include "contract.hpp"
 #include "internal/child_process.hpp"
 #include "internal/context_state.hpp"
 #include "internal/cuda_module.hpp"
 #include "internal/state.hpp"
+#include "mocks/mocks.hpp"
 #include "programs.hpp"
 #include "support/contexts.hpp"
+#include "support/gpu_holders.hpp"
 
 using namespace trainer;
 using namespace trainer::linalg;
@@ -25,6 +33,19 @@ test::FirstSolve first_solve(const char* mode) {
 }
 
 std::size_t free_memory() { return internal::cuda_module().solvers().survey(-1).free; }
+
+bool descends_from_this_process(int id) {
+  std::string stat;  // "id (name) state parent ..."
+  if (id <= 1 || !std::getline(std::ifstream("/proc/" + std::to_string(id) + "/stat"), stat)) return false;
+  const int parent = std::stoi(stat.substr(stat.rfind(')') + 4));
+  return parent == getpid() || descends_from_this_process(parent);
+}
+
+std::map<int, std::size_t> holding_descendants() {
+  std::map<int, std::size_t> found = test::gpu_holders();
+  std::erase_if(found, [](const auto& holder) { return !descends_from_this_process(holder.first); });
+  return found;
+}
 
 test::Caller on_device(Solver& solver, const Context& context) {
   return {.solver = &solver,
@@ -127,28 +148,51 @@ TEST_CASE("a sweep of the limit across the boundary never fails", "[gpu]") {
 TEST_CASE("an isolated solve leaves nothing on the card, and loads nothing in the caller", "[gpu]") {
   const auto context = test::gpu_context();
   if (!context) return;
-  const std::size_t before = free_memory();
+  if (!test::gpu_holders().contains(getpid()))
+    return test::skip("nvidia-smi can't tell this process from others");
   {
     const ChildProcess caller({test::program("first_solve"), "isolate"});
     const auto solve = message_of<test::FirstSolve>(caller);
     CHECK((solve.right && solve.where == Placement::isolated));
     CHECK((!solve.loaded_cusolver && !solve.has_context));
-    CHECK(free_memory() + 2_MiB >= before);  // while the caller still lives
+    CHECK(holding_descendants().empty());  // while the caller still lives
   }
 
   Solver solver(*context, {.placement = Placement::isolated, .keep_helper = true});
   test::Caller call = on_device(solver, *context);
   call.expected = Placement::isolated;
   const std::size_t planned = solver.plan({Operation::svd, 40, 40}).gpu_needed;
+  const std::size_t own = test::gpu_holders().at(getpid());
   test::check_accuracy(call, 40);
   test::check_errors(call);
   context->trim();
-  const std::size_t during = free_memory();
+  const auto helpers = holding_descendants();
+  REQUIRE(helpers.size() == 1);
+  const auto [helper, taken] = *helpers.begin();
+  CHECK(taken > 100_MiB);
+  CHECK(taken <= planned);
   solver.release();
-  const std::size_t after = free_memory();
-  INFO("the helper took " << before - during << " of " << planned << " planned; free after " << after);
-  CHECK((during + 100_MiB < before && before - during <= planned));
-  CHECK((after + 2_MiB >= before && after <= before + 2_MiB));
+  CHECK_FALSE(test::gpu_holders().contains(helper));
+  CHECK(test::gpu_holders().at(getpid()) <= own + 2_MiB);
+}
+
+TEST_CASE("on a slice of a card, only the slice's memory counts as free", "[gpu]") {
+  if (!test::gpu_context()) return;
+  const auto with_nvml = [](const std::string& kind, const std::string& free, const char* mode) {
+    return message_of<test::FirstSolve>(
+        ChildProcess({"/usr/bin/env", test::preloading("nvml"), "MOCK_NVML_KIND=" + kind,
+                      "MOCK_NVML_FREE=" + free, test::program("first_solve"), mode}));
+  };
+  const test::FirstSolve full = with_nvml("MIG", "300", "auto");
+  CHECK(full.free == 300_MiB);
+  CHECK((full.right && full.reason == Reason::no_room && !full.has_context));
+  CHECK(with_nvml("MIG", "4000", "auto").where == Placement::gpu);
+
+  // NVML answers for a whole card that is far larger than the device that CUDA has, or doesn't know it at
+  // all.
+  const std::size_t bounded = with_nvml("GPU", "100000000", "survey").free;
+  CHECK(bounded == with_nvml("unknown", "0", "survey").free);
+  CHECK(bounded >= free_memory());
 }
 
 TEST_CASE("with the card held by another process all falls back, and returns when it is free", "[gpu]") {

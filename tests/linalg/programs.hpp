@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <string>
 
@@ -18,6 +19,7 @@ struct FirstSolve {
   trainer::linalg::Placement where{};
   trainer::linalg::Reason reason{};
   bool loaded_cuda = false, loaded_cusolver = false, loaded_blas = false, has_context = false;
+  std::size_t free = 0;  ///< On the GPU, if CUDA is loaded.
 };
 
 }  // namespace test

@@ -29,13 +29,17 @@ bool is_started() {
   return started;
 }
 
-/// By its UUID, since the slices of a card share a PCI address.
+/// By its UUID, since the slices of a card share a PCI address. The driver's call gives a slice's own.
 void* find_device(int ordinal) {
-  cudaDeviceProp properties{};
-  detail::cuda_require(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+  using detail::cuda_entry_point;
+  CUdevice card = 0;
+  CUuuid id{};
+  detail::cuda_require(cuda_entry_point<decltype(cuDeviceGet)>("cuDeviceGet")(&card, ordinal), "cuDeviceGet");
+  detail::cuda_require(cuda_entry_point<decltype(cuDeviceGetUuid)>("cuDeviceGetUuid")(&id, card),
+                       "cuDeviceGetUuid");
   std::string uuid;
   for (int i = 0; i < 16; ++i) {
-    const auto byte = static_cast<unsigned char>(properties.uuid.bytes[i]);
+    const auto byte = static_cast<unsigned char>(id.bytes[i]);
     if (i == 4 || i == 6 || i == 8 || i == 10) uuid += '-';
     uuid += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
   }

@@ -10,6 +10,7 @@
 #include <iostream>
 #include <limits>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,7 @@
 #include <trainer/training.hpp>
 
 #include "internal/trainer_state.hpp"
+#include "nccl.hpp"
 
 using namespace trainer;
 
@@ -181,6 +183,21 @@ void own_communicator(const std::string& device) {
   MPI_Finalize();
 }
 
+/// NCCL's start as each rank sees it, with no GPU of the library's. On "lacking", rank 1 has no NCCL.
+void start_nccl(const Job& job) {
+  using internal::cuda::Nccl;
+  const Nccl::Start start = Nccl::start(job.group.communicator(), [&] {
+    const bool lacks_it = job.device == "lacking" && job.group.rank() == 1;
+    // It is never destroyed, since a thread may be left behind.
+    static const auto* const library =
+        new internal::SharedLibrary(lacks_it ? "libabsent.so" : "libnccl.so.2");
+    return Nccl::Rank{library, [](const std::function<void()>& work) { work(); }};
+  });
+  expect(job.group.any(start.nccl != nullptr) != job.group.any(start.nccl == nullptr), "the ranks to agree");
+  std::cout << "rank " + std::to_string(job.group.rank()) + ": " + (start.nccl ? "started" : start.obstacle) +
+                   "\n";
+}
+
 /// Whole steps of the benchmark shape `tagger`, with its batch of 32 shared among the ranks.
 void speed(const Job& job) {
   constexpr int steps = 40;
@@ -206,7 +223,7 @@ void speed(const Job& job) {
 
 int main(int argc, char** argv) try {
   const std::map<std::string, void (*)(const Job&)> scenarios{
-      {"match", match}, {"differing-ranks", differing_ranks}, {"speed", speed}};
+      {"match", match}, {"differing-ranks", differing_ranks}, {"start-nccl", start_nccl}, {"speed", speed}};
   const std::string name = argc > 1 ? argv[1] : "";
   const std::string device = argc > 2 ? argv[2] : "cpu";
   if (name == "own-communicator") {

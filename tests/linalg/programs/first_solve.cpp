@@ -1,4 +1,5 @@
-// first_solve auto|isolate|small|limited: one solve in a process that has not used CUDA, and what came of it.
+// first_solve auto|isolate|small|limited|survey: one solve in a process that has not used CUDA, and what came
+// of it. After a small one, survey looks at the GPU all the same.
 #include <sys/resource.h>
 
 #include <fstream>
@@ -26,7 +27,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a crash
   using namespace trainer::linalg;
   const trainer::internal::ParentProcess parent;
   const std::string mode = argc > 1 ? argv[1] : "";
-  const std::int64_t n = mode == "small" ? 100 : mode == "limited" ? 200 : 1024;
+  const std::int64_t n = mode == "small" || mode == "survey" ? 100 : mode == "limited" ? 200 : 1024;
   const rlimit address_space{120 << 20, 120 << 20};
   if (mode == "limited" && setrlimit(RLIMIT_AS, &address_space) != 0) return 1;
   std::vector<float> a(n * n);
@@ -40,8 +41,11 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a crash
                           .loaded_cuda = has_loaded("libcuda") || has_loaded("trainer_cuda"),
                           .loaded_cusolver = has_loaded("libcusolver"),
                           .loaded_blas = has_loaded("libopenblas")};
-  if (has_loaded("libcuda.so"))
-    report.has_context = trainer::internal::cuda_module().solvers().survey(-1).has_context;
+  if (has_loaded("libcuda.so") || mode == "survey") {
+    const auto survey = trainer::internal::cuda_module().solvers().survey(-1);
+    report.has_context = survey.has_context;
+    report.free = survey.free;
+  }
   parent.send(&report, sizeof report);
   char never = 0;
   parent.receive(&never, 1, 60);

@@ -14,6 +14,7 @@
 #include "internal/shared_library.hpp"
 #include "memory/gpu/host_program.hpp"
 #include "memory/small_job.hpp"
+#include "mocks/mocks.hpp"
 
 using namespace trainer;
 using test::must;
@@ -24,11 +25,11 @@ namespace {
 std::optional<Trainer> global_training;
 
 /// Runs the present case again in a process of its own, and returns true there.
-bool in_own_process(const std::string& name) {
+bool in_own_process(const std::string& name, const std::string& environment = "") {
   if (std::getenv("TRAINER_TEST_CHILD") != nullptr) return true;
   const std::string program = std::filesystem::canonical("/proc/self/exe").string();
   // NOLINTNEXTLINE(bugprone-command-processor)
-  CHECK(std::system(("TRAINER_TEST_CHILD=1 '" + program + "' '" + name + "'").c_str()) == 0);
+  CHECK(std::system((environment + " TRAINER_TEST_CHILD=1 '" + program + "' '" + name + "'").c_str()) == 0);
   return false;
 }
 
@@ -158,6 +159,37 @@ TEST_CASE("the report explains an empty context, a model in training, and local 
   // The line for local memory is computed, so it must move exactly as the driver's figure does.
   must(cudaDeviceSetLimit(cudaLimitStackSize, 4096));
   CHECK(std::abs(unexplained() - before) <= static_cast<std::int64_t>(4_MiB));
+}
+
+TEST_CASE("where NVML knows no processes the report says that it counts them all", "[gpu]") {
+  if (!test::has_gpu() || !in_own_process("where NVML knows no processes*", test::preloading("nvml"))) return;
+  const Context context({.device = "cuda"});
+  const MemoryUsage usage = memory_usage(context);
+  CHECK((usage.device_used > 0U && !usage.device_others));
+  CHECK(to_string(memory_report(context)).find("used by all processes") != std::string::npos);
+}
+
+TEST_CASE("a cuDNN for another CUDA is refused only where it is needed", "[gpu]") {
+  const std::string other = CUDART_VERSION / 1000 == 12 ? "13" : "12";
+  const std::string environment = test::preloading("cudnn") + " MOCK_CUDNN_CUDA=" + other + "080";
+  if (!test::has_gpu() || !in_own_process("a cuDNN for another CUDA*", environment)) return;
+  const std::string reason = "built for CUDA " + other;
+  CHECK_ERROR(test::train_briefly(Context({.device = "cuda", .engine = Engine::cudnn})), Unavailable, reason);
+
+  const Context context({.device = "cuda"});
+  CHECK_ERROR(cuda::lease_cudnn(context), Unavailable, reason);
+  Model projected(context);
+  projected.add<Lstm>({.input = 8, .hidden = 32, .projection = 16});
+  CHECK_ERROR(projected.predict(test::small_batch(4)), Unavailable, reason);
+
+  // A batch that is wide enough for cuDNN to be looked for.
+  const auto predict = [](const Context& on) {
+    Model model(on);
+    model.add<Lstm>({.input = 8, .hidden = 1024});
+    const Tensor output = model.predict(test::small_batch(2, 4096));
+    return std::vector(output.values().begin(), output.values().end());
+  };
+  CHECK((predict(context) == predict(Context({.device = "cuda", .engine = Engine::fused}))));
 }
 
 TEST_CASE("contexts that come and go leave memory where the first left it", "[gpu]") {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "support/contexts.hpp"
+#include "support/gpu_holders.hpp"
 
 // What a program with CUDA code of its own does around the library.
 namespace test {
@@ -25,7 +27,9 @@ inline bool has_gpu() {
   return status == cudaSuccess && count > 0;
 }
 
+/// By this process, or else by all.
 inline std::size_t device_used() {
+  if (const auto holders = gpu_holders(); holders.contains(getpid())) return holders.at(getpid());
   std::size_t free = 0, total = 0;
   must(cudaMemGetInfo(&free, &total));
   return total - free;
