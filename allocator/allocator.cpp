@@ -3,13 +3,12 @@
 #include <numeric>
 
 #include <trainer/allocator.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/stream_order.hpp"
 
 namespace trainer {
 
-using detail::concat;
 using detail::format_bytes;
 using heap::Block;
 using heap::StreamCache;
@@ -43,8 +42,7 @@ class CachingAllocator::State {
       : driver(std::move(source)), options(std::move(chosen)), statistics{.limit = options.limit} {}
 
   Block* allocate(std::size_t bytes, Stream stream, Use use) {
-    if (static_cast<std::size_t>(use) >= use_count)
-      throw InvalidArgument("the block's use is not a trainer::Use");
+    require(static_cast<std::size_t>(use) < use_count, "the block's use is not a trainer::Use");
     if (bytes > heap.ceiling()) throw OutOfMemory(explain_refusal(bytes));
     StreamCache& cache = order.cache_of(stream);
     table.make_room();
@@ -80,10 +78,8 @@ class CachingAllocator::State {
 
   Block& block_in_use(void* address) {
     Block* block = table.find(address);
-    if (block == nullptr || block->freed) {
-      throw InvalidArgument(
-          "this is not a block in use; pass an address that this allocator's allocate() gave");
-    }
+    require(block != nullptr && !block->freed,
+            "this is not a block in use; pass an address that this allocator's allocate() gave");
     return *block;
   }
 
@@ -203,7 +199,7 @@ class CachingAllocator::State {
 };
 
 CachingAllocator::CachingAllocator(std::shared_ptr<Driver> driver, const AllocatorOptions& options) {
-  if (!driver) throw InvalidArgument("an allocator needs a driver, such as make_host_driver()");
+  require(driver, "an allocator needs a driver, such as make_host_driver()");
   state_ = std::make_shared<State>(std::move(driver), options);
 }
 

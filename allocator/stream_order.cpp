@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <trainer/detail/messages.hpp>
+
 namespace trainer::heap {
 namespace {
 
@@ -52,7 +54,7 @@ StreamCache& StreamOrder::cache_of(Stream stream) {
 }
 
 void StreamOrder::begin_capture(StreamCache& cache, std::vector<Block*>& captured) {
-  if (cache.captured != nullptr) throw InvalidArgument("a capture is under way on this stream; end it first");
+  require(cache.captured == nullptr, "a capture is under way on this stream; end it first");
   capturing_.push_back(&cache);
   cache.captured = &captured;
 }

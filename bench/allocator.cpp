@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "bench/allocator_timing.hpp"
 #include "bench/memory.hpp"
@@ -8,7 +8,6 @@
 namespace trainer::bench {
 namespace {
 
-using detail::concat;
 using detail::Json;
 
 Json time_on_host() {

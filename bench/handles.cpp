@@ -1,4 +1,4 @@
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/training.hpp>
 
 #include "bench/memory.hpp"
@@ -7,7 +7,6 @@
 namespace trainer::bench {
 namespace {
 
-using detail::concat;
 using detail::Json;
 
 constexpr int context_rounds = 200;

@@ -5,7 +5,7 @@
 #include <iomanip>
 #include <ostream>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "bench/linalg_cases.hpp"
 
@@ -81,8 +81,8 @@ void sweep(const Context& context, const LinalgOptions& options, Operation opera
 Json time_linalg(const ContextOptions& machine, LinalgOptions options, std::ostream* table) {
   if (options.sizes.empty()) options.sizes = {16, 32, 64, 128, 256, 512, 1024, 2048, 4096};
   std::sort(options.sizes.begin(), options.sizes.end());
-  if (options.sizes.front() < 1 || options.sizes.back() > 32768)
-    throw InvalidArgument("--sizes takes numbers from 1 to 32768");
+  require(options.sizes.front() >= 1 && options.sizes.back() <= 32768,
+          "--sizes takes numbers from 1 to 32768");
   std::vector<Operation> operations;
   operations.reserve(options.operations.size());
   for (const std::string& name : options.operations) operations.push_back(linalg::parse_operation(name));

@@ -4,15 +4,14 @@
 #include <chrono>
 #include <optional>
 
-#include <trainer/detail/concat.hpp>
 #include <trainer/detail/files.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/training.hpp>
 
 namespace trainer::bench {
 namespace {
 
-using detail::concat;
 using detail::Json;
 
 constexpr int classes = 16;
@@ -74,10 +73,8 @@ std::vector<std::string> find_growth(const MemoryUsage& now, const MemoryUsage& 
 }  // namespace
 
 Outcome soak(const ContextOptions& machine, const SoakOptions& options) {
-  if (options.epochs < 2 * min_warm_up) {
-    throw InvalidArgument(
-        concat("--epochs must be at least ", 2 * min_warm_up, " for a soak, not ", options.epochs));
-  }
+  require(options.epochs >= 2 * min_warm_up, "--epochs must be at least ", 2 * min_warm_up,
+          " for a soak, not ", options.epochs);
   std::vector<Workload> workloads = select_workloads(options.shape);
   std::optional<detail::AtomicFile> csv, svg;  // opened now, so as to fail before the run
   if (!options.csv.empty()) csv.emplace(options.csv);

@@ -1,13 +1,11 @@
 #include <algorithm>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "bench/soak.hpp"
 
 namespace trainer::bench {
 namespace {
-
-using detail::concat;
 
 struct Series {
   const char* column;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/program.hpp>
 
 #include "apps/doctor/doctor.hpp"
@@ -15,7 +15,6 @@
 namespace trainer::bench {
 namespace {
 
-using detail::concat;
 using detail::Json;
 
 struct Case {
@@ -109,8 +108,7 @@ double tolerance(Precision precision, const Case& tried) {
 Outcome check_engines(ContextOptions machine) {
   if (machine.device == "auto") machine.device = "cuda";
   const Context gpu(machine);
-  if (gpu.location() != Location::device)
-    throw InvalidArgument("--check tries a GPU; leave out --device cpu");
+  require(gpu.location() == Location::device, "--check tries a GPU; leave out --device cpu");
   const Context cpu({.device = "cpu", .threads = machine.threads});
   Outcome outcome;
   outcome.text = concat("libtrainer ", version(), " on ", gpu.description(),
@@ -149,7 +147,7 @@ Outcome check_engines(ContextOptions machine) {
       }
     }
   }
-  if (rows.items().empty()) throw Unavailable("no engine runs on this GPU; --verbose gives the reasons");
+  require<Unavailable>(!rows.items().empty(), "no engine runs on this GPU; --verbose gives the reasons");
   outcome.json.set("version", version())
       .set("description", gpu.description())
       .set("results", rows)

@@ -2,14 +2,13 @@
 
 #include <filesystem>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "bench/memory.hpp"
 
 namespace trainer::bench {
 namespace {
 
-using detail::concat;
 using detail::Json;
 
 std::string text_of(const Json& object, const char* key) { return object[key].as<std::string>(); }
@@ -152,8 +151,8 @@ class Examination {
 Outcome doctor(const ContextOptions& machine, const std::string& library) {
   Examination examination(machine);
   if (!library.empty()) {
-    if (!std::filesystem::is_regular_file(library))
-      throw DataError(concat("there is no file ", library, "; --library takes the path of a .so file"));
+    require<DataError>(std::filesystem::is_regular_file(library), "there is no file ", library,
+                       "; --library takes the path of a .so file");
     const std::string file = std::filesystem::absolute(library).string();
     examination.section("What the library costs (MiB)", "library", [&] {
       try {

@@ -8,6 +8,7 @@
 
 #include <trainer/cuda.hpp>
 #include <trainer/cuda_driver.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "apps/doctor/probe/probe.hpp"
 #include "bench/allocator_timing.hpp"
@@ -17,7 +18,6 @@
 namespace trainer::probe {
 namespace {
 
-using detail::concat;
 using detail::cuda_require;
 
 using OwnStream = std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)>;

@@ -1,4 +1,5 @@
 #include <trainer/cuda.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/context_state.hpp"
 #include "internal/cuda_module.hpp"
@@ -9,8 +10,8 @@ namespace {
 using internal::VendorLibrary;
 
 internal::GpuBackend& gpu_of(const Context& context) {
-  if (context.location() == Location::host)
-    throw Unavailable("a context on the CPU has no GPU handles; make one with the device \"cuda\"");
+  require<Unavailable>(context.location() != Location::host,
+                       "a context on the CPU has no GPU handles; make one with the device \"cuda\"");
   return static_cast<internal::GpuBackend&>(context.state().backend());
 }
 

@@ -1,7 +1,7 @@
 // Picks the backend that a context asks for, and loads the modules.
 #include <charconv>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/cpu_backend.hpp"
 #include "internal/cuda_module.hpp"
@@ -10,8 +10,6 @@
 
 namespace trainer::internal {
 namespace {
-
-using detail::concat;
 
 int parse_ordinal(const std::string& device) {
   if (device == "auto" || device == "cuda") return -1;
@@ -37,9 +35,9 @@ JoinFunction* load_mpi_module() {
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const ContextOptions& options, const LogSink& log) {
-  if (options.threads < 0) throw InvalidArgument(concat("threads must not be negative: ", options.threads));
+  require(options.threads >= 0, "threads must not be negative: ", options.threads);
   if (options.device == "cpu") {
-    if (options.stream) throw InvalidArgument("a context on the CPU can't run on a CUDA stream");
+    require(!options.stream, "a context on the CPU can't run on a CUDA stream");
     return make_cpu_backend(options);
   }
   const int ordinal = parse_ordinal(options.device);
@@ -66,8 +64,7 @@ CudaModule& cuda_module() {
     }
     auto* entry = SharedLibrary(path).symbol<CudaModule*(const char*)>("trainer_cuda_module");
     CudaModule* found = entry(TRAINER_VERSION);
-    if (found == nullptr)
-      throw Unavailable(concat(path, " is not of version " TRAINER_VERSION "; reinstall"));
+    require<Unavailable>(found != nullptr, path, " is not of version " TRAINER_VERSION "; reinstall");
     return *found;
   }();
   return loaded;
@@ -75,7 +72,7 @@ CudaModule& cuda_module() {
 
 std::unique_ptr<Communicator> make_communicator(const GroupOptions& options) {
   std::unique_ptr<Communicator> joined(load_mpi_module()(TRAINER_VERSION, options.communicator));
-  if (!joined) throw Unavailable("the MPI module is of another version than the library; reinstall both");
+  require<Unavailable>(joined, "the MPI module is of another version than the library; reinstall both");
   return joined;
 }
 

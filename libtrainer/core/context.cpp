@@ -1,14 +1,12 @@
 #include <cstring>
 
 #include <trainer/context.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/gather.hpp>
 
 #include "internal/context_state.hpp"
 
 namespace trainer {
-
-using detail::concat;
 
 std::string_view version() { return TRAINER_VERSION; }
 
@@ -31,17 +29,13 @@ Tensor Context::tensor(const Shape& shape, DType dtype, Use use) const {
 }
 
 void Context::copy(const Tensor& from, const Tensor& to) const {
-  if (from.size() != to.size() || from.dtype() != to.dtype()) {
-    throw InvalidArgument(concat("can't copy a tensor of shape ", from.shape().to_string(),
-                                 " to one of shape ", to.shape().to_string(),
-                                 from.dtype() != to.dtype() ? " and another type" : ""));
-  }
-  if (to.location() == Location::deferred) throw InvalidArgument("can't copy to a deferred tensor");
+  require(from.size() == to.size() && from.dtype() == to.dtype(), "can't copy a tensor of shape ",
+          from.shape(), " to one of shape ", to.shape(),
+          from.dtype() != to.dtype() ? " and another type" : "");
+  require(to.location() != Location::deferred, "can't copy to a deferred tensor");
   if (from.location() == Location::deferred) return copy(materialize(from), to);
   const int on_device = (from.location() == Location::device) + (to.location() == Location::device);
-  if (on_device > 0 && location() == Location::host) {
-    throw InvalidArgument("a context on the CPU can't copy device memory");
-  }
+  require(on_device == 0 || location() != Location::host, "a context on the CPU can't copy device memory");
   if (from.size() == 0) return;
   if (on_device == 0) {
     std::memmove(to.address(), from.address(), from.bytes());

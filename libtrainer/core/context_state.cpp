@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <thread>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/feeder.hpp"
 #include "internal/logger.hpp"
 #include "internal/threads.hpp"
 
 namespace trainer::internal {
-
-using detail::concat;
 
 int thread_count(const ContextOptions& options) {
   if (options.threads > 0) return options.threads;
@@ -119,7 +117,7 @@ std::size_t ContextState::live_beside_arena() const {
 }
 
 void ContextState::refuse_inside_pass() const {
-  if (inside_pass_) throw InvalidArgument("a layer or loss can't run or trim the context that is running it");
+  require(!inside_pass_, "a layer or loss can't run or trim the context that is running it");
 }
 
 void ContextState::drop_arena() {

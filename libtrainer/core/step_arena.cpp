@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include <trainer/detail/messages.hpp>
+
 namespace trainer::internal {
 namespace {
 
@@ -87,9 +89,8 @@ std::shared_ptr<void> StepArena::take_bytes(std::size_t bytes, Use use) {
   if (!offsets_.empty()) offsets_ = offsets_.subspan(1);
   const bool keeps_to_plan = planned + size <= capacity_ && ledger_->first_fit(planned, size) == planned;
   const std::size_t first = keeps_to_plan ? planned : ledger_->first_fit(0, size);
-  if (first + size > capacity_) {
-    throw InvalidArgument("a pass took more memory than its plan; a Program must do the same work each time");
-  }
+  require(first + size <= capacity_,
+          "a pass took more memory than its plan; a Program must do the same work each time");
   const std::size_t request = ledger_->requests.size();
   if (planning_) ledger_->requests.push_back({size});
   auto& taken = ledger_->taken;

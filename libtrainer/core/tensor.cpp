@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/tensor.hpp>
 
 #include "internal/host_tensors.hpp"
@@ -11,16 +11,12 @@
 namespace trainer {
 namespace {
 
-using detail::concat;
-
 std::atomic<std::size_t> held_bytes;
 
 template <class T>
 void copy_values(std::span<const T> values, const Tensor& tensor) {
-  if (values.size() != tensor.size()) {
-    throw InvalidArgument(concat("a tensor of shape ", tensor.shape().to_string(), " needs ", tensor.size(),
-                                 " values, not ", values.size()));
-  }
+  require(values.size() == tensor.size(), "a tensor of shape ", tensor.shape(), " needs ", tensor.size(),
+          " values, not ", values.size());
   std::ranges::copy(values, tensor.data<T>());
 }
 
@@ -29,31 +25,24 @@ void copy_values(std::span<const T> values, const Tensor& tensor) {
 std::size_t internal::host_tensor_bytes() { return held_bytes; }
 
 Shape::Shape(std::span<const std::int64_t> extents) : rank_(static_cast<int>(extents.size())) {
-  if (extents.size() > extents_.size()) {
-    throw InvalidArgument(concat("a shape has at most 4 axes, not ", extents.size()));
-  }
+  require(extents.size() <= extents_.size(), "a shape has at most 4 axes, not ", extents.size());
   std::ranges::copy(extents, extents_.begin());
   double elements = 1;
   for (const std::int64_t extent : extents) {
-    if (extent < 0) throw InvalidArgument(concat("the shape ", to_string(), " has a negative extent"));
+    require(extent >= 0, "the shape ", *this, " has a negative extent");
     elements *= static_cast<double>(std::max<std::int64_t>(extent, 1));
   }
-  if (elements > 0x1p48) throw InvalidArgument(concat("the shape ", to_string(), " is too large"));
+  require(elements <= 0x1p48, "the shape ", *this, " is too large");
 }
 
 Shape Shape::with(int axis, std::int64_t extent) const {
-  if (axis < 0 || axis >= rank_)
-    throw InvalidArgument(concat("the shape ", to_string(), " has no axis ", axis));
+  require(axis >= 0 && axis < rank_, "the shape ", *this, " has no axis ", axis);
   auto extents = extents_;
   extents[axis] = extent;
   return Shape(std::span<const std::int64_t>(extents.data(), rank_));
 }
 
-std::string Shape::to_string() const {
-  std::string text = "[";
-  for (int axis = 0; axis < rank_; ++axis) text += concat(axis > 0 ? ", " : "", extents_[axis]);
-  return text + "]";
-}
+std::string Shape::to_string() const { return concat('[', std::span(extents_.data(), rank_), ']'); }
 
 Tensor::Tensor(const Shape& shape, DType dtype) : shape_(shape), dtype_(dtype) {
   void* zeros = std::calloc(std::max<std::size_t>(bytes(), 1), 1);
@@ -78,24 +67,18 @@ Tensor::Tensor(const Shape& shape, std::span<const std::int32_t> values) : Tenso
 
 Tensor::Tensor(std::shared_ptr<void> data, const Shape& shape, DType dtype, Location location)
     : data_(std::move(data)), shape_(shape), dtype_(dtype), location_(location) {
-  if (data_.get() == nullptr && size() > 0) {
-    throw InvalidArgument(concat("a tensor of shape ", shape.to_string(), " was given a null pointer"));
-  }
+  require(data_.get() != nullptr || size() == 0, "a tensor of shape ", shape, " was given a null pointer");
 }
 
 Tensor Tensor::reshaped(const Shape& shape) const {
-  if (!*this || shape.elements() != shape_.elements()) {
-    throw InvalidArgument(concat("can't reshape ", shape_.to_string(), " to ", shape.to_string()));
-  }
+  require(*this && shape.elements() == shape_.elements(), "can't reshape ", shape_, " to ", shape);
   if (location_ == Location::deferred && (shape[0] != shape_[0] || shape[1] != shape_[1])) refuse_location();
   return {data_, shape, dtype_, location_};
 }
 
 Tensor Tensor::slice(std::int64_t first, std::int64_t count) const {
-  if (!*this || first < 0 || count < 0 || count > shape_[0] - first) {
-    throw InvalidArgument(
-        concat("can't take ", count, " entries from ", first, " on of ", shape_.to_string()));
-  }
+  require(*this && first >= 0 && count >= 0 && count <= shape_[0] - first, "can't take ", count,
+          " entries from ", first, " on of ", shape_);
   if (location_ == Location::deferred) refuse_location();
   std::byte* start = static_cast<std::byte*>(data_.get()) + 4 * shape_.with(0, first).elements();
   return {std::shared_ptr<void>(data_, start), shape_.with(0, count), dtype_, location_};
@@ -107,8 +90,8 @@ void Tensor::refuse_type() const {
 }
 
 void Tensor::refuse_location() const {
-  if (location_ == Location::deferred)
-    throw InvalidArgument("the tensor is deferred and has no elements yet; materialize() makes them");
+  require(location_ != Location::deferred,
+          "the tensor is deferred and has no elements yet; materialize() makes them");
   throw InvalidArgument("the tensor lies in device memory; Context::download copies it to the host");
 }
 

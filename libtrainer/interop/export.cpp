@@ -1,7 +1,7 @@
 #include <system_error>
 
-#include <trainer/detail/concat.hpp>
 #include <trainer/detail/files.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/export.hpp>
 #include <trainer/tasks.hpp>
 
@@ -51,10 +51,8 @@ void export_model(const Model& model, ExportFormat format, const fs::path& outpu
 void export_model(const fs::path& model, ExportFormat format, const fs::path& output) {
   std::error_code absent;
   const fs::path file = fs::is_directory(model, absent) ? model / "model.safetensors" : model;
-  if (fs::equivalent(file, output, absent)) {
-    throw InvalidArgument(detail::concat("the export would overwrite the model ", file.string(),
-                                         "; name another file for the output"));
-  }
+  require(!fs::equivalent(file, output, absent), "the export would overwrite the model ", file,
+          "; name another file for the output");
   const Metadata metadata = load_metadata(file);
   const Context context({.device = "cpu", .threads = 1});
   if (!metadata.contains("task.state")) return write(load(context, file), metadata, format, output);

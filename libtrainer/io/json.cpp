@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include <trainer/detail/concat.hpp>
 #include <trainer/detail/json.hpp>
+#include <trainer/detail/messages.hpp>
 
 namespace trainer::detail {
 namespace {
@@ -116,7 +116,7 @@ struct Builder {
     if (!open.empty() && open.back()->is_array()) next = &append(*open.back());
     next->swap(value);
     if (next->is_structured()) open.push_back(next);
-    if (open.size() > 200) throw DataError("the JSON is nested more than 200 deep");
+    require<DataError>(open.size() <= 200, "the JSON is nested more than 200 deep");
     return true;
   }
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <limits>
 #include <list>
+#include <ranges>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/registry.hpp"
 
 namespace trainer::internal {
 
-using detail::concat;
 using detail::Json;
 
 namespace {
@@ -60,9 +60,8 @@ OptionVisitor filler(const Json& description, std::vector<std::string_view> othe
     for (const std::string& key : description.keys()) {
       if (key == "type" || std::ranges::count(others, key) > 0) continue;
       const auto option = std::ranges::find(options, key, &Option::name);
-      if (option == options.end())
-        throw DataError(
-            concat(type, " has no option \"", key, "\" in this release; correct it, or use a newer one"));
+      require<DataError>(option != options.end(), type, " has no option \"", key,
+                         "\" in this release; correct it, or use a newer one");
       try {
         std::visit([&](const auto& value) { read_value(value, description[key], texts); }, option->value);
       } catch (const DataError& error) {
@@ -75,15 +74,14 @@ OptionVisitor filler(const Json& description, std::vector<std::string_view> othe
 /// `tensors` is how many parameters the description may still ask for.
 std::unique_ptr<Layer> make_layer(const Json& description, std::size_t& tensors) {
   const auto name = description["type"].as<std::string>();
-  if (name == "custom")
-    throw DataError("it has a custom layer; put the model together in code and call load_weights");
+  require<DataError>(name != "custom",
+                     "it has a custom layer; put the model together in code and call load_weights");
   const std::vector<LayerType>& types = Registry::get().layers;
   const auto type = std::ranges::find(types, name, &LayerType::name);
-  if (type == types.end())
-    throw DataError(concat("this release has no layer \"", name, "\"; use a newer one"));
+  require<DataError>(type != types.end(), "this release has no layer \"", name, "\"; use a newer one");
   std::unique_ptr<Layer> layer =
       type->make(filler(description, {"name", type->is_container ? "children" : "name"}));
-  if (layer->parameters().size() > tensors) throw DataError("it has more parameters than tensors");
+  require<DataError>(layer->parameters().size() <= tensors, "it has more parameters than tensors");
   tensors -= layer->parameters().size();
   if (const auto given = description.find("name")) layer->set_name(given->as<std::string>());
   if (type->is_container) {
@@ -96,15 +94,13 @@ std::unique_ptr<Layer> make_layer(const Json& description, std::size_t& tensors)
 std::shared_ptr<Loss> make_one_loss(const Json& description, const Model& model,
                                     const std::vector<std::string_view>& others) {
   const auto name = description["type"].as<std::string>();
-  std::string names;
-  for (const LossType& type : Registry::get().losses) {
-    names += concat(names.empty() ? "" : ", ", type.name);
-    if (type.name != name) continue;
-    std::shared_ptr<Loss> loss = type.make(filler(description, others), model);
-    const auto weights = description.find("weights");
-    return weights ? std::make_shared<Weighted>(loss, weights->as<std::string>()) : loss;
-  }
-  throw InvalidArgument(concat("loss must be one of ", names, ", not \"", name, '"'));
+  const std::vector<LossType>& types = Registry::get().losses;
+  const auto type = std::ranges::find(types, name, &LossType::name);
+  require(type != types.end(), "loss must be one of ", types | std::views::transform(&LossType::name),
+          ", not \"", name, '"');
+  std::shared_ptr<Loss> loss = type->make(filler(description, others), model);
+  const auto weights = description.find("weights");
+  return weights ? std::make_shared<Weighted>(loss, weights->as<std::string>()) : loss;
 }
 
 /// Whether release 0.1 would take the layer, or one within it, for another.
@@ -174,16 +170,13 @@ std::shared_ptr<Loss> make_loss(std::string_view description, const Model& model
 
 void check_metadata(const Metadata& given) {
   for (const auto& [key, value] : given) {
-    if (key.starts_with("trainer.")) {
-      throw InvalidArgument(concat("the metadata key \"", key, "\" is the library's; choose another prefix"));
-    }
+    require(!key.starts_with("trainer."), "the metadata key \"", key,
+            "\" is the library's; choose another prefix");
     const auto survives = [](const std::string& text) {
       return Json::parse(Json(text).dump()).as<std::string>() == text;
     };
-    if (!survives(key) || !survives(value)) {
-      throw InvalidArgument(
-          concat("the metadata \"", key, "\" is not UTF-8 text; store bytes in hexadecimal or Base64"));
-    }
+    require(survives(key) && survives(value), "the metadata \"", key,
+            "\" is not UTF-8 text; store bytes in hexadecimal or Base64");
   }
 }
 

@@ -1,6 +1,6 @@
 #include <charconv>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/model_file.hpp>
 
 #include "internal/layer_description.hpp"
@@ -9,7 +9,6 @@
 
 namespace trainer {
 
-using detail::concat;
 using internal::TensorFile;
 
 namespace {
@@ -36,8 +35,8 @@ void fill(const Model& model, TensorFile file, std::string_view prefix) {
     const Tensor values = all.slice(entry.range.first, shape.elements()).reshaped(shape);
     file.read(concat(prefix, entry.name), values, nullptr);
     if (!internal::is_finite(values))
-      file.refuse(concat("has an infinity or a NaN in \"", prefix, entry.name,
-                         "\"; its training blew up, so use an earlier file"));
+      file.refuse("has an infinity or a NaN in \"", prefix, entry.name,
+                  "\"; its training blew up, so use an earlier file");
   }
   if (all.size() > 0) model.context().copy(all, state.values);
 }
@@ -63,7 +62,7 @@ Model rebuild(const Context& context, TensorFile file) {
     internal::rebuild_layers(detail::Json::parse(file.text("trainer.layers")), model.layers(),
                              file.entries().size());
   } catch (const Error& error) {
-    file.refuse(concat("can't be rebuilt: ", error.what()));
+    file.refuse("can't be rebuilt: ", error.what());
   }
   fill(model, std::move(file), {});
   return model;

@@ -6,15 +6,14 @@
 #include <cstring>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
 #include <trainer/detail/files.hpp>
 #include <trainer/detail/json.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/safetensors.hpp"
 
 namespace trainer::internal {
 
-using detail::concat;
 using detail::Json;
 
 namespace {
@@ -116,7 +115,7 @@ std::string make_header(std::string_view kind, const std::vector<NamedTensor>& t
   header.set("__metadata__", std::move(text));
   std::uint64_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
-    if (header.find(name)) throw InvalidArgument(concat("two tensors are named \"", name, '"'));
+    require(!header.find(name), "two tensors are named \"", name, '"');
     header.set(name, Json()
                          .set("dtype", tensor.dtype() == DType::int32 ? "I32" : "F32")
                          .set("shape", extents(tensor.shape()))
@@ -125,9 +124,8 @@ std::string make_header(std::string_view kind, const std::vector<NamedTensor>& t
   }
   std::string bytes = header.dump();
   bytes.append(-bytes.size() % 8, ' ');  // aligns the tensors
-  if (bytes.size() > largest_header) {
-    throw InvalidArgument("the metadata takes more than the 100 MB that a safetensors header may have");
-  }
+  require(bytes.size() <= largest_header,
+          "the metadata takes more than the 100 MB that a safetensors header may have");
   return bytes;
 }
 
@@ -179,7 +177,7 @@ TensorFile::TensorFile(std::span<const std::byte> bytes) : name_("the model in m
 void TensorFile::read_header(std::uint64_t size) {
   char start[9] = {};
   std::uint64_t length = 0;
-  if (size < sizeof start) refuse_damaged(concat("it has only ", size, " bytes"));
+  if (size < sizeof start) refuse_damaged("it has only ", size, " bytes");
   read_bytes(0, start, sizeof start);
   std::memcpy(&length, start, sizeof length);
   if (start[8] != '{' || length > largest_header) {
@@ -203,12 +201,12 @@ void TensorFile::parse(const std::string& header) {
         continue;
       }
       const auto range = item["data_offsets"].as<std::vector<std::uint64_t>>();
-      if (range.size() != 2 || range[0] > range[1]) throw DataError("a tensor's offsets are wrong");
+      trainer::require<DataError>(range.size() == 2 && range[0] <= range[1], "a tensor's offsets are wrong");
       entries_[name] = {item["dtype"].as<std::string>(), item["shape"].as<std::vector<std::int64_t>>(),
                         range[0], range[1]};
     }
   } catch (const DataError& error) {
-    refuse_damaged(concat("in its header, ", error.what()));
+    refuse_damaged("in its header, ", error.what());
   }
 }
 
@@ -223,7 +221,7 @@ void TensorFile::verify(std::string header, std::uint64_t data_bytes) {
     if (range.first != std::exchange(end, range.second)) refuse_damaged("its tensors overlap or leave gaps");
   }
   if (end != data_bytes) {
-    refuse_damaged(concat("its tensors take ", end, " bytes, but it has ", data_bytes, " for them"));
+    refuse_damaged("its tensors take ", end, " bytes, but it has ", data_bytes, " for them");
   }
 
   const std::string_view version = text("trainer.version");
@@ -242,8 +240,7 @@ void TensorFile::verify(std::string header, std::uint64_t data_bytes) {
   }
   if (checksum.digits() != stated) refuse_damaged("its checksum doesn't match");
   if (version != "1" && version != "2") {
-    refuse(
-        concat("has format version ", version, ", and this release reads only 1 and 2; use a newer release"));
+    refuse("has format version ", version, ", and this release reads only 1 and 2; use a newer release");
   }
 }
 
@@ -259,17 +256,17 @@ void TensorFile::require(const std::string& name, const Shape& shape, DType dtyp
     for (auto entry = entries_.begin(); entry != entries_.end() && some.size() < 200; ++entry) {
       some += concat(some.empty() ? "; its names include " : ", ", entry->first);
     }
-    refuse(concat("has no tensor \"", name, '"', some));
+    refuse("has no tensor \"", name, '"', some);
   }
   const Entry& entry = found->second;
   if (entry.shape != extents(shape)) {
-    refuse(concat("has \"", name, "\" of shape ", Json(entry.shape).dump(), ", but the model needs ",
-                  Json(extents(shape)).dump()));
+    refuse("has \"", name, "\" of shape ", Json(entry.shape).dump(), ", but the model needs ",
+           Json(extents(shape)).dump());
   }
   const std::size_t bytes = element_bytes(entry.dtype, dtype);
-  if (bytes == 0) refuse(concat("has \"", name, "\" of type ", entry.dtype, "; convert it to float32"));
+  if (bytes == 0) refuse("has \"", name, "\" of type ", entry.dtype, "; convert it to float32");
   if (entry.end - entry.begin != bytes * shape.elements()) {
-    refuse_damaged(concat("the size of \"", name, "\" doesn't suit its shape"));
+    refuse_damaged("the size of \"", name, "\" doesn't suit its shape");
   }
 }
 
@@ -290,15 +287,15 @@ void TensorFile::read(const std::vector<NamedTensor>& tensors, const Context* co
 
 Tensor TensorFile::read(const std::string& name) {
   const auto found = entries_.find(name);
-  if (found == entries_.end()) refuse(concat("has no tensor \"", name, '"'));
+  if (found == entries_.end()) refuse("has no tensor \"", name, '"');
   const Entry& entry = found->second;
   Shape shape;
   try {
     shape = Shape(entry.shape);
   } catch (const InvalidArgument& error) {
-    refuse(concat("has a tensor \"", name, "\" that can't be read: ", error.what()));
+    refuse("has a tensor \"", name, "\" that can't be read: ", error.what());
   }
-  if (shape.rank() == 0) refuse(concat("has a tensor \"", name, "\" with no axes; give it the shape [1]"));
+  if (shape.rank() == 0) refuse("has a tensor \"", name, "\" with no axes; give it the shape [1]");
   const DType dtype = entry.dtype == "I32" ? DType::int32 : DType::float32;
   require(name, shape, dtype);
   Tensor tensor(shape, dtype);
@@ -313,13 +310,7 @@ void TensorFile::read_bytes(std::uint64_t offset, char* to, std::size_t count) {
     return;
   }
   file_.seekg(static_cast<std::streamoff>(offset));
-  if (!file_.read(to, static_cast<std::streamsize>(count))) refuse(concat("can't be read at byte ", offset));
-}
-
-void TensorFile::refuse(const std::string& why) const { throw DataError(name_ + ' ' + why); }
-
-void TensorFile::refuse_damaged(const std::string& why) const {
-  refuse("is truncated or damaged: " + why + ". Get a good copy, or train again");
+  if (!file_.read(to, static_cast<std::streamsize>(count))) refuse("can't be read at byte ", offset);
 }
 
 }  // namespace trainer::internal

@@ -11,9 +11,9 @@ using namespace internal;
 namespace {
 
 void require_part(const Loss* loss, const char* whole) {
-  if (loss == nullptr) throw InvalidArgument(concat(whole, " needs a loss"));
-  if (dynamic_cast<const Heads*>(loss) != nullptr)
-    throw InvalidArgument(concat(whole, " can't hold a Heads, which must be the outermost loss"));
+  require(loss != nullptr, whole, " needs a loss");
+  require(dynamic_cast<const Heads*>(loss) == nullptr, whole,
+          " can't hold a Heads, which must be the outermost loss");
 }
 
 std::string settings_of(const Loss& loss) { return concat(typeid(loss).name(), '(', loss.settings(), ')'); }
@@ -58,8 +58,7 @@ LossResult Weighted::evaluate(Pass& pass, const Sequences& output) {
   PassState& state = pass.state();
   state.loss_has_parameters = false;
   LossResult result = loss_->evaluate(pass, output);
-  if (state.loss_has_parameters)
-    throw InvalidArgument("Weighted can't weigh the gradients of a Crf's own parameters");
+  require(!state.loss_has_parameters, "Weighted can't weigh the gradients of a Crf's own parameters");
   const Sequences& weights = pass.batch()[field_];
   const Shape shape = result.terms.shape(), per_step = shape.with(2, 1), per_sequence = per_step.with(0, 1);
   const Shape& given = weights.values.shape();
@@ -79,8 +78,8 @@ std::string Weighted::settings() const { return settings_of(*loss_) + field_; }
 
 Heads& Heads::add(std::shared_ptr<Loss> loss, HeadOptions options) {
   require_part(loss.get(), "a head");
-  if (!std::isfinite(options.weight) || options.weight < 0)
-    throw InvalidArgument(concat("a head's weight must be finite and not negative, not ", options.weight));
+  require(std::isfinite(options.weight) && options.weight >= 0,
+          "a head's weight must be finite and not negative, not ", options.weight);
   heads_.emplace_back(std::move(loss), std::move(options));
   return *this;
 }
@@ -88,7 +87,7 @@ Heads& Heads::add(std::shared_ptr<Loss> loss, HeadOptions options) {
 // The update divides all gradients by one count, here the number of sequences. So each head's gradient is
 // scaled by that number over the head's own count, which must be known first.
 LossResult Heads::evaluate(Pass& pass, const Sequences& output) {
-  if (heads_.empty()) throw InvalidArgument("Heads needs at least one head");
+  require(!heads_.empty(), "Heads needs at least one head");
   PassState& state = pass.state();
   const auto slots = static_cast<std::int64_t>(heads_.size() + 1);
   const Tensor memory = pass.tensor({slots, sizeof(LossTotals) / 4}, DType::int32);
@@ -101,9 +100,8 @@ LossResult Heads::evaluate(Pass& pass, const Sequences& output) {
   for (int slot = 1; slot < slots; ++slot) {
     const auto& [loss, head] = heads_[slot - 1];
     const PassState::Found found = head.output.empty() ? PassState::Found{output} : state.find(head.output);
-    if (!head.output.empty() && found.link < 0)
-      throw InvalidArgument(
-          concat("a head reads \"", head.output, "\", which is a field of the batch and no Output"));
+    require(head.output.empty() || found.link >= 0, "a head reads \"", head.output,
+            "\", which is a field of the batch and no Output");
     const Sequences counted{evaluate_head(pass, *loss, head, found.value, nullptr).terms};
     state.kernels().add_terms(state.arena, static_cast<const LossTerm*>(counted.values.address()),
                               rows_of(counted).count(), own + slot);

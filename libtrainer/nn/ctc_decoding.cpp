@@ -4,14 +4,13 @@
 #include <utility>
 
 #include <trainer/ctc.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/log_space.hpp"
 
 namespace trainer {
 namespace {
 
-using detail::concat;
 using internal::log_zero;
 
 constexpr int blank = 0;
@@ -117,23 +116,18 @@ class BeamSearch {
 }  // namespace
 
 std::vector<Transcript> ctc_decode(const Sequences& scores, int beam) {
-  constexpr int widest_beam = 10000;
-  if (beam < 1 || beam > widest_beam) {
-    throw InvalidArgument(concat("beam must be from 1 to ", widest_beam, ", not ", beam));
-  }
+  require_range("beam", beam, 1, 10000);
   const Shape& shape = scores.values.shape();
-  if (shape.rank() != 3 || shape[2] == 0 || (scores.lengths && scores.lengths.shape() != Shape{shape[1]})) {
-    throw InvalidArgument(concat("CTC decodes scores [steps, batch, classes] with lengths [batch], not ",
-                                 shape.to_string(), " with ", scores.lengths.shape().to_string()));
-  }
+  require(
+      shape.rank() == 3 && shape[2] != 0 && (!scores.lengths || scores.lengths.shape() == Shape{shape[1]}),
+      "CTC decodes scores [steps, batch, classes] with lengths [batch], not ", shape, " with ",
+      scores.lengths.shape());
   const std::span<const float> values = scores.values.values();
   std::vector<Transcript> transcripts;
   for (int b = 0; b < scores.batch(); ++b) {
     const int length = scores.lengths ? scores.lengths.values<std::int32_t>()[b] : scores.steps();
-    if (length < 0 || length > scores.steps()) {
-      throw InvalidArgument(
-          concat("the length ", length, " of sequence ", b, " must be from 0 to ", shape[0]));
-    }
+    require(length >= 0 && length <= scores.steps(), "the length ", length, " of sequence ", b,
+            " must be from 0 to ", shape[0]);
     std::vector<std::span<const float>> steps(length);
     for (int t = 0; t < length; ++t) steps[t] = values.subspan((t * shape[1] + b) * shape[2], shape[2]);
     if (beam == 1) {
@@ -161,10 +155,8 @@ int edit_distance(std::span<const std::int32_t> truth, std::span<const std::int3
 }
 
 double label_error_rate(std::span<const Transcript> truths, std::span<const Transcript> guesses) {
-  if (truths.size() != guesses.size()) {
-    throw InvalidArgument(
-        concat("there are ", guesses.size(), " guesses for ", truths.size(), " transcripts"));
-  }
+  require(truths.size() == guesses.size(), "there are ", guesses.size(), " guesses for ", truths.size(),
+          " transcripts");
   double errors = 0;
   double labels = 0;
   for (std::size_t n = 0; n < truths.size(); ++n) {

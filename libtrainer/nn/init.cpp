@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/linalg.hpp>
 
 #include "internal/model_state.hpp"
@@ -21,11 +21,8 @@ double normal(std::uint64_t bits) {
 // don't divide so, there is one.
 void orthogonalise(const Parameter& parameter, std::span<float> values) {
   const std::int64_t columns = parameter.shape[1];
-  if (parameter.shape.rank() != 2 || parameter.shape[0] < columns) {
-    throw InvalidArgument(detail::concat("the parameter ", parameter.name, " of shape ",
-                                         parameter.shape.to_string(),
-                                         " can't start orthogonal: it must be a square or tall matrix"));
-  }
+  require(parameter.shape.rank() == 2 && parameter.shape[0] >= columns, "the parameter ", parameter.name,
+          " of shape ", parameter.shape, " can't start orthogonal: it must be a square or tall matrix");
   const std::int64_t rows = parameter.shape[0] % columns == 0 ? columns : parameter.shape[0];
   linalg::Solver solver({.placement = linalg::Placement::cpu, .repeatable = true});
   for (float* block = values.data(); block != values.data() + values.size(); block += rows * columns) {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/layer.hpp>
 
 #include "internal/model_state.hpp"
@@ -10,8 +10,7 @@ namespace trainer {
 namespace {
 
 void refuse_if_built(const internal::ModelState* model, const char* change) {
-  if (model != nullptr)
-    throw InvalidArgument(detail::concat("can't ", change, " after the model's first use"));
+  require(model == nullptr, "can't ", change, " after the model's first use");
 }
 
 }  // namespace
@@ -31,9 +30,7 @@ Layer& Layer::set_frozen(bool frozen) {
 
 const Parameter& Layer::declare(std::string name, const Shape& shape, Init init) {
   refuse_if_built(model_, "declare a parameter");
-  if (shape.rank() == 0 || shape.elements() == 0) {
-    throw InvalidArgument(detail::concat("the parameter ", name, " has the empty shape ", shape.to_string()));
-  }
+  require(shape.rank() != 0 && shape.elements() != 0, "the parameter ", name, " has the empty shape ", shape);
   parameters_.push_back({std::move(name), shape, init});
   return parameters_.back();
 }
@@ -50,7 +47,7 @@ bool Layer::learns() const {
 }
 
 internal::ModelState& Layer::model() const {
-  if (model_ == nullptr) throw InvalidArgument("a layer runs only within the Model that it was added to");
+  require(model_ != nullptr, "a layer runs only within the Model that it was added to");
   return *model_;
 }
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include <trainer/custom.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/model.hpp>
 
@@ -14,8 +14,6 @@
 #include "internal/recurrent_work.hpp"
 
 namespace trainer {
-
-using detail::concat;
 
 namespace internal {
 
@@ -66,10 +64,9 @@ bool is_finite(const Tensor& values) {
 void ModelState::require_finite(std::string_view what) const {
   for (const Entry& entry : entries) {
     const Tensor& value = entry.parameter->value;
-    if (is_finite(value.location() == Location::host ? value : context.download(value))) continue;
-    throw InvalidArgument(
-        concat("can't ", what, " a model whose ", entry.name,
-               " is infinite or NaN; go back to earlier weights, and lower the learning rate"));
+    require(is_finite(value.location() == Location::host ? value : context.download(value)), "can't ", what,
+            " a model whose ", entry.name,
+            " is infinite or NaN; go back to earlier weights, and lower the learning rate");
   }
 }
 
@@ -130,16 +127,14 @@ void ModelState::make_engines(const std::vector<Layer*>& all) {
 
 void ModelState::build() {
   if (built) return;
-  if (layers.children().empty()) throw InvalidArgument("the model has no layers");
+  require(!layers.children().empty(), "the model has no layers");
   entries.clear();
   std::vector<Layer*> all;
   collect(layers, all);
   std::set<std::string_view> names;
   for (const Entry& entry : entries) {
-    if (!names.insert(entry.name).second) {
-      throw InvalidArgument(
-          concat("two parameters are named ", entry.name, "; give their layers other names"));
-    }
+    require(names.insert(entry.name).second, "two parameters are named ", entry.name,
+            "; give their layers other names");
   }
   make_engines(all);
   unguarded_layers.clear();
@@ -222,17 +217,14 @@ Tensor Model::predict(const Batch& batch) const {
 }
 
 void Model::predict(const Batch& batch, const Tensor& output) const {
-  if (output.location() == Location::device && context().location() == Location::host) {
-    throw InvalidArgument("the output lies in device memory, but the context runs on the CPU");
-  }
+  require(output.location() != Location::device || context().location() != Location::host,
+          "the output lies in device memory, but the context runs on the CPU");
   state_->prediction.run_and_gather(
       batch,
       [&](std::size_t, const Shape& shape) {
-        if (output.dtype() != DType::float32 ||
-            static_cast<std::int64_t>(output.size()) != shape.elements()) {
-          throw InvalidArgument(
-              concat("the output must be float ", shape.to_string(), ", not ", output.shape().to_string()));
-        }
+        require(
+            output.dtype() == DType::float32 && static_cast<std::int64_t>(output.size()) == shape.elements(),
+            "the output must be float ", shape, ", not ", output.shape());
         return output;
       },
       /*zeroed=*/false);
@@ -254,14 +246,13 @@ Batch Model::predict_all(const Batch& batch) const {
 Shape Model::output_shape(const Batch& batch, std::string_view name) const {
   const std::vector<Shape> shapes = state_->all_outputs.result_shapes(batch, 1);
   const auto found = std::ranges::find(state_->output_names, name);
-  if (found == state_->output_names.end())
-    throw InvalidArgument(concat("the model has no output \"", name, '"'));
+  require(found != state_->output_names.end(), "the model has no output \"", name, '"');
   return shapes[2 * (found - state_->output_names.begin())];
 }
 
 void Model::warm_up(const Batch& batch) const {
-  if (built(*this).carried_states.empty())
-    throw InvalidArgument("no layer carries a state to warm up; set a recurrent layer's carried_sequences");
+  require(!built(*this).carried_states.empty(),
+          "no layer carries a state to warm up; set a recurrent layer's carried_sequences");
   state_->warming.run_and_gather(batch, {});
 }
 

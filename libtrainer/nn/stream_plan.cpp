@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/model_state.hpp"
 #include "internal/registry.hpp"
 
 namespace trainer::internal {
-
-using detail::concat;
 
 namespace {
 
@@ -31,21 +29,20 @@ StreamPlan::StreamPlan(const Model& model, const Fields& fields) {
   } catch (const InputWidth& found) {
     build(model, {{"input", found.width}});
   }
-  if (input < 0 || (input == 0 && symbols == 0))
-    throw InvalidArgument(
-        "no layer says how many features a step has; give that in StreamingOptions::fields");
-  if (output.width == 0) throw InvalidArgument("the model's output must be float features, not its ids");
+  require(input > 0 || (input == 0 && symbols > 0),
+          "no layer says how many features a step has; give that in StreamingOptions::fields");
+  require(output.width != 0, "the model's output must be float features, not its ids");
 }
 
 void StreamPlan::build(const Model& model, const Fields& fields) {
   stages.clear(), weights.clear(), signature.clear(), state.clear(), named.clear(), outputs.clear();
   value_count = state_size = input = symbols = 0;
   for (const auto& [name, width] : fields) {
-    if (!named.emplace(name, Signal{input, width, true}).second)
-      throw InvalidArgument(concat("StreamingOptions::fields has \"", name, "\" twice"));
+    require(named.emplace(name, Signal{input, width, true}).second, "StreamingOptions::fields has \"", name,
+            "\" twice");
     input += width;
   }
-  if (!named.contains("input")) throw InvalidArgument("StreamingOptions::fields must list \"input\"");
+  require(named.contains("input"), "StreamingOptions::fields must list \"input\"");
   output = add(model.layers(), named.at("input"));
   signature += concat('>', output.offset, ' ', output.width, ' ', input);
 }
@@ -130,10 +127,9 @@ void StreamPlan::add_stage(const Layer& layer, const Signal& from, std::initiali
 }
 
 void StreamPlan::require_width(const Layer& layer, const Signal& signal, int width) {
-  if (signal.width == width) return;
-  if (signal.width == 0) throw InputWidth(width);
-  throw InvalidArgument(
-      concat("layer ", layer.path(), " takes ", width, " features, but gets ", signal.width));
+  if (signal.width == 0 && width != 0) throw InputWidth(width);
+  require(signal.width == width, "layer ", layer.path(), " takes ", width, " features, but gets ",
+          signal.width);
 }
 
 void StreamPlan::refuse(const Layer& layer, std::string_view reason) {

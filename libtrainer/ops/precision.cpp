@@ -2,13 +2,11 @@
 #include <array>
 #include <span>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/precision.hpp>
 
 namespace trainer {
 namespace {
-
-using detail::concat;
 
 constexpr std::array<std::string_view, 3> engine_names{"auto", "cudnn", "fused"};
 constexpr std::array<std::string_view, 5> precision_names{"auto", "fp32", "tf32", "bf16", "fp16"};
@@ -16,10 +14,8 @@ constexpr std::array<std::string_view, 5> precision_names{"auto", "fp32", "tf32"
 template <class Enum>
 Enum parse(std::string_view what, std::span<const std::string_view> names, std::string_view name) {
   const auto found = std::ranges::find(names, name);
-  if (found != names.end()) return static_cast<Enum>(found - names.begin());
-  std::string choices;
-  for (const std::string_view choice : names) choices += concat(choices.empty() ? "" : ", ", choice);
-  throw InvalidArgument(concat("unknown ", what, " \"", name, "\"; use one of ", choices));
+  require(found != names.end(), "unknown ", what, " \"", name, "\"; use one of ", names);
+  return static_cast<Enum>(found - names.begin());
 }
 
 }  // namespace

@@ -3,24 +3,16 @@
 #include <cmath>
 #include <numbers>
 
-#include <trainer/detail/concat.hpp>
-#include <trainer/error.hpp>
+#include <trainer/detail/messages.hpp>
 
 namespace trainer::internal {
 
-using detail::concat;
-
 void check_schedule(const Schedule& schedule) {
   const auto [kind, warmup, plateau_epochs, plateau_factor] = schedule;
-  if (!std::isfinite(warmup) || warmup < 0) {
-    throw InvalidArgument(concat("the warm-up must be 0 or more epochs, not ", warmup));
-  }
-  if (plateau_epochs < 1) {
-    throw InvalidArgument(concat("plateau_epochs must be at least 1, not ", plateau_epochs));
-  }
-  if (!(plateau_factor > 0 && plateau_factor < 1)) {
-    throw InvalidArgument(concat("plateau_factor must lie between 0 and 1, not ", plateau_factor));
-  }
+  require(std::isfinite(warmup) && warmup >= 0, "the warm-up must be 0 or more epochs, not ", warmup);
+  require(plateau_epochs >= 1, "plateau_epochs must be at least 1, not ", plateau_epochs);
+  require(plateau_factor > 0 && plateau_factor < 1, "plateau_factor must lie between 0 and 1, not ",
+          plateau_factor);
 }
 
 double rate_factor(const Schedule& schedule, double position, int epochs, int plateaus) {

@@ -2,7 +2,7 @@
 #include <new>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/streaming.hpp>
 
 #include "internal/processors.hpp"
@@ -10,8 +10,6 @@
 #include "weight_exchange.hpp"
 
 namespace trainer {
-
-using detail::concat;
 
 class internal::StreamingState {
  public:
@@ -34,13 +32,9 @@ class internal::StreamingState {
     const std::size_t step_in = streams * std::max(plan.input, 1);
     const std::size_t step_out = streams * plan.output.width;
     const std::size_t steps = count / step_in;
-    if (count != steps * step_in) {
-      throw InvalidArgument(concat("the input must be whole steps of ", step_in, " values, not ", count));
-    }
-    if (output.size() != steps * step_out) {
-      throw InvalidArgument(
-          concat("the output must hold ", steps * step_out, " values for this input, not ", output.size()));
-    }
+    require(count == steps * step_in, "the input must be whole steps of ", step_in, " values, not ", count);
+    require(output.size() == steps * step_out, "the output must hold ", steps * step_out,
+            " values for this input, not ", output.size());
     const FastFloatMode mode;
     const WeightExchange::Lease lease(exchange);
     StreamStep now{plan.vector,
@@ -59,8 +53,8 @@ class internal::StreamingState {
   }
 
   void require_state(std::size_t size) const {
-    if (std::cmp_not_equal(size, plan.state_size))
-      throw InvalidArgument(concat("a stream's state has ", plan.state_size, " values, not ", size));
+    require(std::cmp_equal(size, plan.state_size), "a stream's state has ", plan.state_size, " values, not ",
+            size);
   }
 
   StreamPlan plan;
@@ -88,10 +82,8 @@ int StreamingModel::state_size() const { return static_cast<int>(state_->plan.st
 
 void StreamingModel::update(const Model& model) const try {
   internal::StreamPlan given(model, state_->fields);
-  if (given.signature != state_->plan.signature) {
-    throw InvalidArgument(
-        "the model's layers differ from those that the streaming model was made from; make a new one");
-  }
+  require(given.signature == state_->plan.signature,
+          "the model's layers differ from those that the streaming model was made from; make a new one");
   state_->publish(given);
 } catch (const std::bad_alloc&) {
   refuse_weights();
@@ -99,7 +91,7 @@ void StreamingModel::update(const Model& model) const try {
 
 StreamingPredictor::StreamingPredictor(StreamingModel model, int streams)
     : model_(std::move(model)), streams_(streams) {
-  if (streams < 1) throw InvalidArgument(concat("streams must be at least 1, not ", streams));
+  require(streams >= 1, "streams must be at least 1, not ", streams);
   try {
     memory_.resize(streams * model_.state_->plan.value_count);
   } catch (const std::bad_alloc&) {
@@ -108,17 +100,15 @@ StreamingPredictor::StreamingPredictor(StreamingModel model, int streams)
 }
 
 void StreamingPredictor::run(std::span<const float> input, std::span<float> output) {
-  if (model_.input() == 0)
-    throw InvalidArgument("the model starts with an Embedding, so it takes int32 ids, not floats");
+  require(model_.input() != 0, "the model starts with an Embedding, so it takes int32 ids, not floats");
   model_.state_->run(memory_, streams_, nullptr, input.data(), input.size(), output);
 }
 
 void StreamingPredictor::run(std::span<const std::int32_t> ids, std::span<float> output) {
-  if (model_.input() != 0) throw InvalidArgument("the model has no Embedding, so it takes floats, not ids");
+  require(model_.input() == 0, "the model has no Embedding, so it takes floats, not ids");
   const int symbols = model_.state_->plan.symbols;
   for (const std::int32_t id : ids) {
-    if (id < 0 || id >= symbols)
-      throw InvalidArgument(concat("an id must be from 0 to ", symbols - 1, ", not ", id));
+    require_range("an id", id, 0, symbols - 1);
   }
   model_.state_->run(memory_, streams_, ids.data(), nullptr, ids.size(), output);
 }
@@ -126,9 +116,7 @@ void StreamingPredictor::run(std::span<const std::int32_t> ids, std::span<float>
 void StreamingPredictor::reset() { std::fill(memory_.begin(), memory_.end(), 0.0F); }
 
 std::size_t StreamingPredictor::start_of(int stream) const {
-  if (stream < 0 || stream >= streams_) {
-    throw InvalidArgument(concat("the stream must be from 0 to ", streams_ - 1, ", not ", stream));
-  }
+  require_range("the stream", stream, 0, streams_ - 1);
   return stream * model_.state_->plan.value_count;
 }
 

@@ -1,7 +1,6 @@
 #include "weight_exchange.hpp"
 
-#include <trainer/detail/concat.hpp>
-#include <trainer/error.hpp>
+#include <trainer/detail/messages.hpp>
 
 namespace trainer::internal {
 
@@ -13,10 +12,8 @@ void WeightExchange::publish(std::size_t size, const std::function<void(float*)>
   };
   std::uint64_t index = 0;
   while (index < max_copies && in_use(index)) ++index;
-  if (index == max_copies) {
-    throw Error(detail::concat("running predictors still read ", max_copies,
-                               " earlier sets of weights; update again when some have returned"));
-  }
+  require<Error>(index != max_copies, "running predictors still read ", max_copies,
+                 " earlier sets of weights; update again when some have returned");
 
   Copy& copy = copies_[index];
   if (copy.weights == nullptr) {

@@ -17,15 +17,13 @@
 #include <thread>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
-#include <trainer/error.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/threads.hpp"
 
 namespace trainer::internal {
 namespace {
 
-using detail::concat;
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
@@ -143,8 +141,8 @@ int ChildProcess::stop() noexcept {
 ParentProcess::ParentProcess() {
   int type = 0;
   socklen_t size = sizeof type;
-  if (getsockopt(child_socket, SOL_SOCKET, SO_TYPE, &type, &size) != 0 || type != SOCK_SEQPACKET)
-    throw InvalidArgument("this program is started by libtrainer, and has no use on its own");
+  require(getsockopt(child_socket, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET,
+          "this program is started by libtrainer, and has no use on its own");
   socket_ = child_socket;
   memory_ = child_memory;
 #ifdef SYS_close_range

@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include <trainer/detail/files.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/threads.hpp"
 
@@ -77,8 +78,8 @@ void OutputFile::locate(const Folder& folder, const fs::path& name) {
   path_ = folder.path() / name;
   struct stat found{};
   const bool special = fstatat(folder.descriptor(), name.c_str(), &found, 0) == 0 && !S_ISREG(found.st_mode);
-  if (special && S_ISBLK(found.st_mode))
-    throw IoError(path_.string() + " is a disk, which this would destroy; name a file");
+  require<IoError>(!special || !S_ISBLK(found.st_mode), path_,
+                   " is a disk, which this would destroy; name a file");
 
   const auto move_to = [this](const Folder& base, const fs::path& target) {
     try {
@@ -117,9 +118,8 @@ void OutputFile::claim(const char* name, std::uint64_t keep, unsigned mode) {
   struct stat opened{};
   struct stat named{};
   if (fstat(descriptor_.get(), &opened) != 0) refuse(path_, errno);
-  if (held || fstatat(folder_.descriptor(), name, &named, 0) != 0 || !is_same(named, opened)) {
-    throw IoError("another run is writing " + path_.string() + "; wait for it, or write elsewhere");
-  }
+  require<IoError>(!held && fstatat(folder_.descriptor(), name, &named, 0) == 0 && is_same(named, opened),
+                   "another run is writing ", path_, "; wait for it, or write elsewhere");
   size_ = std::min<std::uint64_t>(keep, opened.st_size);
   if (ftruncate(descriptor_.get(), static_cast<off_t>(size_)) != 0) refuse(path_, errno);
 }
@@ -144,8 +144,7 @@ void OutputFile::sync() {
   if (stream_) return;
   struct stat file{};
   if (fsync(descriptor_.get()) != 0 || fstat(descriptor_.get(), &file) != 0) refuse(path_, errno);
-  if (file.st_nlink == 0)
-    throw IoError("can't write " + path_.string() + ": it was removed or replaced meanwhile");
+  require<IoError>(file.st_nlink > 0, "can't write ", path_, ": it was removed or replaced meanwhile");
 }
 
 AtomicFile::AtomicFile(const Folder& folder, const fs::path& name) {

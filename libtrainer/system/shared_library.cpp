@@ -6,14 +6,12 @@
 #include <filesystem>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
-#include <trainer/error.hpp>
+#include <trainer/detail/messages.hpp>
 
 namespace trainer::internal {
 namespace {
 
 namespace fs = std::filesystem;
-using detail::concat;
 
 fs::path folder_of_this_binary() {
   Dl_info info{};
@@ -35,16 +33,9 @@ SharedLibrary::SharedLibrary(std::string file)
   if (handle_ == nullptr) throw Unavailable(concat("can't load ", dlerror()));
 }
 
-bool SharedLibrary::is_loaded(const std::string& file) {
-  void* handle = dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  if (handle != nullptr) dlclose(handle);
-  return handle != nullptr;
-}
-
 void* SharedLibrary::address(const char* name) const {
   void* found = dlsym(handle_, name);
-  if (found == nullptr)
-    throw Unavailable(concat(file_, " has no function ", name, "; install a newer version"));
+  require<Unavailable>(found != nullptr, file_, " has no function ", name, "; install a newer version");
   return found;
 }
 
@@ -60,7 +51,7 @@ std::string module_path(const std::string& file) {
              !fs::exists(folder, failed) && fs::exists(sibling, failed)) {
     folder = sibling;
   }
-  if (!fs::exists(folder / file, failed)) throw Unavailable(concat(file, " is not in ", folder.string()));
+  require<Unavailable>(fs::exists(folder / file, failed), file, " is not in ", folder);
   return (folder / file).string();
 }
 

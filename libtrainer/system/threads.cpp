@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include <trainer/error.hpp>
+#include <trainer/detail/messages.hpp>
 
 namespace trainer::internal {
 namespace {
@@ -42,8 +42,7 @@ void call_with_stack(std::size_t bytes, void* (*work)(void*), void* argument) {
   const bool started = pthread_attr_setstacksize(&attributes, bytes) == 0 &&
                        pthread_create(&thread, &attributes, work, argument) == 0;
   pthread_attr_destroy(&attributes);
-  if (!started)
-    throw OutOfMemory("this thread's stack is too small, and there is no room for another thread");
+  require<OutOfMemory>(started, "this thread's stack is too small, and there is no room for another thread");
   pthread_join(thread, nullptr);
 }
 

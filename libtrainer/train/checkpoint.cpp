@@ -9,7 +9,6 @@
 namespace trainer::internal {
 namespace {
 
-using detail::concat;
 using detail::Json;
 
 struct Counters {
@@ -44,12 +43,6 @@ std::vector<std::string> differences(const Json& before, const Json& now) {
   return names;
 }
 
-std::string listed(const std::vector<std::string>& names) {
-  std::string list;
-  for (const std::string& name : names) list += concat(list.empty() ? "" : ", ", name);
-  return list;
-}
-
 /// Release 0.1 didn't note them. A parameter whose second moments are all zero had no update by then, which
 /// can only be told from a gradient of zero if its layer is frozen.
 std::vector<std::int64_t> read_missed_updates(TensorFile& file, const Json& position,
@@ -58,9 +51,10 @@ std::vector<std::int64_t> read_missed_updates(TensorFile& file, const Json& posi
   std::vector<std::int64_t> missed(entries.size());
   if (const auto noted = position.find("missed_updates")) {
     missed = noted->as<std::vector<std::int64_t>>();
-    if (missed.size() != entries.size() ||
-        std::ranges::any_of(missed, [&](std::int64_t count) { return count < 0 || count > updates; }))
-      throw DataError("missed_updates doesn't suit the parameters");
+    require<DataError>(
+        missed.size() == entries.size() &&
+            std::ranges::all_of(missed, [&](std::int64_t count) { return count >= 0 && count <= updates; }),
+        "missed_updates doesn't suit the parameters");
     return missed;
   }
   for (std::size_t i = 0; i < entries.size() && trainer.second_moments; ++i) {
@@ -136,11 +130,9 @@ std::vector<std::string> Checkpoint::load(const std::filesystem::path& path,
   MissedUpdates missed;
   bool sparse_updates = false;  // release 0.1 updated all rows, and its runs go on so
   try {
-    const std::string names = listed(differences(Json::parse(file.text("trainer.identity")), identity));
-    if (!names.empty()) {
-      throw InvalidArgument(concat("can't resume from ", path, ", because this differs from that run's: ",
-                                   names, ". Repeat its data and settings, or start a new run elsewhere"));
-    }
+    const auto names = differences(Json::parse(file.text("trainer.identity")), identity);
+    require(names.empty(), "can't resume from ", path, ", because this differs from that run's: ", names,
+            ". Repeat its data and settings, or start a new run elsewhere");
     const Json numbers = Json::parse(file.text("trainer.position"));
     stored.visit([&](const char* name, auto& value) { read_number(numbers, name, value); });
     const std::int64_t updates = stored.running.updates;
@@ -161,7 +153,7 @@ std::vector<std::string> Checkpoint::load(const std::filesystem::path& path,
   if (!changed.empty()) {
     trainer_.model.context().log(
         LogLevel::warning,
-        "the resume is inexact, because this differs from the earlier run's: " + listed(changed));
+        concat("the resume is inexact, because this differs from the earlier run's: ", changed));
   }
 
   // All is checked, so the trainer changes as a whole.

@@ -5,15 +5,13 @@
 #include <typeinfo>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/context_state.hpp"
 #include "internal/trainer_state.hpp"
 
 namespace trainer::internal {
 namespace {
-
-using detail::concat;
 
 // Below this many numbers, a sum costs little more than its latency, so it waits for the next layer's.
 constexpr std::size_t smallest_segment = 1 << 15;
@@ -77,9 +75,7 @@ void DataParallel::share_elements(const Tensor& tensor) const {
 void DataParallel::require_same(const char* what, const std::string& own) const {
   std::string leading = own;
   share(leading);
-  if (group_.any(leading != own)) {
-    throw InvalidArgument(concat("the ranks differ in their ", what, "; give all of them the same"));
-  }
+  require(!group_.any(leading != own), "the ranks differ in their ", what, "; give all of them the same");
 }
 
 void DataParallel::require_agreement() const {

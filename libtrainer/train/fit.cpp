@@ -3,7 +3,7 @@
 #include <cmath>
 #include <optional>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/training.hpp>
 
 #include "internal/context_state.hpp"
@@ -16,7 +16,6 @@
 namespace trainer {
 namespace {
 
-using detail::concat;
 using internal::TrainingState;
 
 constexpr double seconds_between_looks = 0.2;
@@ -29,9 +28,6 @@ constexpr int wild_epochs_to_diverge = 3;
 constexpr std::size_t trial_batches = 3;
 
 void check(const FitOptions& options) {
-  const auto require = [](bool holds, const auto&... message) {
-    if (!holds) throw InvalidArgument(concat(message...));
-  };
   require(options.epochs >= 1, "epochs must be at least 1, not ", options.epochs);
   require(options.batch_size >= 1, "the batch size must be at least 1, not ", options.batch_size);
   require(options.patience >= 0, "patience must be 0 or more, not ", options.patience);
@@ -142,7 +138,7 @@ class Fit {
 
   void start_epoch() {
     status_.batches = data_.start(epoch_of(state_.epochs_done));
-    if (status_.batches == 0) throw InvalidArgument("the training data is empty");
+    require(status_.batches != 0, "the training data is empty");
     status_.epoch = state_.epochs_done + 1;
     status_.epochs = options_.epochs;
     epoch_start_ = seconds();
@@ -225,7 +221,7 @@ class Fit {
       const Totals totals = trainer_.evaluate(options_.validation->deferred_batch(index)).totals;
       sum = {sum.loss + totals.loss, sum.count + totals.count, sum.correct + totals.correct};
     }
-    if (sum.count == 0) throw InvalidArgument("the validation data has no targets");
+    require(sum.count != 0, "the validation data has no targets");
     Metrics metrics = metrics_of(sum);
     if (options_.monitor == "accuracy") metrics.set("accuracy", sum.accuracy());
     return metrics;
@@ -284,9 +280,7 @@ class Fit {
   }
 
   bool improves(const Metrics& metrics, const std::string& monitor, bool higher_is_better) const {
-    if (metrics.find(monitor) == nullptr) {
-      throw InvalidArgument(concat("validation gives no metric \"", monitor, "\" to monitor"));
-    }
+    require(metrics.find(monitor) != nullptr, "validation gives no metric \"", monitor, "\" to monitor");
     const double now = metrics[monitor];
     const double best = state_.best_metrics[monitor];
     if (now == best) return metrics["loss"] < state_.best_metrics["loss"];
@@ -300,8 +294,8 @@ class Fit {
     const TrainingState running = trainer_.state().read_running();
     internal::refuse_divergence(running);
     internal::refuse_miscounting(running);
-    if (running.totals.count == 0 && running.skipped == state_.skipped_before_epoch)
-      throw InvalidArgument("the training data has no targets");
+    require(running.totals.count != 0 || running.skipped != state_.skipped_before_epoch,
+            "the training data has no targets");
     status_.rate = rate_of(status_.batches - 1);
     update_status(metrics_of(running.totals), running.skipped);
     status_.data_wait =

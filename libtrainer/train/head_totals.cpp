@@ -1,5 +1,7 @@
 #include "internal/head_totals.hpp"
 
+#include <trainer/detail/messages.hpp>
+
 #include "internal/context_state.hpp"
 #include "internal/model_state.hpp"
 
@@ -21,8 +23,8 @@ HeadTotals::HeadTotals(const Model& model, Loss* loss)
 
 void HeadTotals::gather(const Batch& batch, const std::vector<BatchPart>& parts, const Group* group) {
   if (heads_ == nullptr) return;
-  if (totals_.bytes() != (heads_->size() + 1) * sizeof(LossTotals))
-    throw InvalidArgument("a head was added after the Trainer was made; make a new one");
+  require(totals_.bytes() == (heads_->size() + 1) * sizeof(LossTotals),
+          "a head was added after the Trainer was made; make a new one");
   const Context& context = model_.context();
   if (are_set_) context.state().backend().zero(totals_.address(), totals_.bytes());
   const bool shared = group != nullptr && group->size() > 1;

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <system_error>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/layer_description.hpp"
 #include "internal/safetensors.hpp"
@@ -13,7 +13,6 @@
 namespace trainer::internal {
 
 namespace fs = std::filesystem;
-using detail::concat;
 using detail::Json;
 
 namespace {
@@ -80,14 +79,11 @@ RunFolder::RunFolder(TrainerState& trainer, Dataset& data, const FitOptions& opt
       model_metadata_(model_metadata(trainer.model, options.metadata)) {
   std::error_code failure;
   const bool resumes = options.resume && fs::exists(folder_.path() / checkpoint_name, failure);
-  if (!options.resume &&
-      (holds_something(folder_.path() / checkpoint_name) || holds_something(folder_.path() / history_name))) {
-    throw InvalidArgument(
-        concat(options.folder, " holds an earlier run; resume it, or choose another folder"));
-  }
-  if (!resumes && holds_something(folder_.path() / model_name)) {
-    throw InvalidArgument(concat(options.folder, " holds a model but no checkpoint; choose another folder"));
-  }
+  require(options.resume || (!holds_something(folder_.path() / checkpoint_name) &&
+                             !holds_something(folder_.path() / history_name)),
+          options.folder, " holds an earlier run; resume it, or choose another folder");
+  require(resumes || !holds_something(folder_.path() / model_name), options.folder,
+          " holds a model but no checkpoint; choose another folder");
 
   const Context& context = trainer.model.context();
   const auto hash = [&](Dataset* set) {
@@ -111,7 +107,7 @@ std::uint64_t RunFolder::history_to_keep() const {
   const fs::path path = folder_.path() / history_name;
   if (!holds_something(path)) return 0;
   std::ifstream file(path, std::ios::binary);
-  if (!file) throw IoError(concat("can't read ", path));
+  require<IoError>(file, "can't read ", path);
   std::uint64_t kept = 0;
   std::string line;
   for (int number = 1, epoch = 0; epoch < state_.epochs_done && std::getline(file, line) && !file.eof();
@@ -187,10 +183,8 @@ void RunFolder::save_model() {
 
 void RunFolder::load_checkpoint() {
   const auto changed = checkpoint().load(folder_.path() / checkpoint_name, [&](const Json& position) {
-    if (!position.find("epochs_done")) {
-      throw InvalidArgument(
-          concat(folder_.path(), " holds a checkpoint that fit didn't write; use Trainer::load_checkpoint"));
-    }
+    require(position.find("epochs_done"), folder_.path(),
+            " holds a checkpoint that fit didn't write; use Trainer::load_checkpoint");
     numbers(state_, [&](const char* name, auto& value) { read_number(position, name, value); });
     state_.best_metrics = metrics_from(position["best_metrics"]);
     state_.train_metrics = metrics_from(position["train_metrics"]);

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include <trainer/custom.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/training.hpp>
 
 #include "internal/carried_guard.hpp"
@@ -14,7 +14,6 @@
 namespace trainer {
 namespace {
 
-using detail::concat;
 using internal::TrainingState;
 
 // Gradients are those of the summed loss, so this is a few hundred thousand in terms of the mean.
@@ -27,8 +26,7 @@ struct NoLoss final : CustomLoss {
 };
 
 void require_loss(const Loss& loss) {
-  if (typeid(loss) == typeid(NoLoss))
-    throw InvalidArgument("this Trainer was made without a loss, so it can only update()");
+  require(typeid(loss) != typeid(NoLoss), "this Trainer was made without a loss, so it can only update()");
 }
 
 Tensor view_of(const TrainingState& state) {
@@ -40,18 +38,15 @@ Tensor view_of(const TrainingState& state) {
 namespace internal {
 
 void refuse_divergence(const TrainingState& running) {
-  if (running.skipped_in_a_row >= skipped_steps_to_diverge) {
-    throw Diverged(concat("the loss or its gradient was not finite in the last ", running.skipped_in_a_row,
-                          " steps; lower the learning rate, clip gradients, or look for NaN in the data"));
-  }
+  require<Diverged>(running.skipped_in_a_row < skipped_steps_to_diverge,
+                    "the loss or its gradient was not finite in the last ", running.skipped_in_a_row,
+                    " steps; lower the learning rate, clip gradients, or look for NaN in the data");
 }
 
 void refuse_miscounting(const TrainingState& running) {
-  if (running.totals.count == 0 && running.miscounted > 0) {
-    throw InvalidArgument(
-        "the loss gave values or gradients but counted no target, so nothing was trained; it must give each "
-        "term the number of targets that it is the sum over");
-  }
+  require(running.totals.count != 0 || running.miscounted == 0,
+          "the loss gave values or gradients but counted no target, so nothing was trained; it must give "
+          "each term the number of targets that it is the sum over");
 }
 
 TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const Optimizer& chosen,
@@ -90,15 +85,13 @@ TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const O
                      return std::vector<Tensor>();
                    }),
       head_totals(model, loss.get()) {
-  if (!loss) throw InvalidArgument("a Trainer needs a loss");
+  require(loss, "a Trainer needs a loss");
   const Loss& chosen_loss = *loss;
   const auto is_that = [&](const LossType& type) { return *type.type == typeid(chosen_loss); };
   if (std::ranges::none_of(Registry::get().losses, is_that) &&
       dynamic_cast<const CustomLoss*>(loss.get()) == nullptr)
     model.state().runs_unguarded_code = true;
-  if (!std::isfinite(options.clip) || options.clip < 0) {
-    throw InvalidArgument(concat("clip must be 0 or more, not ", options.clip));
-  }
+  require(std::isfinite(options.clip) && options.clip >= 0, "clip must be 0 or more, not ", options.clip);
   model.state().build();
   const auto zeros = [&](const Shape& shape, DType dtype) {
     return model.context().tensor(shape, dtype, Use::optimizer_state);
@@ -168,8 +161,7 @@ void TrainerState::queue_update(Pass& pass) {
                         static_cast<float>(optimizer.weight_decay),    static_cast<float>(options.clip),
                         model.precision() == Precision::fp16};
   const std::vector<TrainedRange> trainable = missed.trained(model.state(), sparse_updates);
-  if (trainable.empty())
-    throw InvalidArgument("the model has nothing to train: no parameter, or all are frozen");
+  require(!trainable.empty(), "the model has nothing to train: no parameter, or all are frozen");
   pass.state().kernels().update(
       pass.state().arena,
       {rule, trainable, model.state().values.data(), model.state().gradients.data(), first_moments.data(),
@@ -252,11 +244,9 @@ void Trainer::step(const Batch& batch) {
 }
 
 void Trainer::update(double count) {
-  if (state_->parallel)
-    throw InvalidArgument("update() doesn't sum gradients over ranks; use step() with a loss");
+  require(!state_->parallel, "update() doesn't sum gradients over ranks; use step() with a loss");
   const float term[] = {0, static_cast<float>(count), 0};
-  if (!(term[1] > 0) || !std::isfinite(term[1]))
-    throw InvalidArgument(concat("count must be positive, not ", count));
+  require(term[1] > 0 && std::isfinite(term[1]), "count must be positive, not ", count);
   state_->note_frozen_layers();
   state_->update_alone.run(Batch({Tensor::view(term, {1, 1, 3})}),
                            {.step = state_->steps, .rate = static_cast<float>(state_->rate)});
@@ -308,8 +298,7 @@ std::int64_t Trainer::steps() const { return state_->steps; }
 double Trainer::rate() const { return state_->rate; }
 
 void Trainer::set_rate(double rate) {
-  if (!std::isfinite(rate) || rate < 0)
-    throw InvalidArgument(concat("the learning rate must be 0 or more, not ", rate));
+  require(std::isfinite(rate) && rate >= 0, "the learning rate must be 0 or more, not ", rate);
   state_->rate = rate;
 }
 

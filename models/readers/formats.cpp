@@ -45,10 +45,9 @@ std::string text_format(const std::filesystem::path& path, const DataOptions& op
   if (file.bytes() / file.lines() > data_limits::line_bytes) return "text";
   if (is_json_lines(file)) return "table";
   if (is_one_of(extension, {".json", ".jsonl", ".xml", ".html"})) {
-    fail_at(file.name(), 0,
-            "XML, HTML and JSON other than an object a line are not read as data. Save a table as CSV or "
-            "JSON Lines, "
-            "or pass --task lm to learn the text.");
+    file.refuse(
+        "XML, HTML and JSON other than an object a line are not read as data. Save a table as CSV or "
+        "JSON Lines, or pass --task lm to learn the text.");
   }
   if (extension == ".ts" || starts_with_ts_header(file)) return "ts";
   if (!is_one_of(options.task, {"", "tag"})) return "table";
@@ -89,10 +88,9 @@ void require_prose(const std::filesystem::path& path, const DataOptions& options
   }
   if (letters >= others && separators <= gaps) return;
   find_layout(file, find_dialect(file, options), options);  // throws for a table that is past a limit
-  fail_at(file.name(), 0,
-          "this is neither prose nor a table that was understood. Pass --delimiter if it is a table, or "
-          "--task lm "
-          "to learn it as text.");
+  file.refuse(
+      "this is neither prose nor a table that was understood. Pass --delimiter if it is a table, or "
+      "--task lm to learn it as text.");
 }
 
 }  // namespace

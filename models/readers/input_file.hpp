@@ -6,12 +6,17 @@
 #include <string>
 #include <string_view>
 
+#include <trainer/detail/messages.hpp>
+
 struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's
 
 namespace trainer::internal {
 
-/// Throws DataError with "FILE, line N: " before the message; line 0 stands for the whole file.
-[[noreturn]] void fail_at(std::string_view file, std::size_t line, std::string_view message);
+/// "FILE, line N: " and the message; line 0 stands for the whole file.
+std::string located(std::string_view file, std::size_t line, const std::string& message);
+[[noreturn]] void fail_at(std::string_view file, std::size_t line, const auto&... message) {
+  throw DataError(located(file, line, concat(message...)));
+}
 
 /// The bytes of a file, unpacked if it is gzipped. Readers go over it more than once instead of keeping it.
 class InputFile {

@@ -75,9 +75,8 @@ void warn_of_spellings(const Vocabulary& names, std::string_view what, TextFile&
     const int key = keys.add(spelling_key(names[id]));
     first_spellings.resize(keys.size(), id);
     if (first_spellings[key] == id) continue;
-    file.warn(0,
-              concat(what, ' ', quote(names[first_spellings[key]]), " and ", quote(names[id]),
-                     " differ only in case or form, and are kept apart. Spell them alike if they are one."));
+    file.warn(0, what, ' ', quote(names[first_spellings[key]]), " and ", quote(names[id]),
+              " differ only in case or form, and are kept apart. Spell them alike if they are one.");
     return;
   }
 }
@@ -96,11 +95,9 @@ void refuse_label_lists(const Vocabulary& labels, const std::string& column, con
   for (int id = 0; id < labels.size(); ++id) {
     const std::vector<std::string> parts = list_items(std::string(labels[id]));
     if (parts.size() < 2 || !std::all_of(parts.begin(), parts.end(), recurs)) continue;
-    fail_at(
-        file, 0,
-        concat("column ", quote(column), " holds lists of labels, such as ", quote(labels[id]),
-               ", and several labels at once are not supported. Train a model for each label, or name the "
-               "column with --categories to make each list a class."));
+    fail_at(file, 0, "column ", quote(column), " holds lists of labels, such as ", quote(labels[id]),
+            ", and several labels at once are not supported. Train a model for each label, or name the "
+            "column with --categories to make each list a class.");
   }
 }
 

@@ -64,12 +64,9 @@ void Narrowing::finish(Table& table, bool is_forecast, const std::string& file,
     if (fits && !record.is_blurred()) continue;
     const std::string column = concat("column ", quote(table.columns[i].name));
     if (!fits) {
-      fail_at(
-          file, 0,
-          concat(
-              column, " holds ", format_number(record.largest),
+      fail_at(file, 0, column, " holds ", format_number(record.largest),
               ", and the limits of a number are 1e-38 and 3e38. Scale the column, or pass --missing if that "
-              "means no value."));
+              "means no value.");
     }
     const std::string finding =
         concat(column, " has changes too small for the seven digits that are kept (", record.blurred, " of ",

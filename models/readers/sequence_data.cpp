@@ -113,8 +113,8 @@ SequenceData open_sequences(const std::filesystem::path& file, const DataOptions
     throw InvalidArgument(concat("Sequences of numbers serve classify, forecast, regress and ctc, not ",
                                  quote(options.task), "."));
   }
-  if (!options.future.empty() && !is_one_of(options.task, {"", "forecast"}))
-    throw InvalidArgument(concat("--future is for --task forecast, not ", options.task, "."));
+  require(options.future.empty() || is_one_of(options.task, {"", "forecast"}),
+          "--future is for --task forecast, not ", options.task, ".");
   DataOptions unforced = options;
   if (options.format == "ucr") unforced.format.clear();  // a sequence a row, in whatever kind of file
   const std::string format = infer_format(file, unforced);

@@ -2,17 +2,14 @@
 #include <functional>
 #include <limits>
 
-#include <trainer/detail/concat.hpp>
-#include <trainer/error.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/vocabulary.hpp>
 
 namespace trainer {
 
-using detail::concat;
-
 Vocabulary::Vocabulary(const std::vector<std::string>& words) {
   for (const std::string& word : words) {
-    if (find(word) != absent) throw InvalidArgument(concat("The vocabulary lists \"", word, "\" twice."));
+    require(find(word) == absent, "The vocabulary lists \"", word, "\" twice.");
     add(word);
   }
 }
@@ -31,9 +28,8 @@ int Vocabulary::add(std::string_view word) {
   }
   std::int32_t& id = slots_[slot_of(word)];
   if (id == absent) {
-    if (text_.size() + word.size() > std::numeric_limits<std::uint32_t>::max()) {
-      throw InvalidArgument("A vocabulary holds at most 4 GiB of text.");
-    }
+    require(text_.size() + word.size() <= std::numeric_limits<std::uint32_t>::max(),
+            "A vocabulary holds at most 4 GiB of text.");
     text_ += word;
     ends_.push_back(static_cast<std::uint32_t>(text_.size()));
     id = size() - 1;
@@ -44,9 +40,7 @@ int Vocabulary::add(std::string_view word) {
 int Vocabulary::find(std::string_view word) const { return slots_.empty() ? absent : slots_[slot_of(word)]; }
 
 std::string_view Vocabulary::operator[](int id) const {
-  if (id < 0 || id >= size()) {
-    throw InvalidArgument(concat("There is no word ", id, " in a vocabulary of ", size(), "."));
-  }
+  require(id >= 0 && id < size(), "There is no word ", id, " in a vocabulary of ", size(), ".");
   const std::uint32_t start = id == 0 ? 0 : ends_[id - 1];
   return {text_.data() + start, ends_[id] - start};
 }

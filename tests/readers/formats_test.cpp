@@ -145,7 +145,7 @@ TEST_CASE("Words keep the spelling that stored vocabularies have") {
   CHECK(tagged("e\u0301S\u0326и\u0306\tO\n") == "éȘй/O |");
   CHECK(tagged("e\u0323\u0302 α\u0301 \u2126 u\u0308\u0301\tO\n") ==
         "e\u0323\u0302 α\u0301 \u2126 ü\u0301/O |");
-  CHECK(detail::compose("e\u0323\u0302") == "\u1EC7");
+  CHECK(detail::fold("e\u0323\u0302") == "\u1EC7");
   CHECK(detail::fold("Ｅ\u0301Ωß") == "éωss");
 }
 

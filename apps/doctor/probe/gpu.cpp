@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include <trainer/cuda_driver.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "apps/doctor/probe/probe.hpp"
 #include "bench/outcome.hpp"
@@ -14,7 +15,6 @@ namespace trainer::probe {
 namespace {
 
 using bench::mebibytes;
-using detail::concat;
 using detail::cuda_require;
 using namespace internal::cuda;
 
@@ -29,10 +29,9 @@ struct Version {
 template <class GetProperty>
 Version version_from(GetProperty* get) {
   Version version;
-  if (get(MAJOR_VERSION, &version.major) != 0 || get(MINOR_VERSION, &version.minor) != 0 ||
-      get(PATCH_LEVEL, &version.patch) != 0) {
-    throw Unavailable("it doesn't tell its version; reinstall it");
-  }
+  require<Unavailable>(get(MAJOR_VERSION, &version.major) == 0 && get(MINOR_VERSION, &version.minor) == 0 &&
+                           get(PATCH_LEVEL, &version.patch) == 0,
+                       "it doesn't tell its version; reinstall it");
   return version;
 }
 
@@ -187,7 +186,7 @@ Json measure_vendor_libraries(int device) {
 }
 
 void cycle_gpu_memory(int device, Json& kinds, Findings& findings) {
-  if (!start_gpu(device)) throw Unavailable(concat("cuda:", device, " can't be started"));
+  require<Unavailable>(start_gpu(device), "cuda:", device, " can't be started");
   const std::pair<const char*, CudaMemory> all[] = {
       {"device", CudaMemory::device}, {"pinned", CudaMemory::pinned}, {"managed", CudaMemory::managed}};
   for (const auto& entry : all) {
@@ -195,7 +194,7 @@ void cycle_gpu_memory(int device, Json& kinds, Findings& findings) {
     const std::shared_ptr<Driver> driver = make_cuda_driver(device, entry.second);
     const auto cycle = [&](std::size_t bytes) {
       void* memory = driver->allocate(bytes);
-      if (memory == nullptr) throw OutOfMemory("too little is free");
+      require<OutOfMemory>(memory != nullptr, "too little is free");
       if (entry.second != CudaMemory::device) std::memset(memory, 1, bytes);
       cuda_require(cudaMemset(memory, 2, bytes), "cudaMemset");
       driver->synchronize();

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <fstream>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/driver.hpp>
 
 #include "apps/doctor/probe/probe.hpp"
@@ -16,7 +16,6 @@ namespace trainer::probe {
 namespace {
 
 using bench::mebibytes;
-using detail::concat;
 
 /// How nvcc describes each module of kernels, in the section .nvFatBinSegment.
 struct FatBinaryEntry {

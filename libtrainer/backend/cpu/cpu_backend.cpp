@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstring>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "conversion.hpp"
 #include "cpu_kernels.hpp"
@@ -33,7 +33,7 @@ class CpuBackend final : public Backend {
   std::string device() const override { return "cpu"; }
   std::string description() const override {
     const int threads = machine_.pool.threads();
-    return detail::concat(threads, threads == 1 ? " thread, " : " threads, ", machine_.vector.name);
+    return concat(threads, threads == 1 ? " thread, " : " threads, ", machine_.vector.name);
   }
   Location location() const override { return Location::host; }
   CachingAllocator& allocator() override { return allocator_; }
@@ -82,20 +82,13 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_cpu_backend(const ContextOptions& options) {
   constexpr int max_threads = 4096;
-  if (options.threads > max_threads) {
-    throw InvalidArgument(detail::concat("threads must be at most ", max_threads, ", not ", options.threads));
-  }
-  if (options.engine != Engine::automatic) {
-    throw Unavailable(
-        detail::concat("the engine ", to_string(options.engine),
-                       " needs a GPU, and the device is the CPU; use the engine auto, or a GPU"));
-  }
-  if (options.precision != Precision::automatic && options.precision != Precision::fp32) {
-    throw Unavailable(
-        detail::concat("the precision ", to_string(options.precision),
-                       " needs a GPU, and the device is the CPU, which computes in fp32; use the "
-                       "precision auto or fp32, or a GPU"));
-  }
+  require(options.threads <= max_threads, "threads must be at most ", max_threads, ", not ", options.threads);
+  require<Unavailable>(options.engine == Engine::automatic, "the engine ", options.engine,
+                       " needs a GPU, and the device is the CPU; use the engine auto, or a GPU");
+  require<Unavailable>(options.precision == Precision::automatic || options.precision == Precision::fp32,
+                       "the precision ", options.precision,
+                       " needs a GPU, and the device is the CPU, which computes in fp32; use the precision "
+                       "auto or fp32, or a GPU");
   return std::make_unique<cpu::CpuBackend>(options);
 }
 

@@ -1,11 +1,10 @@
 #include "c/boundary.hpp"
 
+#include <functional>
 #include <new>
 
 namespace trainer::c {
 namespace {
-
-using detail::concat;
 
 // Fixed, so that it can report a lack of memory, and has no destructor to run after a plug-in is unloaded.
 thread_local char last_error[2048];
@@ -45,26 +44,22 @@ trainer_status record_failure() noexcept {
 
 void check_size(std::size_t size, std::string_view name) {
   constexpr std::size_t largest = 4096;
-  if (size <= sizeof size || size > largest || size % sizeof(std::int32_t) != 0)
-    throw InvalidArgument(concat("the size of ", name, " is ", size, "; set it to the struct's sizeof"));
+  require(size > sizeof size && size <= largest && size % sizeof(std::int32_t) == 0, "the size of ", name,
+          " is ", size, "; set it to the struct's sizeof");
 }
 
 void check_unknown_fields(const void* fields, std::size_t size, std::size_t known, std::string_view name) {
   const auto* bytes = static_cast<const char*>(fields);
-  if (size > known && std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
-    throw InvalidArgument(
-        concat(name, " sets a field that libtrainer ", version(), " doesn't have; use a later release"));
-  }
+  require(size <= known || std::all_of(bytes + known, bytes + size, std::logical_not()), name,
+          " sets a field that libtrainer ", version(), " doesn't have; use a later release");
 }
 
 Sequences view(const trainer_sequences* given, std::string_view name) {
   const trainer_sequences fields = read(required(given, name), name);
-  if (fields.steps < 1 || fields.batch < 1 || fields.features < 0) {
-    throw InvalidArgument(concat(name, " has steps = ", fields.steps, ", batch = ", fields.batch,
-                                 " and features = ", fields.features,
-                                 "; steps and batch must be at least 1, and features at least 0"));
-  }
-  if (fields.values == nullptr) throw InvalidArgument(concat("the values of ", name, " must not be null"));
+  require(fields.steps >= 1 && fields.batch >= 1 && fields.features >= 0, name, " has steps = ", fields.steps,
+          ", batch = ", fields.batch, " and features = ", fields.features,
+          "; steps and batch must be at least 1, and features at least 0");
+  require(fields.values != nullptr, "the values of ", name, " must not be null");
   const Location side = fields.on_device != 0 ? Location::device : Location::host;
   return {fields.features == 0 ? Tensor::view(static_cast<const std::int32_t*>(fields.values),
                                               {fields.steps, fields.batch}, side)
@@ -78,7 +73,7 @@ Batch batch_of(const trainer_sequences* input, std::string_view role) {
   for (const trainer_sequences* field = read(input, "input").next; field != nullptr;
        field = read(field, "a field").next) {
     const std::string_view name = required(read(field, "a field").name, "the name of a chained field");
-    if (batch.find(name) != nullptr) throw InvalidArgument(concat("the field \"", name, "\" is given twice"));
+    require(batch.find(name) == nullptr, "the field \"", name, "\" is given twice");
     batch.set(name, view(field, concat(role, name)));
   }
   return batch;
@@ -88,8 +83,7 @@ Batch batch_of(const trainer_sequences* input, const trainer_sequences* target, 
   Batch batch = batch_of(input, role);
   if (target == nullptr && batch.fields().size() > 1) return batch;
   batch.set("target", view(target, concat(role, "target")));
-  if (read(target, "target").next != nullptr)
-    throw InvalidArgument("chain further fields to the input, not to the target");
+  require(read(target, "target").next == nullptr, "chain further fields to the input, not to the target");
   return batch;
 }
 

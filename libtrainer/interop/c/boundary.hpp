@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include <trainer/trainer.h>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/model_file.hpp>
 
 // NOLINTBEGIN(readability-identifier-naming): C's names
@@ -39,7 +39,7 @@ trainer_status guarded(const auto& work) {
 
 template <class T>
 T* required(T* pointer, std::string_view name) {
-  if (pointer == nullptr) throw InvalidArgument(detail::concat(name, " must not be null"));
+  require(pointer != nullptr, name, " must not be null");
   return pointer;
 }
 

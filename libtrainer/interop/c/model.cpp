@@ -15,7 +15,6 @@
 
 using namespace trainer;
 using namespace trainer::c;
-using detail::concat;
 
 namespace {
 
@@ -62,8 +61,8 @@ Tensor tensor_named(trainer_model* model, const char* name, std::size_t count) {
   for (const auto& tensors : {own.parameters(), own.carried_states()}) {
     const auto found = std::ranges::find(tensors, required(name, "name"), &NamedTensor::name);
     if (found == tensors.end()) continue;
-    if (found->tensor.size() == count) return found->tensor;
-    throw InvalidArgument(concat(name, " has ", found->tensor.size(), " values, not ", count));
+    require(found->tensor.size() == count, name, " has ", found->tensor.size(), " values, not ", count);
+    return found->tensor;
   }
   throw InvalidArgument(concat("the model has no tensor \"", name, '"'));
 }
@@ -143,9 +142,8 @@ trainer_status trainer_model_add_mean_pool(trainer_model* model) {
 trainer_status trainer_model_set_frozen(trainer_model* model, int32_t layer, int32_t frozen) {
   return guarded([&] {
     const auto& layers = required(model, "model")->model.layers().children();
-    if (layer < 0 || layer >= std::ssize(layers))
-      throw InvalidArgument(
-          concat("there is no layer ", layer, "; the model has ", layers.size(), ", from 0"));
+    require(layer >= 0 && layer < std::ssize(layers), "there is no layer ", layer, "; the model has ",
+            layers.size(), ", from 0");
     layers[layer]->set_frozen(frozen != 0);
   });
 }
@@ -179,12 +177,10 @@ trainer_status trainer_model_predict_all(trainer_model* model, const trainer_seq
     for (const trainer_output* next = required(outputs, "outputs"); next != nullptr;) {
       const trainer_output output = read(next, "an output");
       const std::string_view name = text_or(output.name, "output");
-      if (!wanted.emplace(name, output).second)
-        throw InvalidArgument(concat('"', name, "\" is asked for twice"));
-      if (const Shape shape = own.output_shape(batch, name);
-          std::cmp_not_equal(output.count, shape.elements()))
-        throw InvalidArgument(
-            concat('"', name, "\" is ", shape.to_string(), ", not ", output.count, " values"));
+      require(wanted.emplace(name, output).second, '"', name, "\" is asked for twice");
+      const Shape shape = own.output_shape(batch, name);
+      require(std::cmp_equal(output.count, shape.elements()), '"', name, "\" is ", shape, ", not ",
+              output.count, " values");
       required(output.values, "the values of an output");
       next = output.next;
     }
@@ -211,8 +207,7 @@ trainer_status trainer_model_tensor_info(trainer_model* model, int32_t index, tr
     state.build();
     const std::ptrdiff_t parameters = std::ssize(state.entries),
                          all = parameters + std::ssize(state.carried_states);
-    if (index < 0 || index >= all)
-      throw InvalidArgument(concat("there is no tensor ", index, "; the model has ", all, ", from 0"));
+    require(index >= 0 && index < all, "there is no tensor ", index, "; the model has ", all, ", from 0");
     const NamedTensor* carried = index >= parameters ? &state.carried_states[index - parameters] : nullptr;
     const std::string& name = carried != nullptr ? carried->name : state.entries[index].name;
     const Shape& shape = carried != nullptr ? carried->tensor.shape() : state.entries[index].parameter->shape;
@@ -238,8 +233,7 @@ trainer_status trainer_model_set_tensor(trainer_model* model, const char* name, 
   return guarded([&] {
     const Tensor tensor = tensor_named(model, name, count),
                  given = Tensor::view(required(values, "values"), tensor.shape());
-    if (!internal::is_finite(given))
-      throw InvalidArgument(concat("the values for ", name, " hold an infinity or a NaN"));
+    require(internal::is_finite(given), "the values for ", name, " hold an infinity or a NaN");
     model->model.context().copy(given, tensor);
   });
 }
@@ -305,8 +299,7 @@ trainer_status trainer_model_load_weights(trainer_model* model, const char* path
 trainer_status trainer_model_export(const trainer_model* model, const char* format, const char* path) {
   return guarded([&] {
     const std::string_view name = required(format, "format");
-    if (name != "torch" && name != "onnx")
-      throw InvalidArgument(concat("format must be torch or onnx, not \"", name, '"'));
+    require(name == "torch" || name == "onnx", "format must be torch or onnx, not \"", name, '"');
     export_model(required(model, "model")->model, name == "onnx" ? ExportFormat::onnx : ExportFormat::torch,
                  required(path, "path"));
   });

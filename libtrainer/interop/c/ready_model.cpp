@@ -33,8 +33,7 @@ const InputColumn* column_of(const trainer_ready_model* model, int32_t column) {
 const char* text_of(const std::string* text) { return text != nullptr ? text->c_str() : nullptr; }
 
 std::size_t count_of(int64_t steps) {
-  if (steps < 0 || steps > INT32_MAX)
-    throw InvalidArgument(detail::concat("there can't be ", steps, " steps"));
+  require(steps >= 0 && steps <= INT32_MAX, "there can't be ", steps, " steps");
   return static_cast<std::size_t>(steps);
 }
 

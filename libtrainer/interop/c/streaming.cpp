@@ -28,7 +28,7 @@ trainer_status trainer_stream_create(const trainer_model* model, const trainer_s
   return guarded([&] {
     required(stream, "stream");
     const trainer_stream_options given = read(options, "options");
-    if (given.field_count < 0) throw InvalidArgument("field_count must not be negative");
+    require(given.field_count >= 0, "field_count must not be negative");
     StreamingOptions chosen;
     for (int i = 0; i < given.field_count; ++i)
       chosen.fields.emplace_back(required(required(given.fields, "fields")[i], "a field"),

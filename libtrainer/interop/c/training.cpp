@@ -10,7 +10,6 @@
 
 using namespace trainer;
 using namespace trainer::c;
-using detail::concat;
 
 struct trainer_training {  // NOLINT(readability-identifier-naming): C's name
   Trainer trainer;
@@ -25,14 +24,12 @@ class CallersArrays final : public Examples {
   CallersArrays(const trainer_sequences* input, const trainer_sequences* target, std::string_view role)
       : all_(batch_of(input, target, role)) {
     for (const auto& [name, field] : all_.fields()) {
-      if (field.values.location() != Location::host)
-        throw InvalidArgument(
-            "fit takes arrays on the host; call trainer_training_step for those on the device");
+      require(field.values.location() == Location::host,
+              "fit takes arrays on the host; call trainer_training_step for those on the device");
       for (int example = 0; example < field.batch(); ++example) {
-        if (const int steps = length(field, example); steps < 0 || steps > field.steps()) {
-          throw InvalidArgument(concat("sequence ", example, " of ", role, name, " has length ", steps,
-                                       ", which is not from 0 to its ", field.steps(), " steps"));
-        }
+        const int steps = length(field, example);
+        require(steps >= 0 && steps <= field.steps(), "sequence ", example, " of ", role, name,
+                " has length ", steps, ", which is not from 0 to its ", field.steps(), " steps");
       }
       tables_.emplace_back(
           field.values.reshaped({std::int64_t{field.steps()} * field.batch(), field.features()}));
@@ -85,9 +82,8 @@ Optimizer optimizer_of(const trainer_training_options& given) {
   };
   const std::string_view name = text_or(given.optimizer, "adam");
   if (name == "sgd") return with_given(Sgd{.momentum = given.momentum});
-  if (name != "adam" && name != "adamw")
-    throw InvalidArgument(concat("optimizer must be adam, adamw or sgd, not \"", name, '"'));
-  if (given.momentum != 0) throw InvalidArgument("momentum is for the optimizer sgd; leave it 0 for Adam");
+  require(name == "adam" || name == "adamw", "optimizer must be adam, adamw or sgd, not \"", name, '"');
+  require(given.momentum == 0, "momentum is for the optimizer sgd; leave it 0 for Adam");
   return name == "adam" ? with_given(Adam()) : with_given(AdamW());
 }
 

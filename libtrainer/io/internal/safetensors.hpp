@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <trainer/detail/files.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/model_file.hpp>
 
 namespace trainer::internal {
@@ -55,8 +56,10 @@ class TensorFile {
   Tensor read(const std::string& name);
 
   /// Throws DataError with the file's name before `why`.
-  [[noreturn]] void refuse(const std::string& why) const;
-  [[noreturn]] void refuse_damaged(const std::string& why) const;
+  [[noreturn]] void refuse(const auto&... why) const { throw DataError(concat(name_, ' ', why...)); }
+  [[noreturn]] void refuse_damaged(const auto&... why) const {
+    refuse("is truncated or damaged: ", why..., ". Get a good copy, or train again");
+  }
 
  private:
   void read_bytes(std::uint64_t offset, char* to, std::size_t count);

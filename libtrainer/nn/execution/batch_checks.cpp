@@ -1,21 +1,19 @@
 #include "internal/batch_checks.hpp"
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/deferred.hpp"
 
 namespace trainer::internal {
 namespace {
 
-using detail::concat;
-
 void check_lengths(const std::string& name, const Sequences& field) {
   if (field.lengths.location() != Location::host) return;
   const auto lengths = field.lengths.values<std::int32_t>();
   for (std::size_t sequence = 0; sequence < lengths.size(); ++sequence) {
-    if (lengths[sequence] >= 0 && lengths[sequence] <= field.steps()) continue;
-    throw InvalidArgument(concat("sequence ", sequence, " of \"", name, "\" has length ", lengths[sequence],
-                                 "; it must be from 0 to the ", field.steps(), " steps of the batch"));
+    require(lengths[sequence] >= 0 && lengths[sequence] <= field.steps(), "sequence ", sequence, " of \"",
+            name, "\" has length ", lengths[sequence], "; it must be from 0 to the ", field.steps(),
+            " steps of the batch");
   }
 }
 
@@ -50,22 +48,18 @@ void check_all_restart(const Batch& batch) {
                                                                                     : Rows{1, batch.size()};
   const Tensor flags = restart.location() == Location::device ? Tensor() : materialize(restart);
   for (int sequence = 0; sequence < rows.batch; ++sequence) {
-    if (flags && (flags.data<std::int32_t>()[sequence] != 0 || rows.length(sequence) == 0)) continue;
-    throw InvalidArgument(
-        "the batch's field \"restart\" asks sequences to go on from the last batch, but no layer carries its "
-        "state; "
-        "set carried_sequences, or leave the field out");
+    require(flags && (flags.data<std::int32_t>()[sequence] != 0 || rows.length(sequence) == 0),
+            "the batch's field \"restart\" asks sequences to go on from the last batch, but no layer carries "
+            "its state; set carried_sequences, or leave the field out");
   }
 }
 
 }  // namespace
 
 void check_batch(const Batch& batch, const Demands& demands) {
-  if (batch.size() > demands.max_sequences) {
-    throw InvalidArgument(concat("the batch has ", batch.size(),
-                                 " sequences, but a layer carries the state of ", demands.max_sequences,
-                                 "; raise its carried_sequences"));
-  }
+  require(batch.size() <= demands.max_sequences, "the batch has ", batch.size(),
+          " sequences, but a layer carries the state of ", demands.max_sequences,
+          "; raise its carried_sequences");
   for (const auto& [name, field] : batch.fields()) check_lengths(name, field);
   if (demands.ignores_restart) check_all_restart(batch);
   for (const Demands::Ids& demand : demands.ids) check_ids(batch, demand);

@@ -45,9 +45,8 @@ BatchLayout::BatchLayout(const Batch& batch, const Options& options, Location lo
   const bool any_on_device = std::ranges::any_of(fields, [](const auto& field) {
     return on_device(field.second.values) || on_device(field.second.lengths);
   });
-  if (any_on_device && location == Location::host) {
-    throw InvalidArgument("the batch holds device memory, but the context runs on the CPU");
-  }
+  require(!any_on_device || location != Location::host,
+          "the batch holds device memory, but the context runs on the CPU");
   options_.in_place = options.in_place && options.count == batch.size();
 
   for (const auto& [name, field] : fields) {

@@ -17,9 +17,7 @@ PassState::Found PassState::find(std::string_view name) {
     if (named[link].name == name) return {named[link].value, link};
   }
   const Sequences* field = batch.find(name);
-  if (field == nullptr)
-    throw InvalidArgument(
-        concat("the batch has no field \"", name, "\", and no earlier Output has that name"));
+  require(field != nullptr, "the batch has no field \"", name, "\", and no earlier Output has that name");
   fields_read.emplace_back(name);
   return {*field};
 }
@@ -40,11 +38,8 @@ bool PassState::is_linked(const Layer& layer) const {
 void PassState::add_gradient(int link, const Tensor& gradient) {
   if (link < 0) return;
   Named& own = named[link];
-  if (own.is_closed && gradient) {
-    throw InvalidArgument(
-        concat("a gradient reached \"", own.name,
-               "\" after the backward of its source; call backward in the reverse order of forward"));
-  }
+  require(!own.is_closed || !gradient, "a gradient reached \"", own.name,
+          "\" after the backward of its source; call backward in the reverse order of forward");
   own.gradient = add(Pass(*this), {own.gradient, own.value.lengths}, {gradient, own.value.lengths}).values;
 }
 
@@ -55,8 +50,8 @@ Tensor PassState::take_gradient(int link) {
 }
 
 void require_output_name(std::string_view of, const std::string& name) {
-  if (name.empty() || name == "output" || name == "input")
-    throw InvalidArgument(concat(of, " needs a name other than \"\", \"input\" and \"output\""));
+  require(!name.empty() && name != "output" && name != "input", of,
+          " needs a name other than \"\", \"input\" and \"output\"");
 }
 
 }  // namespace trainer::internal

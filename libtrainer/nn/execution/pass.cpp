@@ -1,11 +1,9 @@
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/pass.hpp>
 
 #include "internal/pass_state.hpp"
 
 namespace trainer {
-
-using detail::concat;
 
 bool Pass::training() const { return state_.mode == Mode::train; }
 bool Pass::planning() const { return state_.arena.planning(); }
@@ -24,11 +22,10 @@ Tensor Pass::tensor(const Shape& shape, DType dtype) const {
 
 void Pass::copy(const Tensor& from, const Tensor& to) const {
   const Location here = state_.backend.location();
-  if (from.size() != to.size() || from.dtype() != to.dtype() || from.location() != here ||
-      to.location() != here) {
-    throw InvalidArgument(concat("a pass copies only between tensors of one size and type in the context's ",
-                                 "memory, not ", from.shape().to_string(), " to ", to.shape().to_string()));
-  }
+  require(from.size() == to.size() && from.dtype() == to.dtype() && from.location() == here &&
+              to.location() == here,
+          "a pass copies only between tensors of one size and type in the context's ", "memory, not ",
+          from.shape(), " to ", to.shape());
   if (!planning() && from.size() > 0) state_.backend.copy(to.address(), from.address(), from.bytes());
   if (from.shape() == to.shape()) state_.set_reversed({to}, state_.reversed({from}));
 }
@@ -66,9 +63,8 @@ void PassState::record(const Layer& layer, const Shape& output, std::shared_ptr<
 
 std::shared_ptr<void> PassState::take_record(const Layer& layer, const Tensor& output_gradient) {
   std::vector<Record>& open = runs[&layer].open;
-  if (mode != Mode::train || open.empty())
-    throw InvalidArgument(
-        concat("backward of layer ", layer.path(), " must follow its forward, in Mode::train"));
+  require(mode == Mode::train && !open.empty(), "backward of layer ", layer.path(),
+          " must follow its forward, in Mode::train");
   if (output_gradient)
     require_shape(Pass(*this), layer.path(), "output gradient", output_gradient, open.back().output);
   std::shared_ptr<void> kept = std::move(open.back().kept);
@@ -102,16 +98,10 @@ std::uint64_t hash_name(std::string_view name) {
   return key;
 }
 
-void require_size(std::string_view option, int size) {
-  constexpr int largest = 1 << 24;
-  if (size < 1 || size > largest) {
-    throw InvalidArgument(concat(option, " must be from 1 to ", largest, ", not ", size));
-  }
-}
+void require_size(std::string_view option, int size) { require_range(option, size, 1, 1 << 24); }
 
 void require_rate(std::string_view option, float rate) {
-  if (!(rate >= 0 && rate < 1))
-    throw InvalidArgument(concat(option, " must be at least 0 and below 1, not ", rate));
+  require(rate >= 0 && rate < 1, option, " must be at least 0 and below 1, not ", rate);
 }
 
 void require_within_bounds(std::string_view layer_path, const Rows& rows, int max_batch) {
@@ -126,35 +116,25 @@ void require_within_bounds(std::string_view layer_path, const Rows& rows, int ma
 
 void require_features(const Pass& pass, std::string_view layer_path, const Sequences& input, int features) {
   const Tensor& values = input.values;
-  if (!values)
-    throw InvalidArgument(concat("layer ", layer_path, " has no input: the batch has no field \"input\""));
-  if (values.dtype() != DType::float32) {
-    throw InvalidArgument(
-        concat("layer ", layer_path, " takes float features, not ids; put an Embedding first"));
-  }
+  require(values, "layer ", layer_path, " has no input: the batch has no field \"input\"");
+  require(values.dtype() == DType::float32, "layer ", layer_path,
+          " takes float features, not ids; put an Embedding first");
   require_shape(pass, layer_path, "input", values,
                 {input.steps(), input.batch(), features > 0 ? features : input.features()});
   const Tensor& lengths = input.lengths;
-  if (values.size() == 0 ||
-      (lengths && (lengths.shape() != Shape{input.batch()} || lengths.location() != values.location()))) {
-    throw InvalidArgument(concat("layer ", layer_path,
-                                 " needs an input that is not empty, with lengths of shape [", input.batch(),
-                                 "] in the same memory"));
-  }
+  require(values.size() != 0 && (!lengths || (lengths.shape() == Shape{input.batch()} &&
+                                              lengths.location() == values.location())),
+          "layer ", layer_path, " needs an input that is not empty, with lengths of shape [", input.batch(),
+          "] in the same memory");
   require_within_bounds(layer_path, rows_of(input), max_grid_rows / input.steps());
 }
 
 void require_shape(const Pass& pass, std::string_view layer_path, std::string_view what, const Tensor& tensor,
                    const Shape& shape) {
-  if (tensor.shape() != shape || tensor.dtype() != DType::float32) {
-    throw InvalidArgument(concat("the ", what, " of layer ", layer_path, " must be float ", shape.to_string(),
-                                 ", not ", tensor.dtype() == DType::int32 ? "int32 " : "",
-                                 tensor.shape().to_string()));
-  }
-  if (tensor.location() != pass.state().backend.location()) {
-    throw InvalidArgument(concat("the ", what, " of layer ", layer_path,
-                                 " must lie in the context's memory; Context::upload puts it there"));
-  }
+  require(tensor.shape() == shape && tensor.dtype() == DType::float32, "the ", what, " of layer ", layer_path,
+          " must be float ", shape, ", not ", tensor.dtype() == DType::int32 ? "int32 " : "", tensor.shape());
+  require(tensor.location() == pass.state().backend.location(), "the ", what, " of layer ", layer_path,
+          " must lie in the context's memory; Context::upload puts it there");
 }
 
 void require_input(const Pass& pass, const Layer& layer, const Sequences& input, int features) {
@@ -165,12 +145,10 @@ void require_input(const Pass& pass, const Layer& layer, const Sequences& input,
 void require_ids(const Pass& pass, const Layer& layer, const Sequences& input, int rank) {
   PassState::require_built(layer);
   const Tensor& ids = input.values;
-  if (ids.dtype() != DType::int32 || ids.shape().rank() != rank ||
-      ids.location() != pass.state().backend.location()) {
-    throw InvalidArgument(concat("layer ", layer.path(), " takes int32 ids [steps, batch",
-                                 rank == 3 ? ", letters" : "", "] from the batch, not ",
-                                 ids.dtype() == DType::int32 ? "int32 " : "float ", ids.shape().to_string()));
-  }
+  require(ids.dtype() == DType::int32 && ids.shape().rank() == rank &&
+              ids.location() == pass.state().backend.location(),
+          "layer ", layer.path(), " takes int32 ids [steps, batch", rank == 3 ? ", letters" : "",
+          "] from the batch, not ", name_of(ids.dtype()), ids.shape());
   if (ids.size() > 0) require_within_bounds(layer.path(), rows_of(input), max_grid_rows / input.steps());
 }
 

@@ -5,7 +5,7 @@
 #include <new>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/batch_checks.hpp"
 #include "internal/carried_guard.hpp"
@@ -16,7 +16,6 @@
 namespace trainer::internal {
 namespace {
 
-using detail::concat;
 using detail::format_bytes;
 
 constexpr std::size_t max_plans = 256;
@@ -54,12 +53,10 @@ void Runner::forget_plans() {
 }
 
 BatchLayout Runner::lay_out(const Batch& batch, const RunOptions& options, bool pads) {
-  if (batch.size() == 0) throw InvalidArgument("the batch is empty");
-  if (options.first < 0 || options.first >= batch.size() || options.count < 0 ||
-      options.count > batch.size() - options.first) {
-    throw InvalidArgument(concat("a batch of ", batch.size(), " has no ", options.count, " sequences from ",
-                                 options.first, " on"));
-  }
+  require(batch.size() != 0, "the batch is empty");
+  require(options.first >= 0 && options.first < batch.size() && options.count >= 0 &&
+              options.count <= batch.size() - options.first,
+          "a batch of ", batch.size(), " has no ", options.count, " sequences from ", options.first, " on");
   for (const auto& [name, field] : batch.fields()) {
     for (const Tensor* tensor : {&field.values, &field.lengths}) {
       if (tensor->location() == Location::device && device_addresses_.size() <= max_device_addresses) {
@@ -153,11 +150,9 @@ std::vector<Tensor> Runner::run(const Batch& batch, const RunOptions& options) {
   const BatchLayout& layout = planned.layout;
   Plan& plan = planned.plan;
   check_batch(batch, plan.demands);
-  if (plan.demands.whole_batch &&
-      (options.first > 0 || (options.count > 0 && options.count < batch.size()))) {
-    throw InvalidArgument(
-        concat("a custom layer or loss needs the whole batch of ", batch.size(), " at once"));
-  }
+  require(!plan.demands.whole_batch ||
+              (options.first == 0 && (options.count == 0 || options.count >= batch.size())),
+          "a custom layer or loss needs the whole batch of ", batch.size(), " at once");
 
   ContextState& context = model_.context.state();
   context.reserve_arena(plan.arena.usage);
@@ -196,7 +191,7 @@ std::size_t Runner::bytes_needed(const Batch& batch, const RunOptions& options) 
 }
 
 int Runner::largest_part(const Batch& batch, int most, int among) {
-  if (batch.size() == 0) throw InvalidArgument("the batch is empty");
+  require(batch.size() != 0, "the batch is empty");
   ContextState& context = model_.context.state();
   const int all = among > 0 ? among : batch.size();
   int count = ceil_div(all, most > 0 ? ceil_div(all, most) : 1);
@@ -216,10 +211,8 @@ int Runner::largest_part(const Batch& batch, int most, int among) {
       shrink_to(excess.share);
       continue;
     }
-    if (whole_batch && count < batch.size()) {
-      throw InvalidArgument(concat("a custom layer or loss needs the whole batch of ", batch.size(),
-                                   " at once, so it can't be shared by ranks or run in parts of ", count));
-    }
+    require(!whole_batch || count >= batch.size(), "a custom layer or loss needs the whole batch of ",
+            batch.size(), " at once, so it can't be shared by ranks or run in parts of ", count);
     if (usage.extent <= context.arena_capacity()) return count;
     const std::size_t room = context.room_for_arena();
     try {
@@ -356,7 +349,7 @@ struct Program::State {
 };
 
 Program::Program(Model model, Mode mode, Body body) {
-  if (!body) throw InvalidArgument("a Program needs a body");
+  require(body, "a Program needs a body");
   model.state().runs_unguarded_code = true;
   state_ = std::make_shared<State>(std::move(model), mode, std::move(body));
 }

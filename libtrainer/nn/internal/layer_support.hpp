@@ -1,7 +1,6 @@
 #pragma once
 
 // All that the file of a built-in layer needs.
-#include <trainer/detail/concat.hpp>
 #include <trainer/layers.hpp>
 
 #include "internal/elementwise.hpp"
@@ -13,7 +12,6 @@
 
 namespace trainer::internal {
 
-using detail::concat;
 using onnx::Exporter;
 using onnx::Flow;
 using onnx::Value;

@@ -52,11 +52,9 @@ inline LossOperands loss_operands(const Pass& pass, const Sequences& output, con
 /// The batch's field "target", which must have this type and shape.
 inline const Tensor& require_target(const Pass& pass, const char* loss, DType dtype, const Shape& shape) {
   const Tensor& target = pass.batch()["target"].values;
-  if (target.dtype() == dtype && target.shape() == shape) return target;
-  const auto name = [](DType type) { return type == DType::int32 ? "int32 " : "float "; };
-  throw InvalidArgument(concat(loss, " needs a target of ", name(dtype), shape.to_string(),
-                               " to match the model's output, not ", name(target.dtype()),
-                               target.shape().to_string()));
+  require(target.dtype() == dtype && target.shape() == shape, loss, " needs a target of ", name_of(dtype),
+          shape, " to match the model's output, not ", name_of(target.dtype()), target.shape());
+  return target;
 }
 
 }  // namespace trainer::internal

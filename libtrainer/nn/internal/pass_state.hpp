@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <trainer/detail/messages.hpp>
 #include <trainer/layer.hpp>
 
 #include "internal/backend.hpp"
@@ -162,6 +163,9 @@ inline Rows rows_of(const Sequences& sequences) {
 
 /// A key for random numbers that depends on a name alone.
 std::uint64_t hash_name(std::string_view name);
+
+/// For messages, before a shape.
+constexpr const char* name_of(DType dtype) { return dtype == DType::int32 ? "int32 " : "float "; }
 
 // These throw InvalidArgument, naming the option or the layer.
 void require_size(std::string_view option, int size);

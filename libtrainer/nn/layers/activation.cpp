@@ -38,8 +38,7 @@ Signal to_stream(const Activation& layer, StreamPlan& plan, const Signal& x) {
 }  // namespace
 
 Activation::Activation(const Options& options) : options_(options) {
-  if (static_cast<std::size_t>(options.kind) >= std::size(kinds))
-    throw InvalidArgument("Activation's kind is unknown");
+  require(static_cast<std::size_t>(options.kind) < std::size(kinds), "Activation's kind is unknown");
 }
 
 Sequences Activation::forward(Pass& pass, const Sequences& input) {

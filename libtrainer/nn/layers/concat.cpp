@@ -45,7 +45,7 @@ Signal to_stream(const Concat& layer, StreamPlan& plan, const Signal& x) {
 }  // namespace
 
 std::vector<Sequences> internal::forward_branches(Pass& pass, const Layer& parent, const Sequences& input) {
-  if (parent.children().empty()) throw InvalidArgument(concat("layer ", parent.path(), " has no branches"));
+  require(!parent.children().empty(), "layer ", parent.path(), " has no branches");
   std::vector<Sequences> parts;
   for (const auto& branch : parent.children()) {
     const Sequences& part = parts.emplace_back(branch->forward(pass, input));

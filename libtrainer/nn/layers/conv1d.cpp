@@ -94,10 +94,9 @@ Conv1d::Conv1d(const Options& options) : options_(options) {
   require_size("Conv1d's stride", options.stride);
   require_size("Conv1d's dilation", options.dilation);
   if (options.padding != 0) require_size("Conv1d's padding, unless it is 0,", options.padding);
-  if (options.padding != 0 && options.causal)
-    throw InvalidArgument("a causal Conv1d pads itself; leave its padding 0");
-  if (1.0 * options.input * options.kernel * options.dilation > 0x1p24)
-    throw InvalidArgument(concat("Conv1d's input times its kernel and dilation must be at most ", 1 << 24));
+  require(options.padding == 0 || !options.causal, "a causal Conv1d pads itself; leave its padding 0");
+  require(1.0 * options.input * options.kernel * options.dilation <= 0x1p24,
+          "Conv1d's input times its kernel and dilation must be at most ", 1 << 24);
   const Init init{Init::Kind::uniform, 1 / std::sqrt(static_cast<float>(options.input * options.kernel))};
   declare("weight", {options.output, options.input, options.kernel}, init);
   declare("bias", {options.output}, init);
@@ -108,10 +107,8 @@ Sequences Conv1d::forward(Pass& pass, const Sequences& input) {
   PassState& state = pass.state();
   const Taps taps = taps_of(options_);
   const int steps = taps.output_length(input.steps());
-  if (steps == 0 && !input.lengths) {
-    throw InvalidArgument(concat("layer ", path(), " spans ", taps.span(), " steps, but its input has ",
-                                 input.steps(), "; give it padding, or longer sequences"));
-  }
+  require(steps != 0 || input.lengths, "layer ", path(), " spans ", taps.span(), " steps, but its input has ",
+          input.steps(), "; give it padding, or longer sequences");
   const bool keeps_lengths = taps.stride == 1 && taps.before + taps.after == taps.span() - 1;
   if (!keeps_lengths) state.demands.maps_steps = true;
   const Sequences output{

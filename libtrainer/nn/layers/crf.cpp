@@ -51,14 +51,10 @@ Flow to_onnx(const Crf& layer, Exporter& onnx, const Flow& /*flow*/) {
 }  // namespace
 
 Crf::Crf(Options options) : options_(std::move(options)) {
-  constexpr int max_tags = 4096;
   const int tags = options_.tags;
-  if (tags < 1 || tags > max_tags) {
-    throw InvalidArgument(concat("a CRF must have from 1 to ", max_tags, " tags, not ", tags));
-  }
-  if (!options_.names.empty() && std::ssize(options_.names) != tags) {
-    throw InvalidArgument(concat("a CRF of ", tags, " tags got ", options_.names.size(), " names"));
-  }
+  require(tags >= 1 && tags <= 4096, "a CRF must have from 1 to 4096 tags, not ", tags);
+  require(options_.names.empty() || std::ssize(options_.names) == tags, "a CRF of ", tags, " tags got ",
+          options_.names.size(), " names");
   declare("transitions", {tags, tags}, {});
   declare("start", {tags}, {});
   declare("end", {tags}, {});
@@ -90,7 +86,7 @@ LossResult CrfLoss::evaluate(Pass& pass, const Sequences& output) {
     if (own->best && output.values.address() == (pass.training() ? own->scores : own->best).address())
       kept = own;
   }
-  if (kept == nullptr) throw InvalidArgument("a CrfLoss needs its Crf as the last layer of the model");
+  require(kept != nullptr, "a CrfLoss needs its Crf as the last layer of the model");
   const Tensor best = pass.state().counting ? kept->best : std::exchange(kept->best, {});
   const Sequences scores{kept->scores, output.lengths};
   LossResult result = new_loss_result(pass, scores, 1);

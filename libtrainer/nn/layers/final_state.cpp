@@ -39,7 +39,7 @@ Signal to_stream(const FinalState& /*layer*/, StreamPlan& /*plan*/, Signal x) {
 Sequences FinalState::forward(Pass& pass, const Sequences& input) {
   require_input(pass, *this, input, 0);
   const int reversed = pass.state().reversed(input);
-  if (reversed < 0) throw InvalidArgument(concat("layer ", path(), ' ', mixed));
+  require(reversed >= 0, "layer ", path(), ' ', mixed);
   const int split = input.features() - reversed;
   const Sequences output = map(pass, {input.values.shape().with(0, 1), {}},
                                {LastStep{view_of(input.values), rows_of(input), split}});

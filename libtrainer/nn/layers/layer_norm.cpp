@@ -56,8 +56,8 @@ Signal to_stream(const LayerNorm& layer, StreamPlan& plan, const Signal& x) {
 
 LayerNorm::LayerNorm(const Options& options) : options_(options) {
   require_size("LayerNorm's width", options.width);
-  if (!(options.epsilon > 0) || !std::isfinite(options.epsilon))
-    throw InvalidArgument(concat("LayerNorm's epsilon must be positive, not ", options.epsilon));
+  require(options.epsilon > 0 && std::isfinite(options.epsilon), "LayerNorm's epsilon must be positive, not ",
+          options.epsilon);
   declare("weight", {options.width}, {Init::Kind::constant, 1});
   declare("bias", {options.width}, {});
 }

@@ -28,31 +28,21 @@ struct Kept {
 };
 
 void check(const RecurrentOptions& options, const CellTraits& traits) {
-  constexpr int max_layers = 256;
-  constexpr int max_hidden = 65536;
   require_size("a recurrent layer's input", options.input);
   require_rate("dropout", options.dropout);
   require_rate("weight_dropout", options.weight_dropout);
-  if (options.hidden < 1 || options.hidden > max_hidden) {
-    throw InvalidArgument(concat("hidden must be from 1 to ", max_hidden, ", not ", options.hidden));
-  }
-  if (options.layers < 1 || options.layers > max_layers) {
-    throw InvalidArgument(concat("layers must be from 1 to ", max_layers, ", not ", options.layers));
-  }
-  if (options.projection != 0 && !traits.may_project)
-    throw InvalidArgument(concat("a ", traits.name, " has no projection; use an LSTM"));
-  if (options.projection < 0 || options.projection >= options.hidden) {
-    throw InvalidArgument(concat("projection must be from 0 to ", options.hidden - 1, ", below hidden, not ",
-                                 options.projection));
-  }
+  require_range("hidden", options.hidden, 1, 65536);
+  require_range("layers", options.layers, 1, 256);
+  require(options.projection == 0 || traits.may_project, "a ", traits.name,
+          " has no projection; use an LSTM");
+  require(options.projection >= 0 && options.projection < options.hidden, "projection must be from 0 to ",
+          options.hidden - 1, ", below hidden, not ", options.projection);
   if (options.carried_sequences != 0) require_size("carried_sequences", options.carried_sequences);
-  if (options.carried_sequences != 0 && !options.initial_state.empty())
-    throw InvalidArgument("a layer starts from its carried state or from an initial_state, not both");
+  require(options.carried_sequences == 0 || options.initial_state.empty(),
+          "a layer starts from its carried state or from an initial_state, not both");
   if (!options.final_state.empty()) require_output_name("a final_state", std::string(options.final_state));
-  if (options.carried_sequences != 0 && options.bidirectional) {
-    throw InvalidArgument(
-        "a bidirectional layer can't carry state: its reverse direction starts in the future");
-  }
+  require(options.carried_sequences == 0 || !options.bidirectional,
+          "a bidirectional layer can't carry state: its reverse direction starts in the future");
 }
 
 // `member` is the value or the gradient. The parameters come in the order of CellWeights, cell by cell.
@@ -73,8 +63,8 @@ Shape state_shape(const RecurrentShape& shape, int batch, int width) {
 
 void require_state(const Pass& pass, const std::string& path, const RecurrentShape& shape, int batch,
                    const char* what, const RecurrentState& state) {
-  if (state.c && !shape.has_cell_state())
-    throw InvalidArgument(concat("layer ", path, " is a ", traits_of(shape.cell).name, ", which has no c"));
+  require(!state.c || shape.has_cell_state(), "layer ", path, " is a ", traits_of(shape.cell).name,
+          ", which has no c");
   if (state.h)
     require_shape(pass, path, concat(what, " h"), state.h, state_shape(shape, batch, shape.state()));
   if (state.c)
@@ -152,11 +142,10 @@ Tensor pack(const Pass& pass, const Recurrent& layer, const RecurrentState& part
 /// A field of flags for the input; null if `field` is.
 const std::int32_t* flags_of(const Sequences* field, std::string_view name, const Shape& shape) {
   if (field == nullptr) return nullptr;
-  if (field->values.dtype() == DType::int32 && field->values.shape() == shape)
-    return field->values.data<std::int32_t>();
-  throw InvalidArgument(concat("the batch's field \"", name, "\" must be int32 ", shape.to_string(), ", not ",
-                               field->values.dtype() == DType::int32 ? "int32 " : "float ",
-                               field->values.shape().to_string()));
+  const Tensor& flags = field->values;
+  require(flags.dtype() == DType::int32 && flags.shape() == shape, "the batch's field \"", name,
+          "\" must be int32 ", shape, ", not ", name_of(flags.dtype()), flags.shape());
+  return flags.data<std::int32_t>();
 }
 
 RecurrentState load_carried(const Pass& pass, const Recurrent& layer, int batch) {
@@ -317,10 +306,8 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
   const RecurrentShape& shape = work_->shape;
   const auto batch = static_cast<int>(kept.input_shape[1]);
   require_state(pass, path(), shape, batch, "gradient of the final", final_gradient);
-  if ((final_gradient.h || final_gradient.c) && !kept.gave_final_state) {
-    throw InvalidArgument(
-        concat("layer ", path(), " got a gradient for a final state that forward didn't give"));
-  }
+  require((!final_gradient.h && !final_gradient.c) || kept.gave_final_state, "layer ", path(),
+          " got a gradient for a final state that forward didn't give");
   if (!output_gradient && !final_gradient.h && !final_gradient.c) {
     if (initial_gradient != nullptr) *initial_gradient = {};
     return {};

@@ -43,10 +43,8 @@ Repeat::Repeat(Options options) : options_(std::move(options)) {
 
 Sequences Repeat::forward(Pass& pass, const Sequences& input) {
   require_input(pass, *this, input, 0);
-  if (input.steps() != 1) {
-    throw InvalidArgument(concat("layer ", path(), " takes one value for each sequence, not ", input.steps(),
-                                 " steps; put a FinalState or a pooling before it"));
-  }
+  require(input.steps() == 1, "layer ", path(), " takes one value for each sequence, not ", input.steps(),
+          " steps; put a FinalState or a pooling before it");
   PassState& state = pass.state();
   const Sequences like = options_.steps > 0 ? Sequences() : state.find(options_.field).value;
   if (options_.steps > 0) state.demands.maps_steps = true;

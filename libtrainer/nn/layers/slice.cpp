@@ -16,9 +16,8 @@ int reversed_in(const Slice::Options& slice, int width, int reversed) {
 
 void require_room(const Slice& layer, int width) {
   const auto [first, count] = layer.options();
-  if (first + count <= width) return;
-  throw InvalidArgument(concat("layer ", layer.path(), " takes ", count, " features from ", first,
-                               " on, but gets only ", width));
+  require(first + count <= width, "layer ", layer.path(), " takes ", count, " features from ", first,
+          " on, but gets only ", width);
 }
 
 OptionList options_of(Slice::Options& options) {

@@ -15,9 +15,8 @@ OptionList options_of(CrossEntropy::Options& options) { return {{"class_weights"
 
 CrossEntropy::CrossEntropy(Options options) : options_(std::move(options)) {
   for (const float weight : options_.class_weights) {
-    if (!std::isfinite(weight) || weight < 0) {
-      throw InvalidArgument(concat("a class weight must be finite and not negative, not ", weight));
-    }
+    require(std::isfinite(weight) && weight >= 0, "a class weight must be finite and not negative, not ",
+            weight);
   }
 }
 
@@ -28,10 +27,8 @@ LossResult CrossEntropy::evaluate(Pass& pass, const Sequences& output) {
   state.expect_ids({labels, output.lengths}, -1, output.features(), "label");
 
   const std::vector<float>& weights = options_.class_weights;
-  if (!weights.empty() && std::ssize(weights) != output.features()) {
-    throw InvalidArgument(
-        concat("there are ", weights.size(), " class weights for ", output.features(), " classes"));
-  }
+  require(weights.empty() || std::ssize(weights) == output.features(), "there are ", weights.size(),
+          " class weights for ", output.features(), " classes");
   if (!weights.empty() && !class_weights_) {  // in the first plan, so never within a graph
     class_weights_ = state.context.upload(Tensor::view(weights.data(), {output.features()}));
   }

@@ -8,9 +8,8 @@ LossResult CtcLoss::evaluate(Pass& pass, const Sequences& output) {
   LossResult result = internal::new_loss_result(pass, output, 1);
   const Sequences& target = pass.batch()["target"];
   internal::require_target(pass, "CtcLoss", DType::int32, {target.steps(), output.batch()});
-  if (output.features() < 2) {
-    throw InvalidArgument("CtcLoss needs scores for two classes or more: the blank, and one for each label");
-  }
+  require(output.features() >= 2,
+          "CtcLoss needs scores for two classes or more: the blank, and one for each label");
   internal::PassState& state = pass.state();
   state.expect_ids(target, 1, output.features(), "label");
   state.kernels().ctc(state.arena, internal::loss_operands(pass, output, result),

@@ -17,11 +17,8 @@ LossResult compare(Pass& pass, const char* loss, const Sequences& output, const 
                    int outputs_per_target = 1) {
   LossResult result = new_loss_result(pass, output, output.steps());
   const int width = output.features() / outputs_per_target;
-  if (width * outputs_per_target != output.features()) {
-    throw InvalidArgument(concat(loss, " needs ", outputs_per_target,
-                                 " outputs for each feature of the target, but the model gives ",
-                                 output.features()));
-  }
+  require(width * outputs_per_target == output.features(), loss, " needs ", outputs_per_target,
+          " outputs for each feature of the target, but the model gives ", output.features());
   const Tensor& targets = require_target(pass, loss, DType::float32, output.values.shape().with(2, width));
   for_rows(pass, rows_of(output), width,
            {PointwiseLoss<Function>{loss_operands(pass, output, result), targets.data(), outputs_per_target,
@@ -51,8 +48,8 @@ LossResult ErrorToSignal::evaluate(Pass& pass, const Sequences& output) {
 }
 
 HuberLoss::HuberLoss(Options options) : options_(options) {
-  if (!(options.delta > 0) || !std::isfinite(options.delta))
-    throw InvalidArgument(concat("HuberLoss's delta must be positive, not ", options.delta));
+  require(options.delta > 0 && std::isfinite(options.delta), "HuberLoss's delta must be positive, not ",
+          options.delta);
 }
 
 LossResult HuberLoss::evaluate(Pass& pass, const Sequences& output) {
@@ -63,11 +60,9 @@ std::string HuberLoss::settings() const { return exactly({&options_.delta, 1}); 
 
 QuantileLoss::QuantileLoss(Options options) : options_(std::move(options)) {
   const std::size_t count = options_.quantiles.size(), most = Pinball().quantiles.size();
-  if (count == 0 || count > most)
-    throw InvalidArgument(concat("QuantileLoss takes from 1 to ", most, " quantiles, not ", count));
+  require(count != 0 && count <= most, "QuantileLoss takes from 1 to ", most, " quantiles, not ", count);
   for (const float quantile : options_.quantiles) {
-    if (!(quantile > 0 && quantile < 1))
-      throw InvalidArgument(concat("a quantile must be above 0 and below 1, not ", quantile));
+    require(quantile > 0 && quantile < 1, "a quantile must be above 0 and below 1, not ", quantile);
   }
 }
 

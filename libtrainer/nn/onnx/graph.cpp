@@ -1,11 +1,11 @@
 #include "onnx/graph.hpp"
 
 #include <bit>
-#include <limits>
+#include <utility>
 
 #include <protozero/pbf_writer.hpp>
 #include <trainer/context.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 namespace trainer::onnx {
 namespace {
@@ -54,31 +54,23 @@ void write_value_info(std::string& graph, GraphField role, const Value& value, T
 }
 
 void require_room(std::size_t bytes) {
-  if (bytes <= static_cast<std::size_t>(std::numeric_limits<std::int32_t>::max())) return;
-  throw InvalidArgument(
-      detail::concat("the model takes ", detail::format_bytes(bytes),
-                     " or more, and an ONNX file holds 2 GiB; export it for torch instead"));
+  require(std::in_range<std::int32_t>(bytes), "the model takes ", bytes >> 20U,
+          " MiB or more, and an ONNX file holds 2 GiB; export it for torch instead");
 }
 
 }  // namespace
 
 Value Graph::input(const std::string& name, Type type, const std::vector<Extent>& shape) {
   const auto [entry, is_new] = inputs_.emplace(name, type);
-  if (entry->second != type || name == "output") {
-    throw InvalidArgument(detail::concat("the field \"", name,
-                                         "\" would have two meanings in the ONNX graph; ",
-                                         "give the Input layer another"));
-  }
+  require(entry->second == type && name != "output", "the field \"", name,
+          "\" would have two meanings in the ONNX graph; ", "give the Input layer another");
   if (is_new) write_value_info(graph_, graph_input, name, type, shape);
   return name;
 }
 
 void Graph::output(const Value& value, const std::string& name) {
-  if (has_input(name)) {
-    throw InvalidArgument(detail::concat(
-        "\"", name,
-        "\" would be both an input and an output of the ONNX graph; give the output another name"));
-  }
+  require(!has_input(name), "\"", name,
+          "\" would be both an input and an output of the ONNX graph; give the output another name");
   node("Identity", {value}, {name}, {});
   std::string& place = name == "output" ? graph_ : further_outputs_;
   write_value_info(place, graph_output, name, float32,

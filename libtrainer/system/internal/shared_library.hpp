@@ -10,9 +10,6 @@ class SharedLibrary {
   /// `file` is a path, or a name for the system's search. Throws Unavailable with the loader's reason.
   explicit SharedLibrary(std::string file);
 
-  /// Whether the process holds the library already, whoever loaded it.
-  static bool is_loaded(const std::string& file);
-
   /// Throws Unavailable if the library lacks the symbol.
   template <class Function>
   Function* symbol(const char* name) const {

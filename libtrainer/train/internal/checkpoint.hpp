@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include <trainer/detail/concat.hpp>
 #include <trainer/detail/files.hpp>
 #include <trainer/detail/json.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/training.hpp>
 
 namespace trainer::internal {
@@ -24,8 +24,7 @@ std::string digest(std::string_view text);
 template <class T>
 void read_number(const detail::Json& position, const char* name, T& value) {
   value = position[name].as<T>();
-  if (std::signed_integral<T> && position[name].as<double>() < 0)
-    throw DataError(detail::concat(name, " is negative"));
+  require<DataError>(!std::signed_integral<T> || position[name].as<double>() >= 0, name, " is negative");
 }
 
 /// What a checkpoint holds. It starts with all of the trainer's state, to which fit adds its own.

@@ -25,8 +25,7 @@ constexpr std::string_view more_data =
     "there is more data after the array. Save several arrays with numpy.savez.";
 constexpr std::string_view too_large =
     "the arrays unpack to more than the limit of 2 GiB. Save each with numpy.save: a plain .npy file may "
-    "have any "
-    "size.";
+    "have any size.";
 
 struct Half {
   std::uint16_t bits;
@@ -122,15 +121,13 @@ void NumpyArray::read_header(const ReadBytes& read, std::size_t max_bytes, const
   const bool is_number = std::string_view("fiub").find(kind_) != std::string_view::npos && item_bytes_ <= 8 &&
                          std::has_single_bit(item_bytes_) && (kind_ != 'f' || item_bytes_ > 1);
   if (kind_ == 'O') {
-    fail_at(
-        source, 0,
-        "the array holds pickled Python objects, which are never loaded. Pad the sequences into one array "
-        "of numbers and add an array \"lengths\"; save text with dtype=str.");
+    fail_at(source, 0,
+            "the array holds pickled Python objects, which are never loaded. Pad the sequences into one "
+            "array of numbers and add an array \"lengths\"; save text with dtype=str.");
   }
   if (!is_number && !(is_text() && item_bytes_ >= 1 && item_bytes_ <= data_limits::line_bytes / 4)) {
-    fail_at(
-        source, 0,
-        concat("arrays of the type ", quote(type), " are not supported. Convert with astype(\"float32\")."));
+    fail_at(source, 0, "arrays of the type ", quote(type),
+            " are not supported. Convert with astype(\"float32\").");
   }
   if (kind_ == 'U') item_bytes_ *= 4;
 

@@ -10,11 +10,7 @@ namespace trainer::internal {
 
 namespace {
 
-std::string shape_of(const ArrayView& array) {
-  std::string text;
-  for (const std::size_t size : array.shape()) text += concat(text.empty() ? "" : ", ", size);
-  return concat("[", text, "]");
-}
+std::string shape_of(const ArrayView& array) { return concat('[', array.shape(), ']'); }
 
 /// Gives a file's arrays their roles: the input x, the targets y, and the lengths.
 class Assembly {
@@ -30,8 +26,8 @@ class Assembly {
   SequenceData run() {
     find_arrays();
     if (x_.size() == 0 || x_.array().is_text() || x_.shape().empty() || x_.shape().size() > 3) {
-      fail(concat("the input has the shape ", shape_of(x_),
-                  ", but must hold numbers as [sequences, steps, features], [steps, features] or [steps]."));
+      fail("the input has the shape ", shape_of(x_),
+           ", but must hold numbers as [sequences, steps, features], [steps, features] or [steps].");
     }
     std::string& task = data_.options.task;
     if (task.empty()) task = infer_task();
@@ -62,8 +58,8 @@ class Assembly {
   }
 
  private:
-  [[noreturn]] void fail(std::string_view message) const { fail_at(file_.string(), 0, message); }
-  void warn(std::string_view message) { data_.warnings.push_back(concat(file_.string(), ": ", message)); }
+  [[noreturn]] void fail(const auto&... message) const { fail_at(file_.string(), 0, message...); }
+  void warn(const auto&... message) { data_.warnings.push_back(concat(file_, ": ", message...)); }
 
   /// Claims the first array without a role whose name suits.
   std::optional<std::size_t> take_if(const auto& suits) {
@@ -112,8 +108,7 @@ class Assembly {
         (options_.features.empty() || !is_archive || labels_ == Labels::optional))
       x = take_if([](const std::string& /*name*/) { return true; });
     if (!x)
-      fail(concat("it is not clear which array is the input. Name one of ", quote_list(names),
-                  " with --features."));
+      fail("it is not clear which array is the input. Name one of ", quote_list(names), " with --features.");
     x_ = ArrayView(arrays_.array(*x), options_);
     if (is_archive) data_.options.features = {names[*x]};
     if (y) {
@@ -128,14 +123,13 @@ class Assembly {
     if (beside || (names_a_file && labels_ == Labels::required)) {
       const std::filesystem::path path = beside ? *beside : std::filesystem::path(options_.target[0]);
       y_ = ArrayView(NumpyFile(path).array(0), options_);
-      warn(concat("the targets come from ", path.string(), "."));
+      warn("the targets come from ", path.string(), ".");
     } else if (!y_ && !options_.target.empty() && !parse_digits(options_.target[0]) &&
                labels_ == Labels::required) {
-      fail(concat("there is no array ", quote(options_.target[0]), " for --target among ", quote_list(names),
-                  "."));
+      fail("there is no array ", quote(options_.target[0]), " for --target among ", quote_list(names), ".");
     }
     for (std::size_t i = 0; i < names.size(); ++i) {
-      if (!taken_[i]) warn(concat("the array ", quote(names[i]), " is left out."));
+      if (!taken_[i]) warn("the array ", quote(names[i]), " is left out.");
     }
     if (lengths) take_lengths(arrays_.array(*lengths));
   }
@@ -145,7 +139,7 @@ class Assembly {
       double length = -1;
       if (!lengths.is_text()) lengths.read(i, 1, &length);
       if (!(length >= 0 && length < 2e9 && length == std::floor(length)))
-        fail(concat("the length ", quote(lengths.text(i)), " is not a number of steps."));
+        fail("the length ", quote(lengths.text(i)), " is not a number of steps.");
       lengths_.push_back(static_cast<std::uint32_t>(length));
     }
   }
@@ -226,7 +220,7 @@ class Assembly {
   std::size_t column_index(const std::string& name, std::string_view option, std::size_t width) const {
     const auto number = static_cast<std::size_t>(parse_digits(name).value_or(0));
     if (number < 1 || number > width)
-      fail(concat(option, quote(name), " is not among the ", counted(width, "column"), " of the array."));
+      fail(option, quote(name), " is not among the ", counted(width, "column"), " of the array.");
     return number - 1;
   }
 
@@ -236,7 +230,7 @@ class Assembly {
       const std::string number = concat(parse_digits(name).value_or(0));
       if (std::none_of(inputs.begin(), inputs.end(),
                        [&](const Column& input) { return input.name == number; }))
-        fail(concat("--future ", quote(name), " is not the number of an input column."));
+        fail("--future ", quote(name), " is not the number of an input column.");
       name = number;
     }
   }
@@ -266,20 +260,20 @@ class Assembly {
     } else {
       data_.starts.push_back(static_cast<std::uint32_t>(shape[0]));
       if (width > 16)
-        warn(concat("the input ", shape_of(x_),
-                    " is read as one sequence. If each row is one, add a last axis of size 1."));
+        warn("the input ", shape_of(x_),
+             " is read as one sequence. If each row is one, add a last axis of size 1.");
     }
     if (row_each) data_.options.format = "ucr";
     const auto is_too_long = [&](std::uint32_t length) { return length > data_.length(0); };
     if (!lengths_.empty() && (lengths_.size() != data_.sequences() ||
                               std::any_of(lengths_.begin(), lengths_.end(), is_too_long))) {
-      fail(concat("the lengths don't fit the input ", shape_of(x_),
-                  ". Give one a sequence, none above the number of steps."));
+      fail("the lengths don't fit the input ", shape_of(x_),
+           ". Give one a sequence, none above the number of steps.");
     }
     if (data_.inputs.columns.empty()) data_.inputs.columns = numbered_columns(width);
     if (x_.size() != data_.starts.back() * data_.inputs.width()) {
-      fail(concat("a row of the input ", shape_of(x_),
-                  " is a sequence, so --target can't name its columns. Add an array \"y\"."));
+      fail("a row of the input ", shape_of(x_),
+           " is a sequence, so --target can't name its columns. Add an array \"y\".");
     }
     if (width > 0) data_.inputs.mapped = inputs_ = std::make_shared<ArrayValues>(x_, width);
   }
@@ -293,8 +287,8 @@ class Assembly {
   }
 
   [[noreturn]] void fail_to_match(const ArrayView& y, std::string_view needed) const {
-    fail(concat("the targets have the shape ", shape_of(y), ", but the input ", shape_of(x_), " needs ",
-                needed, "."));
+    fail("the targets have the shape ", shape_of(y), ", but the input ", shape_of(x_), " needs ", needed,
+         ".");
   }
 
   void take_labels(const ArrayView& y, const std::vector<std::uint32_t>& padded_starts) {

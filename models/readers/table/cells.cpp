@@ -54,13 +54,13 @@ Table CellReader::finish(bool is_forecast, std::vector<std::string>& warnings) {
     const Tally& strays = sources_[i].strays;
     const std::string& unit = profile_.columns[sources_[i].column].unit;
     if (strays.count > 0) {
-      file_.warn(strays.line, concat(quote(strays.example), " in column ", name,
-                                     parse_double(strays.example) ? " is past the limit of 3e38"
-                                                                  : " is not a number like the others",
-                                     ", and counts as missing (", counted(strays.count, "such cell"), ")."));
+      file_.warn(
+          strays.line, quote(strays.example), " in column ", name,
+          parse_double(strays.example) ? " is past the limit of 3e38" : " is not a number like the others",
+          ", and counts as missing (", counted(strays.count, "such cell"), ").");
     }
     if (!unit.empty() && !sources_[i].categorical)
-      file_.warn(0, concat("column ", name, " is read without its unit ", quote(unit), "."));
+      file_.warn(0, "column ", name, " is read without its unit ", quote(unit), ".");
     warned += strays.count > 0 || !unit.empty();
   }
   narrowing_.finish(table_, is_forecast, file_.name(), warnings);
@@ -83,9 +83,8 @@ float CellReader::category(std::string_view cell, Column& column, std::size_t li
   if (missing_.matches_label(cell)) return no_value;
   const int id = column.categories.add(canonical_label(cell));
   if (id >= data_limits::categories) {
-    fail_at(file_.name(), line,
-            concat("column ", quote(column.name), " has more than the limit of ", data_limits::categories,
-                   " categories. Leave it out with --ignore."));
+    fail_at(file_.name(), line, "column ", quote(column.name), " has more than the limit of ",
+            data_limits::categories, " categories. Leave it out with --ignore.");
   }
   return static_cast<float>(id);
 }

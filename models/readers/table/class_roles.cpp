@@ -95,8 +95,7 @@ void RoleInference::cast_classification() {
   if (!says_rows && !has_id && !asks_for_steps && has_time == has_numbered_columns()) {
     fail(
         "it is not clear which rows form a sequence. Name the column that says so with --id; or pass "
-        "--per-step if "
-        "each row is a step with a class, or --format ucr if each row is a whole sequence.");
+        "--per-step if each row is a step with a class, or --format ucr if each row is a whole sequence.");
   }
   roles_.sequence_per_row = says_rows || (!has_id && !has_time && !asks_for_steps);
   if (roles_.sequence_per_row) {
@@ -108,9 +107,9 @@ void RoleInference::cast_classification() {
   if (!label && is_training()) fail("it is not clear which column holds the classes. Name it with --target.");
   if (label && is_training() && options_.target.empty() && roles_.sequence_per_row && profile_.rows >= 8 &&
       static_cast<std::size_t>(column(*label).distinct.size()) == profile_.rows) {
-    fail(concat("no two rows have the same ", name(*label),
-                ", so it holds no classes. Name them with --target, or pass --task forecast if each row is a "
-                "series."));
+    fail("no two rows have the same ", name(*label),
+         ", so it holds no classes. Name them with --target, or pass --task forecast if each row is a "
+         "series.");
   }
   if (label) roles_.targets = claim({*label});
 }
@@ -129,8 +128,8 @@ void RoleInference::cast_texts() {
   if (!label && is_training()) {
     fail(
         "it is not clear which column holds the classes of the texts. Name one with --target: several labels "
-        "at once "
-        "and numbers predicted from text are not supported. To go without the text, pass --task forecast.");
+        "at once and numbers predicted from text are not supported. To go without the text, pass --task "
+        "forecast.");
   }
   if (label) {
     roles_.targets = claim({*label});
@@ -148,7 +147,7 @@ void RoleInference::cast_texts() {
   }
   std::sort(roles_.texts.begin(), roles_.texts.end());
   if (roles_.texts.size() > 1)
-    file_.warn(0, concat("the texts of ", names(roles_.texts), " are joined. --text picks columns."));
+    file_.warn(0, "the texts of ", names(roles_.texts), " are joined. --text picks columns.");
 }
 
 /// Numbers that hardly repeat are scores. A small file to score a model on has few repeats too, but its
@@ -162,10 +161,10 @@ void RoleInference::refuse_scores(std::size_t label) const {
                                   ? known.filled >= 8 && known.distinct.size() * 3U > known.filled * 2
                                   : !is_label_name(layout_.names[label]);
   if ((known.whole || known.all_listed) && !(is_first_sight && hardly_repeats)) return;
-  fail_at(file_.name(), 0,
-          concat("column ", name(label),
-                 " holds scores, and predicting a number from text is not supported. Turn them "
-                 "into a few classes, or name the column with --categories to make each number a class."));
+  file_.refuse(
+      "column ", name(label),
+      " holds scores, and predicting a number from text is not supported. Turn them into a few classes, "
+      "or name the column with --categories to make each number a class.");
 }
 
 }  // namespace trainer::internal

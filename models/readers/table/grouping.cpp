@@ -78,9 +78,8 @@ void group_rows(SequenceData& data, std::size_t rows, const std::vector<std::uin
     }
   }
   if (reversed || shuffled) {
-    file.warn(0, concat(shuffled ? "the rows are out of order" : "the newest row comes first",
-                        ", so rows are sorted by ", quote_list(data.options.time),
-                        ". --time none keeps their order."));
+    file.warn(0, shuffled ? "the rows are out of order" : "the newest row comes first",
+              ", so rows are sorted by ", quote_list(data.options.time), ". --time none keeps their order.");
   }
   reorder_rows(data.inputs.values, order);
   reorder_rows(data.targets.values, order);
@@ -115,8 +114,7 @@ void settle_labels(SequenceData& data, TextFile& file) {
   }
   // Changes in a few sequences are more likely mistakes.
   if (data.options.per_step || changing * 2 <= labels.size()) {
-    fail_at(file.name(), 0,
-            finding +
+    file.refuse(finding +
                 ", but may have only one. Check --id and --target, or train with --per-step for a class at "
                 "each step.");
   }
@@ -138,10 +136,8 @@ void settle_targets(SequenceData& data, const TextFile& file) {
       if (std::isnan(kept)) kept = value;
       if (std::isnan(value) || value == kept) continue;
       if (!per_step || data.sequences() < 2) return;
-      fail_at(
-          file.name(), 0,
-          concat("the target ", quote(data.targets.columns[i % width].name), " changes within sequence ",
-                 name_of(data, sequence), ", but one value for the whole sequence is needed. Check --id."));
+      file.refuse("the target ", quote(data.targets.columns[i % width].name), " changes within sequence ",
+                  name_of(data, sequence), ", but one value for the whole sequence is needed. Check --id.");
     }
   }
   data.targets.values = std::move(values);

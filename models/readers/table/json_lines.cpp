@@ -25,7 +25,7 @@ class Flattener {
     line = trim(line);
     if (line.empty()) return;
     if (!line.starts_with('{') || !nlohmann::json::sax_parse(line, this))
-      file_.fail(concat(quote(line), " is not one JSON object. Mend or remove the line."));
+      file_.fail(quote(line), " is not one JSON object. Mend or remove the line.");
   }
 
   bool null() { return add(""); }
@@ -117,16 +117,16 @@ Vocabulary find_json_keys(TextFile& file, const DataOptions& options) {
       keys.add(key);
     } else if (!is_among(key, options.ignore)) {
       if (options.target.empty() ? is_label_name(key) : is_among(key, options.target)) {
-        fail_at(file.name(), 0,
-                concat(quote(key),
-                       " holds lists, and several labels at once are not supported. Train a model for each "
-                       "label, or name another key with --target."));
+        file.refuse(
+            quote(key),
+            " holds lists, and several labels at once are not supported. Train a model for each label, "
+            "or name another key with --target.");
       }
-      file.warn(0, concat(quote(key), " holds lists, which are not supported, so it is left out."));
+      file.warn(0, quote(key), " holds lists, which are not supported, so it is left out.");
     }
   }
   if (keys.empty())
-    fail_at(file.name(), 0, "the objects hold only lists, which are not supported. Give each row a line.");
+    file.refuse("the objects hold only lists, which are not supported. Give each row a line.");
   return keys;
 }
 

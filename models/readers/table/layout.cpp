@@ -328,7 +328,7 @@ Dialect find_dialect(TextFile& file, const DataOptions& options) {
 
 Layout find_layout(TextFile& file, const Dialect& dialect, const DataOptions& options) {
   const Sample sample = take_sample(file, dialect);
-  if (sample.empty()) fail_at(file.name(), 0, "there are only empty lines in the file.");
+  if (sample.empty()) file.refuse("there are only empty lines in the file.");
   const std::size_t width = usual_width(sample).cells;
   if (width > data_limits::columns)
     fail_at(file.name(), sample[0].line, "there are more than the limit of 65536 columns.");
@@ -371,8 +371,7 @@ Layout find_layout(TextFile& file, const Dialect& dialect, const DataOptions& op
       first += is_units_row(sample[first]);
     }
   }
-  if (first == sample.size())
-    fail_at(file.name(), 0, "there is a header but no data. If it is data, pass --no-header.");
+  if (first == sample.size()) file.refuse("there is a header but no data. If it is data, pass --no-header.");
 
   // Rows may leave out empty cells at their end.
   layout.kinds.resize(std::min(std::max(width, layout.header.size()), data_limits::columns),

@@ -165,7 +165,7 @@ Profile profile_table(TextFile& file, const Layout& layout, const DataOptions& o
       profiler.add(profile.columns[i], rows.cells()[i], rows.line());
     }
   }
-  if (profile.rows == 0) fail_at(file.name(), 0, "there are no rows of data.");
+  if (profile.rows == 0) file.refuse("there are no rows of data.");
   for (ColumnProfile& column : profile.columns) {
     column.kind = decide_kind(column);
     column.order = options.date_format.empty() ? decide_order(column) : parse_date_order(options.date_format);
@@ -183,12 +183,11 @@ char settle_decimal(TextFile& file, const Layout& layout, const Profile& profile
   const bool has_comma = open.example.find(',') != std::string::npos;
   const std::string cell = concat(quote(open.example), " in column ", quote(layout.names[column]));
   if (delimiter == ';' || (has_comma && delimiter != ',')) {
-    fail_at(file.name(), open.line,
-            concat(cell,
-                   " may have a decimal mark or a mark between thousands. Pass --decimal . or --decimal ,"));
+    fail_at(file.name(), open.line, cell,
+            " may have a decimal mark or a mark between thousands. Pass --decimal . or --decimal ,");
   }
   if (has_comma || (delimiter != ',' && open.count < known.numbers)) {
-    file.warn(open.line, concat(cell, " is read with the point as decimal mark. Otherwise pass --decimal ,"));
+    file.warn(open.line, cell, " is read with the point as decimal mark. Otherwise pass --decimal ,");
   }
   return '.';
 }
@@ -207,9 +206,8 @@ DateOrder settle_order(TextFile& file, const Layout& layout, const Profile& prof
                      " may have the day or the month first. Pass --date-format dmy or --date-format mdy."));
   }
   if (known.either_order.count > 0 && known.need_day_first + known.need_month_first == 0) {
-    file.warn(known.either_order.line,
-              concat(cell, " is read with the ", known.order == DateOrder::day_first ? "day" : "month",
-                     " first. Otherwise pass --date-format."));
+    file.warn(known.either_order.line, cell, " is read with the ",
+              known.order == DateOrder::day_first ? "day" : "month", " first. Otherwise pass --date-format.");
   }
   return *known.order;
 }

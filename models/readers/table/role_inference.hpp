@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "table/roles.hpp"
+#include "text/strings.hpp"
 
 namespace trainer::internal {
 
@@ -23,7 +24,9 @@ class RoleInference {
   const ColumnProfile& column(std::size_t i) const { return profile_.columns[i]; }
   std::string name(std::size_t i) const;
   std::string names(const Indices& columns) const;
-  [[noreturn]] void fail(std::string_view message) const;
+  [[noreturn]] void fail(const auto&... message) const {
+    file_.refuse(message..., " The columns are ", quote_list(layout_.names), ".");
+  }
   bool is_training() const { return labels_ == Labels::required; }
 
   Indices free_columns(const auto& suits) const {

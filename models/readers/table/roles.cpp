@@ -70,7 +70,7 @@ Roles RoleInference::run() {
     }
     if (roles_.texts.empty()) cast_inputs();
   }
-  for (const auto& [i, reason] : left_out_) file_.warn(0, concat("column ", name(i), " ", reason));
+  for (const auto& [i, reason] : left_out_) file_.warn(0, "column ", name(i), " ", reason);
   return std::move(roles_);
 }
 
@@ -80,10 +80,6 @@ std::string RoleInference::names(const Indices& columns) const {
   Names found;
   for (const std::size_t i : columns) found.push_back(layout_.names[i]);
   return quote_list(found);
-}
-
-void RoleInference::fail(std::string_view message) const {
-  fail_at(file_.name(), 0, concat(message, " The columns are ", quote_list(layout_.names), "."));
 }
 
 Indices RoleInference::free_of_kind(ColumnKind kind) const {
@@ -120,7 +116,7 @@ void RoleInference::claim_named() {
       const auto at = index.find(wanted);
       if (at) found.push_back(*at);
       if (!at && needed && !wanted.empty() && wanted != "none")
-        fail(concat("there is no column ", quote(wanted), ", which is needed as ", option, "."));
+        fail("there is no column ", quote(wanted), ", which is needed as ", option, ".");
     }
     return found;
   };
@@ -145,7 +141,7 @@ void RoleInference::claim_named() {
   std::vector<bool> is_taken = as_flags(roles_.targets, layout_.width());
   roles_.future = named(wanted.future, "--future", true);
   for (const std::size_t i : roles_.future) {
-    if (!free_[i]) fail(concat("--future names ", name(i), ", which is no input."));
+    if (!free_[i]) fail("--future names ", name(i), ", which is no input.");
   }
   for (const std::size_t i : claim(named(wanted.features, "--features", true))) {
     if (!is_taken[i]) roles_.inputs.push_back(i);
@@ -189,8 +185,8 @@ void RoleInference::find_id_by_counter() {
     });
     if (found.empty()) continue;
     roles_.ids = claim({found[0]});
-    file_.warn(0, concat("rows form sequences by ", name(found[0]), ", as ", name(counter),
-                         " starts over with each. --id names another column, or none."));
+    file_.warn(0, "rows form sequences by ", name(found[0]), ", as ", name(counter),
+               " starts over with each. --id names another column, or none.");
     return;
   }
 }
@@ -218,7 +214,7 @@ void RoleInference::drop_idle_columns() {
     const bool is_empty = column(i).kind == ColumnKind::empty;
     if (reason.empty() || (is_padded && (i > 0 || !is_empty || options_.format == "ucr"))) continue;
     if (is_empty && is_target_name(layout_.names[i]) && is_training() && roles_.targets.empty())
-      fail(concat("column ", name(i), " has no values. Name the column to predict with --target."));
+      fail("column ", name(i), " has no values. Name the column to predict with --target.");
     leave_out(i, concat(reason, ", so it is left out."));
   }
 }
@@ -261,8 +257,7 @@ void RoleInference::cast_numeric_targets() {
     claim(roles_.targets);
   }
   for (const std::size_t i : roles_.targets) {
-    if (column(i).kind == ColumnKind::empty && is_training())
-      fail(concat("the target ", name(i), " has no values."));
+    if (column(i).kind == ColumnKind::empty && is_training()) fail("the target ", name(i), " has no values.");
     require_numbers(i);
     roles_.categorical[i] = false;
   }
@@ -278,9 +273,9 @@ void RoleInference::cast_series_rows() {
   if (!roles_.targets.empty() || !roles_.future.empty() || !roles_.time.empty())
     fail("with a series a row, --target, --future and --time have no columns to name.");
   if (const Indices dates = free_of_kind(ColumnKind::date); !dates.empty()) {
-    fail(concat("column ", name(dates[0]),
-                " holds dates, as if each row were a step. If so, pass --format table; "
-                "if each row is a series, pass it to --ignore."));
+    fail("column ", name(dates[0]),
+         " holds dates, as if each row were a step. If so, pass --format table; if each row is a series, "
+         "pass it to --ignore.");
   }
   Indices steps = roles_.inputs.empty() ? step_columns() : roles_.inputs;
   if (roles_.ids.empty() && options_.id != "none") {
@@ -296,8 +291,8 @@ void RoleInference::cast_series_rows() {
     };
     if (!std::is_sorted(steps.begin(), steps.end(), earlier)) {
       std::sort(steps.begin(), steps.end(), earlier);
-      file_.warn(0, concat("the steps are sorted by their numbers, from ", name(steps[0]),
-                           ". --features gives another order."));
+      file_.warn(0, "the steps are sorted by their numbers, from ", name(steps[0]),
+                 ". --features gives another order.");
     }
   }
   if (steps.empty()) fail("there is no column of numbers to forecast.");
@@ -313,19 +308,16 @@ void RoleInference::require_numbers(std::size_t i) const {
   const ColumnProfile& known = column(i);
   if (known.too_large.count > 0 &&
       (known.numbers == 0 || known.too_large.count > std::max<std::size_t>(2, known.filled / 20))) {
-    fail_at(
-        file_.name(), known.too_large.line,
-        concat(quote(known.too_large.example), " in column ", name(i),
-               " is past the limit of 3e38. Scale the column, or pass --missing, --categories or --ignore."));
+    fail_at(file_.name(), known.too_large.line, quote(known.too_large.example), " in column ", name(i),
+            " is past the limit of 3e38. Scale the column, or pass --missing, --categories or --ignore.");
   }
   if (known.kind == ColumnKind::number || known.kind == ColumnKind::empty) return;
   // In a few rows to predict from, one stray cell can be the majority.
   if (!is_training() && known.numbers > 0 && known.others.count <= 2) return;
-  fail_at(file_.name(), known.others.line,
-          concat("column ", name(i), " should hold numbers, but has ",
-                 counted(known.filled - known.numbers, "other cell"),
-                 known.others.count > 0 ? ", such as " + quote(known.others.example) : "",
-                 ". Pass --missing for a spelling of no value, --categories, or --ignore."));
+  fail_at(file_.name(), known.others.line, "column ", name(i), " should hold numbers, but has ",
+          counted(known.filled - known.numbers, "other cell"),
+          known.others.count > 0 ? ", such as " + quote(known.others.example) : "",
+          ". Pass --missing for a spelling of no value, --categories, or --ignore.");
 }
 
 void RoleInference::cast_inputs() {
@@ -354,9 +346,9 @@ void RoleInference::cast_inputs() {
     if (holds_words && !roles_.sequence_per_row) roles_.categorical[i] = true;
     if (!roles_.categorical[i]) require_numbers(i);
     if (roles_.categorical[i] && column(i).numbers * 2 > column(i).filled && options_.categories.empty()) {
-      file_.warn(column(i).others.line,
-                 concat("column ", name(i), " is read as categories because of cells such as ",
-                        quote(column(i).others.example), ". If that means no value, pass --missing."));
+      file_.warn(column(i).others.line, "column ", name(i),
+                 " is read as categories because of cells such as ", quote(column(i).others.example),
+                 ". If that means no value, pass --missing.");
     }
   }
   if (roles_.inputs.empty() && roles_.task != "forecast") {

@@ -45,9 +45,9 @@ void Rows::fit_to_width(Cells& cells) {
     // A value right after the last column may have been pushed there by a delimiter within a cell.
     if (!cells[width].empty() &&
         (kind_of(cells[width]) != CellKind::text || layout_.kinds.back() == CellKind::text)) {
-      fail_at(file_.name(), line(),
-              concat("the row has ", cells.size(), " cells, but the table has ", counted(width, "column"),
-                     ". Put quotes around cells that hold the delimiter, or pass --delimiter."));
+      fail_at(file_.name(), line(), "the row has ", cells.size(), " cells, but the table has ",
+              counted(width, "column"),
+              ". Put quotes around cells that hold the delimiter, or pass --delimiter.");
     }
     long_rows_.add(line(), cells.back());
   }
@@ -78,15 +78,14 @@ bool Rows::next() {
 }
 
 std::size_t Rows::report() {
-  const auto warn = [&](const Tally& tally, std::string_view before, std::string_view after) {
-    if (tally.count > 0) file_.warn(tally.line, concat(before, counted(tally.count, "row"), after));
+  const auto warn = [&](const Tally& tally, std::string_view before, const auto&... after) {
+    if (tally.count > 0) file_.warn(tally.line, before, counted(tally.count, "row"), after...);
   };
   warn({layout_.rows_above, layout_.first_line_above}, "skipped ", " above the data, as titles or units.");
-  warn(remarks_, "skipped ",
-       concat(" of totals, notes or repeated names, such as ", quote(remarks_.example), "."));
+  warn(remarks_, "skipped ", " of totals, notes or repeated names, such as ", quote(remarks_.example), ".");
   warn(short_rows_, "cells at the end are absent, and count as missing, in ", ".");
-  warn(long_rows_, "cells beyond the last column are left out in ",
-       concat(", such as ", quote(long_rows_.example), "."));
+  warn(long_rows_, "cells beyond the last column are left out in ", ", such as ", quote(long_rows_.example),
+       ".");
   warn(joined_rows_, "delimiters are taken as part of the last column's text in ", ".");
   // In a table of one column, an empty row may have been meant as a missing value.
   if (layout_.width() == 1)

@@ -135,11 +135,10 @@ class TableLoader {
     if (!roles_.time.empty()) add_time(data_.timeline, time);
     if (!roles_.ids.empty()) owners_.push_back(sequence_of(cells, roles_.ids, data_));
     if (has_series_in_rows_ && !owners_.empty() && owners_.back() != rows_) {
-      fail_at(
-          file_.name(), line,
-          concat("each row is read as a series, but ", quote(data_.ids[static_cast<int>(owners_.back())]),
-                 " has another. Name all columns that tell series apart with --id, or pass --format table if "
-                 "each row is a step."));
+      fail_at(file_.name(), line, "each row is read as a series, but ",
+              quote(data_.ids[static_cast<int>(owners_.back())]),
+              " has another. Name all columns that tell series apart with --id, or pass --format table if "
+              "each row is a step.");
     }
     for (std::size_t i = 0; i < roles_.row_names.size(); ++i)
       data_.id_columns[i].values.emplace_back(cells[roles_.row_names[i]]);
@@ -173,10 +172,10 @@ class TableLoader {
         concat(counted(unplaced.count, "row"), " without a readable time", roles_.ids.empty() ? "" : " or id",
                ", such as ", quote(unplaced.example));
     if (rows_ == 0 || unplaced.count > std::max<std::size_t>(5, rows_ / 50)) {
-      fail_at(file_.name(), unplaced.line,
-              concat("there are ", finding, ". Mend them, or pass --date-format, --time or --id."));
+      fail_at(file_.name(), unplaced.line, "there are ", finding,
+              ". Mend them, or pass --date-format, --time or --id.");
     }
-    file_.warn(unplaced.line, concat("skipped ", finding, "."));
+    file_.warn(unplaced.line, "skipped ", finding, ".");
   }
 
   void read_values_again() {
@@ -186,7 +185,7 @@ class TableLoader {
     for (Rows rows(file_, layout_); row < rows_ && rows.next();) {
       if (place(rows.cells())) read_values(rows.cells(), rows.line(), row++);
     }
-    if (row < rows_) fail_at(file_.name(), 0, "the file changed while it was read. Try again.");
+    if (row < rows_) file_.refuse("the file changed while it was read. Try again.");
   }
 
   void lay_out_rows() {
@@ -199,9 +198,8 @@ class TableLoader {
     for (std::size_t i = 0; has_series_in_rows_ && i < rows_; ++i) {
       const std::size_t length = data_.length(i);
       if (length == 0) {
-        fail_at(file_.name(), 0,
-                concat("series ", data_.ids.empty() ? concat(i + 1) : quote(data_.ids[static_cast<int>(i)]),
-                       " has no values. Remove its row."));
+        file_.refuse("series ", data_.ids.empty() ? concat(i + 1) : quote(data_.ids[static_cast<int>(i)]),
+                     " has no values. Remove its row.");
       }
       const auto append = [&](auto& to, const auto& from) {
         to.insert(to.end(), from.begin(), from.begin() + std::min(length, from.size()));
@@ -258,7 +256,7 @@ SequenceData read_table(TextFile& file, const DataOptions& options, Labels label
   if (labels == Labels::optional && !options.text.empty() && is_bare_text(layout, options)) {
     const auto text = std::find_if(layout.header.begin(), layout.header.end(), is_text_name);
     if (text != layout.header.end() && (layout.width() > 1 || layout.dialect.json_keys)) {
-      file.warn(0, concat("the texts are read from column ", quote(*text), ". --text names another."));
+      file.warn(0, "the texts are read from column ", quote(*text), ". --text names another.");
       wanted.text = *text;
       wanted.target = {"none"};
     } else if (!layout.dialect.json_keys) {

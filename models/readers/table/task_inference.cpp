@@ -82,9 +82,9 @@ bool RoleInference::has_series_in_rows() const {
 void RoleInference::require_steps_in_rows() const {
   const Indices steps = step_columns();
   if (!may_have_series_in_rows(steps) || profile_.rows >= steps.size()) return;
-  fail(concat("there are ", counted(profile_.rows, "row"), " and ", steps.size(),
-              " numbered columns, and either may be the steps. Pass --format ucr if each row is a series, or "
-              "--format table if each is a step."));
+  fail("there are ", counted(profile_.rows, "row"), " and ", steps.size(),
+       " numbered columns, and either may be the steps. Pass --format ucr if each row is a series, or "
+       "--format table if each is a step.");
 }
 
 std::string RoleInference::infer_task() const {

@@ -98,9 +98,9 @@ TimeReader::TimeReader(TextFile& file, const Layout& layout, const Profile& prof
       source.form = Form::part;
       if (source.part == TimePart::none) source.part = std::min(next_part, TimePart::second);
     } else if (column.kind != ColumnKind::number) {
-      fail_at(file.name(), column.others.line,
-              concat(quote(column.others.example), " in the time column ", quote(layout.names[index]),
-                     " is neither a date nor a number. Write dates like 2024-01-31, or pass --time none."));
+      fail_at(file.name(), column.others.line, quote(column.others.example), " in the time column ",
+              quote(layout.names[index]),
+              " is neither a date nor a number. Write dates like 2024-01-31, or pass --time none.");
     } else if (named_date && column.min >= 10000 && column.max < 80000) {
       source.form = Form::serial;
     } else {
@@ -189,10 +189,9 @@ Timeline times_in_names(const TextFile& file, const std::vector<std::string>& na
   if (!one.dates) std::swap(one, other);
   if (other.dates && one.times != other.times) {
     if (is_evenly_spaced(one.times) == is_evenly_spaced(other.times)) {
-      fail_at(file.name(), 0,
-              concat(quote(names.back()),
-                     " in the header may have the day or the month first. Pass --date-format dmy or "
-                     "--date-format mdy."));
+      file.refuse(
+          quote(names.back()),
+          " in the header may have the day or the month first. Pass --date-format dmy or --date-format mdy.");
     }
     return is_evenly_spaced(one.times) ? one : other;
   }

@@ -131,19 +131,16 @@ void measure_timeline(SequenceData& data, TextFile& file) {
     }
   }
   if (gaps > 0) {
-    file.warn(0,
-              concat("time has ", counted(gaps, "gap"), ", the first from ", timeline.label(first_gap - 1),
-                     " to ", timeline.label(first_gap), ". Rows count as consecutive steps all the same."));
+    file.warn(0, "time has ", counted(gaps, "gap"), ", the first from ", timeline.label(first_gap - 1),
+              " to ", timeline.label(first_gap), ". Rows count as consecutive steps all the same.");
   }
   if (repeats == 0) return;
   const std::string finding = concat(counted(repeats, "row"), " repeat the time of another, first at ",
                                      timeline.label(first_repeat), ". ");
   if (data.options.task == "forecast" && repeats * 3 > times.size()) {
-    fail_at(
-        file.name(), 0,
-        finding +
-            "If the file holds several series, name their column or columns with --id. Otherwise pass all "
-            "time columns to --time, or --time none to go by the order of the rows.");
+    file.refuse(finding +
+                "If the file holds several series, name their column or columns with --id. Otherwise pass "
+                "all time columns to --time, or --time none to go by the order of the rows.");
   }
   file.warn(0, finding + "They are kept, in the order of the file.");
 }

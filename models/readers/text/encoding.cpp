@@ -34,16 +34,6 @@ iconv_t open_converter(const std::string& encoding) {
                                "windows-1252, not ", quote(encoding), "."));
 }
 
-std::string transformed(std::string_view text, int options) {
-  utf8proc_uint8_t* result = nullptr;
-  const auto size =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &result,
-                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE | options));
-  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
-  if (size == UTF8PROC_ERROR_NOMEM) throw std::bad_alloc();
-  return size < 0 ? std::string(text) : std::string(reinterpret_cast<const char*>(result), size);
-}
-
 }  // namespace
 
 std::optional<std::string> evident_encoding(std::string_view first_bytes) {
@@ -127,9 +117,16 @@ void append_utf8(std::string& text, char32_t character) {
 }
 
 char32_t to_lower(char32_t character) { return utf8proc_tolower(static_cast<utf8proc_int32_t>(character)); }
-std::string compose(std::string_view text) { return internal::transformed(text, 0); }
+
 std::string fold(std::string_view text) {
-  return internal::transformed(text, UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
+  utf8proc_uint8_t* result = nullptr;
+  const auto size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &result,
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT |
+                                                  UTF8PROC_CASEFOLD));
+  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
+  if (size == UTF8PROC_ERROR_NOMEM) throw std::bad_alloc();
+  return size < 0 ? std::string(text) : std::string(reinterpret_cast<const char*>(result), size);
 }
 
 }  // namespace trainer::detail

@@ -10,12 +10,10 @@
 #include <utility>
 #include <vector>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 // Unlike <cctype>, nothing here depends on the locale.
 namespace trainer::internal {
-
-using detail::concat;
 
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr char to_lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }

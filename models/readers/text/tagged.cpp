@@ -155,11 +155,11 @@ void check_guess(const TaggedText& text, std::size_t columns, TextFile& file, La
                quote(text.tags[0]), ", so the tags may stand before the words. If they do, pass --features ",
                columns, " --target 1; if not, --features 1.");
   } else if (columns > 2 && text.tags.size() == 1) {
-    file.warn(0, concat("every tag in column ", columns, " is ", quote(text.tags[0]),
-                        ". If the tags are in another column, pass --target."));
+    file.warn(0, "every tag in column ", columns, " is ", quote(text.tags[0]),
+              ". If the tags are in another column, pass --target.");
   }
   if (doubt.empty()) return;
-  if (labels == Labels::required) fail_at(file.name(), 0, doubt);
+  if (labels == Labels::required) file.refuse(doubt);
   file.warn(0, doubt);
 }
 
@@ -171,8 +171,8 @@ void warn_of_stray_tags(const TaggedText& text, TextFile& file) {
   for (int id = 0; id < text.tags.size(); ++id) {
     const int other = first_spellings.emplace(lower(text.tags[id]), id).first->second;
     if (std::min(counts[id], counts[other]) * 20 > std::max(counts[id], counts[other])) continue;
-    file.warn(0, concat("the tags ", quote(text.tags[other]), " and ", quote(text.tags[id]),
-                        " differ only in case, and one is rare. They are kept apart."));
+    file.warn(0, "the tags ", quote(text.tags[other]), " and ", quote(text.tags[id]),
+              " differ only in case, and one is rare. They are kept apart.");
     return;
   }
 }
@@ -180,7 +180,7 @@ void warn_of_stray_tags(const TaggedText& text, TextFile& file) {
 void add_word(TaggedText& text, std::string_view word, const TextFile& file) {
   if (word.empty()) file.fail("the word is empty. Fill it in, or remove the line.");
   if (word.size() > data_limits::word_bytes) {
-    file.fail(concat("the word ", quote(word), " is longer than the limit of 4096 bytes."));
+    file.fail("the word ", quote(word), " is longer than the limit of 4096 bytes.");
   }
   text.word_ids.push_back(text.words.add(word));
 }
@@ -221,10 +221,9 @@ TaggedText read_columns(TextFile& file, const WordLayout& layout, const DataOpti
     }
     const bool fits = fields.size() == layout.columns;
     if (!fits && (picked || !options.header.value_or(false))) {
-      file.fail(concat(quote(trim(line)), " has ", counted(fields.size(), "column"),
-                       " where the other lines have ", layout.columns,
-                       picked ? ". Mend the line" : ". Remove the line if it is a title",
-                       ", or pass --delimiter or --format."));
+      file.fail(quote(trim(line)), " has ", counted(fields.size(), "column"), " where the other lines have ",
+                layout.columns, picked ? ". Mend the line" : ". Remove the line if it is a title",
+                ", or pass --delimiter or --format.");
     }
     if (!picked) {
       const bool is_header = options.header.value_or(named_columns(fields).has_value());
@@ -234,9 +233,8 @@ TaggedText read_columns(TextFile& file, const WordLayout& layout, const DataOpti
       }
       picked = pick_columns(layout, is_header && fits ? fields : Fields(), options);
       if (has_tags && picked->word == picked->tag && labels == Labels::required) {
-        fail_at(file.name(), 0,
-                concat("column ", picked->word + 1,
-                       " can't hold both the words and the tags. Pass both --features and --target."));
+        file.refuse("column ", picked->word + 1,
+                    " can't hold both the words and the tags. Pass both --features and --target.");
       }
       if (is_header) continue;
     }
@@ -244,7 +242,7 @@ TaggedText read_columns(TextFile& file, const WordLayout& layout, const DataOpti
     add_word(text, fields[picked->word], file);
     if (!has_tags) continue;
     if (labels == Labels::required && fields[picked->tag].empty()) {
-      file.fail(concat("the word ", quote(fields[picked->word]), " has no tag. Add one, or pass --target."));
+      file.fail("the word ", quote(fields[picked->word]), " has no tag. Add one, or pass --target.");
     }
     text.tag_ids.push_back(text.tags.add(fields[picked->tag]));
   }
@@ -313,8 +311,7 @@ TaggedText read_tagged(const std::filesystem::path& file, const DataOptions& opt
   using namespace internal;
   TextFile input(file, options);
   if (options.format.empty() && is_json_lines(input))
-    fail_at(input.name(), 0,
-            "tagged words are not read from JSON Lines. Give each word a line, with its tag last.");
+    input.refuse("tagged words are not read from JSON Lines. Give each word a line, with its tag last.");
   const WordLayout layout = sniff_words(input, options);
   // Without an empty line, a few lines of equally many words are far more likely sentences than columns.
   const bool looks_like_sentences = layout.delimiter != '\t' && !layout.conllu &&
@@ -323,12 +320,11 @@ TaggedText read_tagged(const std::filesystem::path& file, const DataOptions& opt
   const bool by_line = options.format == "sentences" || options.format == "text" ||
                        (options.format.empty() && (!layout.regular || looks_like_sentences));
   TaggedText text = by_line ? read_sentences(input) : read_columns(input, layout, options, labels);
-  if (text.word_ids.empty()) fail_at(input.name(), 0, "there are no words in the file.");
+  if (text.word_ids.empty()) input.refuse("there are no words in the file.");
   if (labels == Labels::required && !text.labelled()) {
-    fail_at(
-        input.name(), 0,
-        "there are no tags in the file. Give each word a line with its tag after a tab, and leave an empty "
-        "line after each sentence; or pass --delimiter or --target.");
+    input.refuse(
+        "there are no tags in the file. Give each word a line with its tag after a tab, and leave an "
+        "empty line after each sentence; or pass --delimiter or --target.");
   }
   if (by_line && layout.regular && options.format.empty()) {
     input.warn(0, "each line is read as a sentence. Pass --format columns if it is a word with its tag.");

@@ -27,7 +27,7 @@ void refuse_known_binaries(const std::string& name, std::string_view start) {
 TextFile::TextFile(const std::filesystem::path& path, const DataOptions& options,
                    std::optional<std::size_t> first_bytes)
     : file_(path), first_bytes_(first_bytes) {
-  if (!first_bytes && file_.size() > data_limits::file_bytes) fail_at(name(), 0, too_large);
+  if (!first_bytes && file_.size() > data_limits::file_bytes) refuse(too_large);
   std::string start(4096, '\0');
   start.resize(file_.read(start.data(), start.size()));
   refuse_known_binaries(name(), start);
@@ -39,12 +39,11 @@ TextFile::TextFile(const std::filesystem::path& path, const DataOptions& options
   survey();
   if (const std::size_t line = at_.first_invalid_line; at_.invalid > 0) {
     if (named) {
-      warn(line, concat("replaced bytes that are not ", encoding(), " by U+FFFD, in ",
-                        counted(at_.invalid, "place"), " from here on."));
+      warn(line, "replaced bytes that are not ", encoding(), " by U+FFFD, in ", counted(at_.invalid, "place"),
+           " from here on.");
     } else if (evident || at_.non_ascii >= at_.invalid) {
-      fail_at(name(), line,
-              concat("the file is ", encoding(), " but for some bytes here. Repair them, or pass ",
-                     "--encoding ", encoding(), " to have them replaced."));
+      fail_at(name(), line, "the file is ", encoding(), " but for some bytes here. Repair them, or pass ",
+              "--encoding ", encoding(), " to have them replaced.");
     } else {
       warn(line, "this is not UTF-8, so the file is read as Windows-1252. --encoding names another.");
       decoder_ = Decoder("windows-1252");
@@ -102,7 +101,7 @@ bool TextFile::read_block(std::string& text) {
   at_.ended = got < block_bytes;
   at_.bytes_read += got;
   if (at_.bytes_read > first_bytes_.value_or(data_limits::file_bytes)) {
-    if (!first_bytes_) fail_at(name(), 0, too_large);
+    if (!first_bytes_) refuse(too_large);
     at_.undecoded.resize(at_.undecoded.size() - (at_.bytes_read - *first_bytes_));
     at_.ended = is_cut_ = true;
   }
@@ -145,11 +144,6 @@ bool TextFile::read_line(std::string_view& line) {
   at_.start = end + 1;
   if (line.find('\xCC') != std::string_view::npos) line = composed_ = compose_accents(line);
   return true;
-}
-
-void TextFile::warn(std::size_t line, std::string_view message) {
-  warnings_.push_back(line == 0 ? concat(name(), ": ", message)
-                                : concat(name(), ", line ", line, ": ", message));
 }
 
 }  // namespace trainer::internal

@@ -38,10 +38,13 @@ class TextFile {
   /// Whether there is more in the file than `first_bytes`.
   bool is_cut() const { return is_cut_; }
 
-  /// Throws DataError about the line read last.
-  [[noreturn]] void fail(std::string_view message) const { fail_at(name(), at_.line, message); }
+  /// Throw DataError about the whole file, and about the line read last.
+  [[noreturn]] void refuse(const auto&... message) const { fail_at(name(), 0, message...); }
+  [[noreturn]] void fail(const auto&... message) const { fail_at(name(), at_.line, message...); }
   /// Notes a warning about a line, or with 0 about the whole file.
-  void warn(std::size_t line, std::string_view message);
+  void warn(std::size_t line, const auto&... message) {
+    warnings_.push_back(located(name(), line, concat(message...)));
+  }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:

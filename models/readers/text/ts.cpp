@@ -26,8 +26,7 @@ Header read_header(TextFile& file) {
     const std::string key = lower(words[0]);
     if (key == "@data") return header;
     if (key.empty() || key[0] == '#' || key[0] == '%' || key.starts_with("```")) continue;
-    if (key[0] != '@')
-      file.fail(concat(quote(line), " stands before @data, where only @keys and # comments may."));
+    if (key[0] != '@') file.fail(quote(line), " stands before @data, where only @keys and # comments may.");
     const bool on = words.size() > 1 && is_one_of(words[1], {"true"});
     if (key == "@timestamps" && on)
       file.fail("time stamps in .ts files are not supported. Save a long table, with --id and --time.");
@@ -42,7 +41,7 @@ Header read_header(TextFile& file) {
       for (std::size_t i = 2; i < words.size(); ++i) header.declared.add(lower(canonical_label(words[i])));
     }
   }
-  fail_at(file.name(), 0, "there is no @data line, so the file is cut off or not a .ts file.");
+  file.refuse("there is no @data line, so the file is cut off or not a .ts file.");
 }
 
 float parse_value(std::string_view cell, const MissingValues& missing, const TextFile& file,
@@ -52,7 +51,7 @@ float parse_value(std::string_view cell, const MissingValues& missing, const Tex
   if (number && number->unit.empty() && !missing.matches(number->value) && !missing.matches(cell))
     return narrowing.narrow(number->value, column);
   if (!missing.matches(cell) && !(number && number->unit.empty())) {
-    file.fail(concat(quote(cell), " is not a number. Write ? for a missing value, or pass --missing."));
+    file.fail(quote(cell), " is not a number. Write ? for a missing value, or pass --missing.");
   }
   return std::numeric_limits<float>::quiet_NaN();
 }
@@ -66,8 +65,8 @@ void add_sequence(SequenceData& data, const std::vector<std::string_view>& dimen
                     start = data.inputs.values.size();
   for (const std::string_view values : dimensions) {
     if (length_of(values) == length) continue;
-    file.fail(concat("one dimension has ", counted(length, "value"), " and another ", length_of(values),
-                     ". Pad the shorter with ?."));
+    file.fail("one dimension has ", counted(length, "value"), " and another ", length_of(values),
+              ". Pad the shorter with ?.");
   }
   data.inputs.values.resize(start + length * width);
   for (std::size_t dimension = 0; dimension < width; ++dimension) {
@@ -91,9 +90,9 @@ SequenceData read_all(TextFile& file, const DataOptions& options, Labels labels,
   const bool labelled = header.classes || header.targets;
   const bool regress = data.options.task == "regress";
   if (!regress && data.options.task != "classify")
-    fail_at(file.name(), 0, "a .ts file serves --task classify or regress only.");
+    file.refuse("a .ts file serves --task classify or regress only.");
   if (!labelled && labels == Labels::required)
-    fail_at(file.name(), 0, "there are no labels: neither @classLabel nor @targetLabel is true.");
+    file.refuse("there are no labels: neither @classLabel nor @targetLabel is true.");
   if (labelled && regress) data.targets.columns = {{"target"}};
 
   const MissingValues missing(options.missing);
@@ -106,9 +105,9 @@ SequenceData read_all(TextFile& file, const DataOptions& options, Labels labels,
     if (header.dimensions == 0) header.dimensions = std::max<std::size_t>(parts.size() - labelled, 1);
     if (parts.size() > data_limits::columns) file.fail("there are more than the limit of 65536 dimensions.");
     if (parts.size() != header.dimensions + labelled) {
-      file.fail(concat("there are ", counted(parts.size(), "part"), " between colons, where ",
-                       counted(header.dimensions, "dimension"), labelled ? " and a label" : "",
-                       " are expected. The line may be cut off."));
+      file.fail("there are ", counted(parts.size(), "part"), " between colons, where ",
+                counted(header.dimensions, "dimension"), labelled ? " and a label" : "",
+                " are expected. The line may be cut off.");
     }
     if (labelled && regress) {
       data.targets.values.push_back(parse_value(parts.back(), missing, file, targets, 0));
@@ -117,8 +116,8 @@ SequenceData read_all(TextFile& file, const DataOptions& options, Labels labels,
     } else if (labelled) {
       const std::string label = canonical_label(parts.back());
       if (!header.declared.empty() && header.declared.find(lower(label)) == Vocabulary::absent) {
-        file.fail(concat("the class ", quote(label),
-                         " is not among those after @classLabel. Add it there, or mend the line."));
+        file.fail("the class ", quote(label),
+                  " is not among those after @classLabel. Add it there, or mend the line.");
       }
       data.label_ids.push_back(data.labels.add(label));
     }
@@ -126,7 +125,7 @@ SequenceData read_all(TextFile& file, const DataOptions& options, Labels labels,
     if (inputs.width() != parts.size()) inputs = Narrowing(parts.size());
     add_sequence(data, parts, missing, file, inputs);
   }
-  if (data.sequences() == 0) fail_at(file.name(), 0, "there are no sequences after @data.");
+  if (data.sequences() == 0) file.refuse("there are no sequences after @data.");
   data.inputs.columns = numbered_columns(header.dimensions);
   return data;
 }

@@ -28,9 +28,8 @@ WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptio
       if (stated) size = *stated;
       while (!stated && size + 1 < fields.size() && parse_plain(fields[fields.size() - 1 - size])) ++size;
       if (size == 0 || size >= data_limits::columns) {
-        input.fail(
-            concat(quote(line),
-                   " is not a word followed by 1 to 65535 numbers. Use the text form of GloVe or word2vec."));
+        input.fail(quote(line),
+                   " is not a word followed by 1 to 65535 numbers. Use the text form of GloVe or word2vec.");
       }
       if (wanted == nullptr) vectors.values.reserve(std::min(input.lines() * size, input.bytes() / 2));
       if (stated) {
@@ -45,8 +44,8 @@ WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptio
     const bool has_spare_number = fields.size() > size + 1 && parse_plain(fields[fields.size() - size - 1]) &&
                                   parse_plain(fields[1]) && fields[1].find('.') != std::string_view::npos;
     if (fields.size() <= size || has_spare_number) {
-      input.fail(concat("the word has ", counted(fields.size() - 1, "number"), " where line ", size_line,
-                        " calls for ", size, ". One of the two is damaged, or the file is cut off."));
+      input.fail("the word has ", counted(fields.size() - 1, "number"), " where line ", size_line,
+                 " calls for ", size, ". One of the two is damaged, or the file is cut off.");
     }
     const std::size_t first = fields.size() - size;
     const std::string_view word = trim(line.substr(0, fields[first].data() - line.data()));
@@ -58,22 +57,21 @@ WordVectors read_word_vectors(const std::filesystem::path& file, const DataOptio
     }
     for (std::size_t i = first; i < fields.size(); ++i) {
       const auto value = parse_plain(fields[i]);
-      if (!value) input.fail(concat(quote(fields[i]), " is not a finite number. Mend or remove the line."));
+      if (!value) input.fail(quote(fields[i]), " is not a finite number. Mend or remove the line.");
       vectors.values.push_back(static_cast<float>(*value));
     }
   }
-  if (listed == 0) fail_at(input.name(), 0, "there are no word vectors in the file.");
+  if (listed == 0) input.refuse("there are no word vectors in the file.");
   // Codes such as 401.9 can be words, so this is no error.
   if (numeric * 2 > listed)
     input.warn(0, "most lines start with a number, which is taken for the word. Are the words missing?");
   if (input.is_cut()) {
-    input.warn(0, concat("the file holds more than 2 GiB, so only its first ", counted(listed, "word"),
-                         " are read."));
+    input.warn(0, "the file holds more than 2 GiB, so only its first ", counted(listed, "word"),
+               " are read.");
   } else if (announced && static_cast<std::size_t>(*announced) != listed) {
-    input.warn(1, concat("the file announces ", counted(*announced, "word"), " but holds ", listed, "."));
+    input.warn(1, "the file announces ", counted(*announced, "word"), " but holds ", listed, ".");
   }
-  if (repeated > 0)
-    input.warn(0, concat(counted(repeated, "line"), " repeat a word, which keeps its first vector."));
+  if (repeated > 0) input.warn(0, counted(repeated, "line"), " repeat a word, which keeps its first vector.");
   vectors.size = static_cast<int>(size);
   vectors.warnings = input.warnings();
   return vectors;

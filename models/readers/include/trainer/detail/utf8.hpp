@@ -12,8 +12,6 @@ TRAINER_API std::u32string decode_utf8(std::string_view text);
 TRAINER_API void append_utf8(std::string& text, char32_t character);
 
 TRAINER_API char32_t to_lower(char32_t character);
-/// The text in Unicode's composed form, NFC.
-TRAINER_API std::string compose(std::string_view text);
 /// One spelling for all that differ only in case, width or composition: NFKC with case folding.
 TRAINER_API std::string fold(std::string_view text);
 
