@@ -103,15 +103,15 @@ LossResult Heads::evaluate(Pass& pass, const Sequences& output) {
     require(head.output.empty() || found.link >= 0, "a head reads \"", head.output,
             "\", which is a field of the batch and no Output");
     const Sequences counted{evaluate_head(pass, *loss, head, found.value, nullptr).terms};
-    state.kernels().add_terms(state.arena, static_cast<const LossTerm*>(counted.values.address()),
-                              rows_of(counted).count(), own + slot);
+    state.run(op::AddTerms{static_cast<const LossTerm*>(counted.values.address()), rows_of(counted).count(),
+                           own + slot});
     const HeadFactors of_head{own, state.head_totals, slot, output.batch(), head.weight, state.loss_scale};
     const Tensor factors = map(pass, {Shape{1, 1, 2}, {}}, {of_head}).values;
     const Tensor sums = sum_steps(pass, rows_of(counted), 3, {read_of(counted)});
-    state.kernels().map(
-        state.arena, rows_of(terms), 3,
-        {AddHead{view_of(terms.values), view_of(sums), factors.data(), head.weight, slot == 1}},
-        view_of(terms.values));
+    state.run(op::Map{rows_of(terms),
+                      3,
+                      {AddHead{view_of(terms.values), view_of(sums), factors.data(), head.weight, slot == 1}},
+                      view_of(terms.values)});
     if (!pass.training()) continue;
     const Tensor part = evaluate_head(pass, *loss, head, found.value, factors.data() + 1).gradient;
     if (found.link >= 0) {

@@ -123,13 +123,13 @@ LossResult CustomLoss::evaluate(Pass& pass, const Sequences& output) {
     mirror.write_back();
   }
   // Both copies are in place: they clear the padding, and the second applies the loss scale.
-  const internal::Rows rows = internal::rows_of(output);
-  state.kernels().copy_columns(state.arena, rows, 3, {result.terms.data(), 3}, {result.terms.data(), 3},
-                               false, nullptr);
-  if (const int width = output.features(); result.gradient) {
-    state.kernels().copy_columns(state.arena, rows, width, {result.gradient.data(), width},
-                                 {result.gradient.data(), width}, false, state.loss_scale);
-  }
+  const auto scale = [&](const Tensor& values, int width, const float* factor) {
+    if (values)
+      state.copy(
+          {internal::rows_of(output), width, {values.data(), width}, {values.data(), width}, {}, factor});
+  };
+  scale(result.terms, 3, nullptr);
+  scale(result.gradient, output.features(), state.loss_scale);
   return result;
 }
 

@@ -118,15 +118,13 @@ void TrainerState::write_running(const TrainingState& state) const {
 
 void TrainerState::queue_given_gradients(Pass& pass) {
   auto* state = static_cast<TrainingState*>(running.address());
-  Kernels& kernels = pass.state().kernels();
-  kernels.add_terms(pass.state().arena, static_cast<const LossTerm*>(pass.batch()["input"].values.address()),
-                    1, &state->step);
+  pass.state().run(
+      op::AddTerms{static_cast<const LossTerm*>(pass.batch()["input"].values.address()), 1, &state->step});
   if (model.precision() != Precision::fp16) return;
   // The update undoes a loss scale that these never had.
   float* all = model.state().gradients.data();
   const Rows rows{1, static_cast<int>(model.state().gradients.size() / 16)};
-  if (all != nullptr)
-    kernels.copy_columns(pass.state().arena, rows, 16, {all, 16}, {all, 16}, false, &state->loss_scale);
+  if (all != nullptr) pass.state().copy({rows, 16, {all, 16}, {all, 16}, {}, &state->loss_scale});
 }
 
 void TrainerState::queue_gradients(Pass& pass) {
@@ -135,8 +133,8 @@ void TrainerState::queue_gradients(Pass& pass) {
   auto* state = static_cast<TrainingState*>(running.address());
   pass.state().loss_scale = &state->loss_scale;
   LossResult result = loss->evaluate(pass, model.state().forward(pass));
-  pass.state().kernels().add_terms(pass.state().arena, static_cast<const LossTerm*>(result.terms.address()),
-                                   result.terms.shape().elements() / 3, &state->step);
+  pass.state().run(op::AddTerms{static_cast<const LossTerm*>(result.terms.address()),
+                                result.terms.shape().elements() / 3, &state->step});
   result.terms = {};
   model.layers().backward(pass, result.gradient, false);
 }
@@ -162,10 +160,9 @@ void TrainerState::queue_update(Pass& pass) {
                         model.precision() == Precision::fp16};
   const std::vector<TrainedRange> trainable = missed.trained(model.state(), sparse_updates);
   require(!trainable.empty(), "the model has nothing to train: no parameter, or all are frozen");
-  pass.state().kernels().update(
-      pass.state().arena,
-      {rule, trainable, model.state().values.data(), model.state().gradients.data(), first_moments.data(),
-       second_moments.data(), pass.state().inputs, static_cast<TrainingState*>(running.address())});
+  pass.state().run(Update{rule, trainable, model.state().values.data(), model.state().gradients.data(),
+                          first_moments.data(), second_moments.data(), pass.state().inputs,
+                          static_cast<TrainingState*>(running.address())});
 }
 
 std::vector<BatchPart> TrainerState::parts_of(const Batch& batch) {

@@ -6,7 +6,6 @@
 #include <trainer/detail/messages.hpp>
 
 #include "conversion.hpp"
-#include "cpu_kernels.hpp"
 #include "recurrent/engine.hpp"
 
 namespace trainer::internal {
@@ -66,7 +65,9 @@ class CpuBackend final : public Backend {
                                                Precision /*precision*/) override {
     return make_recurrent_engine(machine_, shape);
   }
-  Kernels& kernels() override { return kernels_; }
+  void run(Arena& arena, const op::Any& operation) override {
+    std::visit([&](const auto& chosen) { execute(machine_, arena, chosen); }, operation);
+  }
   std::unique_ptr<GradientReducer> make_reducer(const Group& group) override {
     return make_host_reducer(group.communicator());
   }
@@ -74,7 +75,6 @@ class CpuBackend final : public Backend {
  private:
   CachingAllocator allocator_;
   Machine machine_;
-  CpuKernels kernels_{machine_};
 };
 
 }  // namespace

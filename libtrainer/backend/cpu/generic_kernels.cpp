@@ -1,15 +1,17 @@
 // The loops that run the functors of ops/. Threads share out whole rows, or whole sequences for a sum over
 // steps, so their number changes no bit.
-#include "cpu_kernels.hpp"
 #include "internal/elementwise.hpp"
 #include "internal/row_functions.hpp"
+#include "machine.hpp"
 
 namespace trainer::internal::cpu {
 
-void CpuKernels::map(Arena& arena, const Rows& rows, int width, const ElementFunction& function, View y) {
+template <>
+void execute(Machine& machine, Arena& arena, const op::Map& operation) {
+  const auto& [rows, width, function, y] = operation;
   if (arena.planning()) return;
   const auto run = [&](const auto& chosen) {
-    machine_.for_rows(rows, 2.0 * width, [&](std::int64_t index, int step, int sequence) {
+    machine.for_rows(rows, 2.0 * width, [&](std::int64_t index, int step, int sequence) {
       const Row row{index, step, sequence, rows.length(sequence)};
       float* target = y[row];
       if (!row.is_real()) return void(std::fill_n(target, width, 0.0F));
@@ -19,11 +21,12 @@ void CpuKernels::map(Arena& arena, const Rows& rows, int width, const ElementFun
   std::visit(run, function.chosen);
 }
 
-void CpuKernels::sum_steps(Arena& arena, const Rows& rows, int width, const Summand& summand, bool mean,
-                           float* y) {
+template <>
+void execute(Machine& machine, Arena& arena, const op::SumSteps& operation) {
+  const auto& [rows, width, summand, mean, y] = operation;
   if (arena.planning()) return;
   const auto run = [&](const auto& chosen) {
-    machine_.for_rows({1, rows.batch}, 1.0 * width * rows.steps, [&](std::int64_t index, int, int sequence) {
+    machine.for_rows({1, rows.batch}, 1.0 * width * rows.steps, [&](std::int64_t index, int, int sequence) {
       float* sums = y + index * width;
       std::fill_n(sums, width, 0.0F);
       Row row{index, 0, sequence, rows.length(sequence)};
@@ -37,10 +40,12 @@ void CpuKernels::sum_steps(Arena& arena, const Rows& rows, int width, const Summ
   std::visit(run, summand.chosen);
 }
 
-void CpuKernels::for_rows(Arena& arena, const Rows& rows, int width, const RowFunction& function) {
+template <>
+void execute(Machine& machine, Arena& arena, const op::ForRows& operation) {
+  const auto& [rows, width, function] = operation;
   if (arena.planning()) return;
   const auto run = [&](const auto& chosen) {
-    machine_.for_rows(rows, 4.0 * width, [&](std::int64_t index, int step, int sequence) {
+    machine.for_rows(rows, 4.0 * width, [&](std::int64_t index, int step, int sequence) {
       chosen(Alone(), Row{index, step, sequence, rows.length(sequence)}, width);
     });
   };

@@ -1,4 +1,3 @@
-#include "cpu_kernels.hpp"
 #include "real_rows.hpp"
 
 namespace trainer::internal::cpu {
@@ -20,42 +19,43 @@ Buffer<float> packed_weight(Machine& machine, Arena& arena, int depth, int colum
 
 }  // namespace
 
-void CpuKernels::linear(Arena& arena, const LinearOperands& operands, const float* bias, float* y) {
+template <>
+void execute(Machine& machine, Arena& arena, const op::Linear& operation) {
+  const auto& [operands, bias, y] = operation;
   const int input = operands.input;
   const int output = operands.output;
   const RealRows rows(arena, operands.rows);
   const Matrix<const float> weight{operands.weight, input};
-  const Buffer<float> packed =
-      packed_weight(machine_, arena, input, output, [&](Interval columns, Panels to) {
-        machine_.vector.pack_transposed_panels(weight.from(columns.first, 0), columns.count, to);
-      });
+  const Buffer<float> packed = packed_weight(machine, arena, input, output, [&](Interval columns, Panels to) {
+    machine.vector.pack_transposed_panels(weight.from(columns.first, 0), columns.count, to);
+  });
   compute(
-      machine_, arena,
+      machine, arena,
       Gemm{
           rows.count(), output, rows.of(operands.x, input), {packed.get(), input}, rows.of(y, output), bias});
-  if (!arena.planning()) clear_padding(machine_, operands.rows, output, y);
+  if (!arena.planning()) clear_padding(machine, operands.rows, output, y);
 }
 
-void CpuKernels::linear_backward(Arena& arena, const LinearOperands& operands, const float* dy, float* dx,
-                                 float* dweight, float* dbias) {
+template <>
+void execute(Machine& machine, Arena& arena, const op::LinearBackward& operation) {
+  const auto& [operands, dy, dx, dweight, dbias] = operation;
   const int input = operands.input;
   const int output = operands.output;
   const RealRows rows(arena, operands.rows);
   if (dweight != nullptr) {
     const OutputGradient all{rows.of(dy, output), {dweight}, {dbias}};
-    compute(machine_, arena,
+    compute(machine, arena,
             std::array{WeightGradients{
                 rows.count(), {Input{rows.of(operands.x, input), input}}, output, {&all, 1}}});
   }
   if (dx == nullptr) return;
   const Matrix<const float> weight{operands.weight, input};
-  const Buffer<float> packed =
-      packed_weight(machine_, arena, output, input, [&](Interval columns, Panels to) {
-        machine_.vector.pack_panels({weight.from(0, columns.first)}, {0, output}, columns.count, to);
-      });
-  compute(machine_, arena,
+  const Buffer<float> packed = packed_weight(machine, arena, output, input, [&](Interval columns, Panels to) {
+    machine.vector.pack_panels({weight.from(0, columns.first)}, {0, output}, columns.count, to);
+  });
+  compute(machine, arena,
           Gemm{rows.count(), input, rows.of(dy, output), {packed.get(), output}, rows.of(dx, input)});
-  if (!arena.planning()) clear_padding(machine_, operands.rows, input, dx);
+  if (!arena.planning()) clear_padding(machine, operands.rows, input, dx);
 }
 
 }  // namespace trainer::internal::cpu

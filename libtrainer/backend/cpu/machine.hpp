@@ -2,8 +2,7 @@
 
 #include <cstdint>
 
-#include "internal/arena.hpp"
-#include "internal/rows.hpp"
+#include "internal/kernels.hpp"
 #include "internal/thread_pool.hpp"
 #include "internal/vector_kernels.hpp"
 
@@ -51,9 +50,11 @@ struct OwnedMatrix : Matrix<float> {
   Buffer<float> memory;
 };
 
-/// y [rows, width] = x times the mask, with zeros in the padding. They may be the same.
-void apply_dropout(Machine& machine, const Rows& rows, int width, const DropoutMask& mask, const float* x,
-                   float* y);
+/// Each is specialised in a file of this folder.
+template <class Operation>
+void execute(Machine& machine, Arena& arena, const Operation& operation);
+
+void copy_rows(Machine& machine, const RowCopy& copy);
 /// Zeros the padding of values [rows, width].
 void clear_padding(Machine& machine, const Rows& rows, int width, float* values);
 

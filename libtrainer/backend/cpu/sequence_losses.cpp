@@ -1,9 +1,9 @@
 // CTC and the conditional random field. The lattices hold the arithmetic; these loops share it out.
 #include <algorithm>
 
-#include "cpu_kernels.hpp"
 #include "internal/crf_lattice.hpp"
 #include "internal/ctc_lattice.hpp"
+#include "machine.hpp"
 
 namespace trainer::internal::cpu {
 namespace {
@@ -36,7 +36,9 @@ void write_ctc_gradient(const CtcLattice& lattice, int step, int sequence, doubl
 
 }  // namespace
 
-void CpuKernels::ctc(Arena& arena, const LossOperands& operands, const Transcripts& transcripts) {
+template <>
+void execute(Machine& machine, Arena& arena, const op::Ctc& operation) {
+  const auto& [operands, transcripts] = operation;
   const Rows& rows = operands.rows;
   CtcLattice lattice{operands, transcripts};
   const Buffer<double> cells = arena.take<double>(lattice.cell_count());
@@ -46,7 +48,7 @@ void CpuKernels::ctc(Arena& arena, const LossOperands& operands, const Transcrip
   lattice.normalizers = normalizers.get();
 
   const int directions = operands.gradient == nullptr ? 1 : 2;
-  for_items(machine_, rows.batch, rows.steps * (8.0 * lattice.max_states() + operands.width), [&](int b) {
+  for_items(machine, rows.batch, rows.steps * (8.0 * lattice.max_states() + operands.width), [&](int b) {
     double sum = 0;
     for (int n = 0; n < rows.length(b); ++n) {
       sum += normalizers[lattice.row(n, b)] =
@@ -62,7 +64,9 @@ void CpuKernels::ctc(Arena& arena, const LossOperands& operands, const Transcrip
   });
 }
 
-void CpuKernels::crf(Arena& arena, const LossOperands& operands, const CrfOperands& field) {
+template <>
+void execute(Machine& machine, Arena& arena, const op::Crf& operation) {
+  const auto& [operands, field] = operation;
   const Rows& rows = operands.rows;
   CrfLattice lattice{operands, field};
   const Buffer<double> cells = arena.take<double>(lattice.cell_count());
@@ -73,7 +77,7 @@ void CpuKernels::crf(Arena& arena, const LossOperands& operands, const CrfOperan
 
   const int tags = operands.width;
   const int directions = operands.gradient == nullptr ? 1 : 2;
-  for_items(machine_, rows.batch, 2.0 * rows.steps * tags * tags, [&](int b) {
+  for_items(machine, rows.batch, 2.0 * rows.steps * tags * tags, [&](int b) {
     for (int clamped = 0; clamped < 2; ++clamped) {
       for (int direction = 0; direction < directions; ++direction) {
         for (int n = 0; n < rows.length(b); ++n) {
@@ -90,7 +94,7 @@ void CpuKernels::crf(Arena& arena, const LossOperands& operands, const CrfOperan
     }
   });
   if (field.gradients.transitions == nullptr) return;
-  for_items(machine_, lattice.weight_count(), static_cast<double>(rows.count()), [&](int weight) {
+  for_items(machine, lattice.weight_count(), static_cast<double>(rows.count()), [&](int weight) {
     double sum = 0;
     for (int b = 0; b < rows.batch; ++b) {
       for (int step = 0; step < rows.length(b); ++step) sum += lattice.weight_slope(step, b, weight);
@@ -99,7 +103,8 @@ void CpuKernels::crf(Arena& arena, const LossOperands& operands, const CrfOperan
   });
 }
 
-void CpuKernels::viterbi(Arena& arena, const ViterbiOperands& operands) {
+template <>
+void execute(Machine& machine, Arena& arena, const op::Viterbi& operands) {
   const Rows& rows = operands.rows;
   ViterbiLattice lattice{operands};
   const Buffer<double> cells = arena.take<double>(lattice.cell_count());
@@ -109,7 +114,7 @@ void CpuKernels::viterbi(Arena& arena, const ViterbiOperands& operands) {
   lattice.sources = sources.get();
 
   std::fill_n(operands.best, lattice.cell_count(), 0.0F);
-  for_items(machine_, rows.batch, 0.25 * rows.steps * operands.tags * operands.tags, [&](int b) {
+  for_items(machine, rows.batch, 0.25 * rows.steps * operands.tags * operands.tags, [&](int b) {
     for (int step = 0; step < rows.length(b); ++step) {
       for (int tag = 0; tag < operands.tags; ++tag) lattice.extend(b, step, tag);
     }

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <span>
 
-#include "cpu_kernels.hpp"
+#include "machine.hpp"
 
 namespace trainer::internal::cpu {
 namespace {
@@ -20,11 +20,12 @@ void for_rows_in_use(const TrainedRange& range, const auto& visit) {
 
 }  // namespace
 
-void CpuKernels::cross_entropy(Arena& arena, const LossOperands& operands, const std::int32_t* labels,
-                               const float* class_weights) {
+template <>
+void execute(Machine& machine, Arena& arena, const op::CrossEntropy& operation) {
+  const auto& [operands, labels, class_weights] = operation;
   if (arena.planning()) return;
   const int width = operands.width;
-  machine_.for_rows(operands.rows, 2.0 * width + 64, [&](std::int64_t row, int step, int sequence) {
+  machine.for_rows(operands.rows, 2.0 * width + 64, [&](std::int64_t row, int step, int sequence) {
     float* gradient = operands.gradient == nullptr ? nullptr : operands.gradient + row * width;
     const int label =
         operands.has_target({row, step, sequence, operands.rows.length(sequence)}) ? labels[row] : -1;
@@ -36,19 +37,22 @@ void CpuKernels::cross_entropy(Arena& arena, const LossOperands& operands, const
     const float weight = class_weights == nullptr ? 1 : class_weights[label];
     const float scale = gradient == nullptr ? 0 : weight * *operands.scale;
     const SoftmaxRow result =
-        machine_.vector.softmax_row(operands.output + row * width, width, label, scale, gradient);
+        machine.vector.softmax_row(operands.output + row * width, width, label, scale, gradient);
     operands.terms[row] = {weight * result.loss, weight, result.prediction == label ? weight : 0};
   });
 }
 
-void CpuKernels::add_terms(Arena& arena, const LossTerm* terms, std::int64_t count, LossTotals* totals) {
+template <>
+void execute(Machine& /*machine*/, Arena& arena, const op::AddTerms& operation) {
+  const auto& [terms, count, totals] = operation;
   if (arena.planning()) return;
   *totals = std::accumulate(terms, terms + count, *totals, [](LossTotals sum, const LossTerm& term) {
     return LossTotals{sum.loss + term.loss, sum.count + term.count, sum.correct + term.correct};
   });
 }
 
-void CpuKernels::update(Arena& arena, const Update& update) {
+template <>
+void execute(Machine& machine, Arena& arena, const Update& update) {
   // Chunks of a fixed size keep the norm the same on any number of threads.
   constexpr std::int64_t chunk_size = 8192;
   const auto dense_elements = [](const TrainedRange& range) { return range.rows > 0 ? 0 : range.count; };
@@ -65,10 +69,10 @@ void CpuKernels::update(Arena& arena, const Update& update) {
       *next++ = {{range.first + done, std::min(chunk_size, range.count - done)}, range.missed};
     }
   }
-  machine_.for_pieces(count, chunk_size / 4.0, [&](Interval piece) {
+  machine.for_pieces(count, chunk_size / 4.0, [&](Interval piece) {
     for (int i = piece.first; i < piece.end(); ++i) {
-      squares[i] = machine_.vector.sum_of_squares(update.gradients + chunks[i].first,
-                                                  static_cast<int>(chunks[i].count));
+      squares[i] = machine.vector.sum_of_squares(update.gradients + chunks[i].first,
+                                                 static_cast<int>(chunks[i].count));
     }
   });
   double sum = std::accumulate(squares.get(), squares.get() + count, 0.0);
@@ -80,14 +84,14 @@ void CpuKernels::update(Arena& arena, const Update& update) {
   }
 
   const UpdatePlan plan = plan_update(update.rule, sum, update.inputs->rate, *update.state);
-  machine_.for_pieces(count, chunk_size, [&](Interval piece) {
+  machine.for_pieces(count, chunk_size, [&](Interval piece) {
     for (int i = piece.first; i < piece.end(); ++i)
-      machine_.vector.apply_updates(update, correct_bias(update.rule, plan, chunks[i].missed), chunks[i]);
+      machine.vector.apply_updates(update, correct_bias(update.rule, plan, chunks[i].missed), chunks[i]);
   });
   for (const TrainedRange& range : update.trainable) {
     const UpdatePlan own = correct_bias(update.rule, plan, range.missed);
     for_rows_in_use(range, [&](int row, Range elements) {
-      machine_.vector.apply_updates(update, own, elements);
+      machine.vector.apply_updates(update, own, elements);
       range.rows_in_use[row] = 0;
     });
   }

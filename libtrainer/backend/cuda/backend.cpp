@@ -88,8 +88,7 @@ CudaBackend::CudaBackend(const ContextOptions& options, int ordinal, LogSink log
       pinned_(make_cuda_driver(ordinal, CudaMemory::pinned)),
       gemms_(ordinal),
       device_{card_},
-      uploader_(device_, pinned_),
-      kernels_(device_) {
+      uploader_(device_, pinned_) {
   device_.home = device_.stream =
       options.stream ? static_cast<cudaStream_t>(*options.stream) : own_stream_.get();
   device_.side = side_stream_.get();
@@ -97,7 +96,7 @@ CudaBackend::CudaBackend(const ContextOptions& options, int ordinal, LogSink log
   device_.allocator = &allocator_;
   device_.gemms = &gemms_;
   device_.log = std::move(log);
-  if (!CudaKernels::cover_current_device()) {
+  if (!kernels_cover_current_device()) {
     throw Unavailable(concat("this build has no kernels for the ", device_.name, " (compute capability ",
                              device_.capability / 10, ".", device_.capability % 10,
                              "); add it to TRAINER_CUDA_ARCHITECTURES if it is Turing or later"));

@@ -46,7 +46,9 @@ class CudaBackend final : public GpuBackend {
 
   Precision choose_precision(std::span<const RecurrentShape> layers) const override;
   std::unique_ptr<RecurrentEngine> make_engine(const RecurrentShape& shape, Precision precision) override;
-  Kernels& kernels() override { return kernels_; }
+  void run(Arena& arena, const op::Any& operation) override {
+    std::visit([&](const auto& chosen) { execute(device_, arena, chosen); }, operation);
+  }
   std::unique_ptr<GradientReducer> make_reducer(const Group& group) override;
 
  private:
@@ -64,7 +66,6 @@ class CudaBackend final : public GpuBackend {
   GemmRunner gemms_;
   Device device_;
   Uploader uploader_;
-  CudaKernels kernels_;
 };
 
 }  // namespace trainer::internal::cuda

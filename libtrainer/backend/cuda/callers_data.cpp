@@ -57,7 +57,7 @@ void CudaBackend::convert(Arena& arena, std::span<const Conversion> conversions)
     add_rows(0, whole, stride);
     add_rows(whole, 1, static_cast<int>(array.count % stride));
   }
-  run(device_.queue(arena), transfers);
+  cuda::run(device_.queue(arena), transfers);
 }
 
 }  // namespace trainer::internal::cuda

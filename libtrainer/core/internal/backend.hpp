@@ -95,7 +95,8 @@ class Backend {
   virtual Precision choose_precision(std::span<const RecurrentShape> layers) const = 0;
   /// The context's engine, or the rule's. Throws Unavailable, with the reason, if it can't run the shape.
   virtual std::unique_ptr<RecurrentEngine> make_engine(const RecurrentShape& shape, Precision precision) = 0;
-  virtual Kernels& kernels() = 0;
+  /// Queues it on the stream.
+  virtual void run(Arena& arena, const op::Any& operation) = 0;
   /// Collective. The group must outlive the result.
   virtual std::unique_ptr<GradientReducer> make_reducer(const Group& group) = 0;
 };

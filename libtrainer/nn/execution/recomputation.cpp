@@ -10,11 +10,14 @@
 #include "internal/recomputation.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "internal/row_functions.hpp"
 
 namespace trainer::internal {
 namespace {
@@ -44,8 +47,8 @@ struct ShapedEngine {
 /// rows of y and dy then hold both, and the second runs in reverse and adds to dx.
 class ChunkedPass {
  public:
-  ChunkedPass(Kernels& kernels, const ShapedEngine& shaped, const RecurrentForward& pass, int lane, int lanes)
-      : kernels_(kernels),
+  ChunkedPass(Backend& backend, const ShapedEngine& shaped, const RecurrentForward& pass, int lane, int lanes)
+      : backend_(backend),
         engine_(*shaped.engine),
         shape_(shaped.shape),
         pass_(pass),
@@ -125,9 +128,9 @@ class ChunkedPass {
   }
 
   /// Between the order of the batch and that of this direction, either way.
-  void copy(Arena& arena, const Chunk& chunk, int width, Columns<const float> from, Columns<float> to) const {
-    if (reversed_) return kernels_.reverse_columns(arena, chunk.rows, width, from, to, false);
-    kernels_.copy_columns(arena, chunk.rows, width, from, to, false, nullptr);
+  void copy(Arena& arena, const Chunk& chunk, int width, Columns<const float> from, Columns<float> to,
+            bool add = false) const {
+    backend_.run(arena, std::array{RowCopy{chunk.rows, width, from, to, {}, nullptr, reversed_, add}});
   }
 
   Chunk cut(Arena& arena, int index) const {
@@ -140,8 +143,9 @@ class ChunkedPass {
       chunk.lengths = arena.take<std::int32_t>(whole.batch, Use::activations);
       if (pass_.resets != nullptr)
         chunk.resets = arena.take<std::int32_t>(chunk.rows.count(), Use::activations);
-      kernels_.cut_window(arena, {whole, first, chunk.rows.steps, reversed_, pass_.resets},
-                          chunk.lengths.get(), chunk.resets.get());
+      const CutWindow window{
+          {whole, first, chunk.rows.steps, reversed_, pass_.resets}, chunk.lengths.get(), chunk.resets.get()};
+      backend_.run(arena, op::ForRows{{chunk.resets ? chunk.rows.steps : 1, whole.batch}, 1, {window}});
       if (whole.lengths != nullptr) chunk.rows.lengths = chunk.lengths.get();
     }
     if (reversed_) {
@@ -183,12 +187,10 @@ class ChunkedPass {
         reversed_ && pass.dx != nullptr ? take_rows(arena, chunk, shape_.input) : nullptr;
     float* const whole_dx = dx ? floats(std::exchange(pass.dx, dx.get())) : nullptr;
     chunk.tape->backward(arena, pass);
-    if (!dx) return;
-    kernels_.reverse_columns(arena, chunk.rows, shape_.input, {dx.get(), shape_.input},
-                             {whole_dx, shape_.input}, true);
+    if (dx) copy(arena, chunk, shape_.input, {dx.get(), shape_.input}, {whole_dx, shape_.input}, true);
   }
 
-  Kernels& kernels_;
+  Backend& backend_;
   RecurrentEngine& engine_;
   RecurrentShape shape_;
   RecurrentForward pass_;
@@ -204,8 +206,8 @@ class ChunkedPass {
 /// for each layer.
 class RecomputingPass final : public RecurrentTape {
  public:
-  RecomputingPass(Kernels& kernels, const RecurrentShape& shape, int lanes, const RecurrentForward& pass)
-      : kernels_(kernels),
+  RecomputingPass(Backend& backend, const RecurrentShape& shape, int lanes, const RecurrentForward& pass)
+      : backend_(backend),
         shape_(shape),
         stages_(shape.directions == 1 ? 1 : shape.layers),
         lanes_(lanes),
@@ -235,7 +237,7 @@ class RecomputingPass final : public RecurrentTape {
                                     dropout_,
                                     true,
                                     pass.resets};
-        passes_.emplace_back(kernels_, stage == 0 ? first : later, part, lane, lanes_)
+        passes_.emplace_back(backend_, stage == 0 ? first : later, part, lane, lanes_)
             .forward(arena, is_top && lanes_ == 1);
       }
       release_input(stage);
@@ -283,8 +285,10 @@ class RecomputingPass final : public RecurrentTape {
   }
 
   void drop(Arena& arena, int layer, float* values) const {
-    if (dropout_.rate > 0)
-      kernels_.dropout(arena, rows_, shape_.output(), dropout_.at(layer), values, values);
+    if (dropout_.rate == 0) return;
+    const int width = shape_.output();
+    backend_.run(arena,
+                 std::array{RowCopy{rows_, width, {values, width}, {values, width}, dropout_.at(layer)}});
   }
 
   template <class T>
@@ -296,7 +300,7 @@ class RecomputingPass final : public RecurrentTape {
     return offset(states, std::int64_t{cell} * rows_.batch * shape_.hidden);
   }
 
-  Kernels& kernels_;
+  Backend& backend_;
   RecurrentShape shape_;
   int stages_;
   int lanes_;
@@ -310,7 +314,7 @@ class RecomputingPass final : public RecurrentTape {
 class RecomputingEngine final : public RecurrentEngine {
  public:
   RecomputingEngine(Backend& backend, const RecurrentShape& shape, Precision precision)
-      : kernels_(backend.kernels()),
+      : backend_(backend),
         shape_(shape),
         lanes_(backend.location() == Location::device && shape.layers >= fewest_chunks ? 1
                                                                                        : shape.directions) {
@@ -327,7 +331,7 @@ class RecomputingEngine final : public RecurrentEngine {
 
   std::unique_ptr<RecurrentTape> forward(Arena& arena, const RecurrentForward& pass) override {
     if (!pass.training) return whole().forward(arena, pass);
-    auto tape = std::make_unique<RecomputingPass>(kernels_, shape_, lanes_, pass);
+    auto tape = std::make_unique<RecomputingPass>(backend_, shape_, lanes_, pass);
     tape->forward(arena, pass, engines_[shape_.directions - 1], engines_.back());
     return tape;
   }
@@ -335,7 +339,7 @@ class RecomputingEngine final : public RecurrentEngine {
  private:
   RecurrentEngine& whole() const { return *engines_.front().engine; }
 
-  Kernels& kernels_;
+  Backend& backend_;
   RecurrentShape shape_;
   int lanes_;  ///< How many ChunkedPasses run a layer.
   /// The whole stack; then, if that is bidirectional, one lane of its first layer and of any later one.

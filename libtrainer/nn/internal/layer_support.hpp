@@ -70,19 +70,19 @@ struct Extents {
 /// New sequences with the function's values, and zeros in the padding.
 inline Sequences map(const Pass& pass, const Extents& extents, const ElementFunction& function) {
   const Sequences y{pass.tensor(extents.shape), extents.lengths};
-  pass.state().kernels().map(pass.state().arena, rows_of(y), y.features(), function, view_of(y.values));
+  pass.state().run(op::Map{rows_of(y), y.features(), function, view_of(y.values)});
   return y;
 }
 
 inline void for_rows(const Pass& pass, const Rows& rows, int width, const RowFunction& function) {
-  pass.state().kernels().for_rows(pass.state().arena, rows, width, function);
+  pass.state().run(op::ForRows{rows, width, function});
 }
 
 /// [1, batch, width]: each sequence's sum, or mean, over its real steps.
 inline Tensor sum_steps(const Pass& pass, const Rows& rows, int width, const Summand& summand,
                         bool mean = false) {
   Tensor y = pass.tensor({1, rows.batch, width});
-  pass.state().kernels().sum_steps(pass.state().arena, rows, width, summand, mean, y.data());
+  pass.state().run(op::SumSteps{rows, width, summand, mean, y.data()});
   return y;
 }
 
@@ -99,8 +99,7 @@ inline void add_to_gradient(const Pass& pass, const Rows& rows, const Summand& s
   const Sequences each{sum_steps(pass, rows, width, summand).reshaped({rows.batch, 1, width})};
   const Sequences all{sum_steps(pass, rows_of(each), width, {read_of(each)})};
   const Sequences gradient{parameter.gradient.reshaped({1, 1, width})};
-  pass.state().kernels().map(pass.state().arena, {1, 1}, width, {Add{read_of(gradient), read_of(all)}},
-                             view_of(gradient.values));
+  pass.state().run(op::Map{{1, 1}, width, {Add{read_of(gradient), read_of(all)}}, view_of(gradient.values)});
 }
 
 /// int32 [batch]: the lengths after a convolution; by default the same, spelt out.

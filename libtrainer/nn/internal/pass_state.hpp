@@ -71,7 +71,8 @@ struct PassState {
   /// of the model's flat buffer. Addresses never rise.
   std::function<void(float* first)> gradients_ready;
 
-  Kernels& kernels() const { return backend.kernels(); }
+  void run(const op::Any& operation) const { backend.run(arena, operation); }
+  void copy(const RowCopy& rows) const { run(op::Copy(&rows, 1)); }
   /// Has the host check these ids before each run, if they are a field of the batch and lie on the host.
   void expect_ids(const Sequences& ids, int lowest, int limit, std::string_view noun);
   void zero(const Tensor& tensor) const;

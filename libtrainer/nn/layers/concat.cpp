@@ -85,7 +85,7 @@ Sequences Concat::forward(Pass& pass, const Sequences& input) {
   const Sequences output{pass.tensor(parts[0].values.shape().with(2, starts.back())), parts[0].lengths};
   View columns = view_of(output.values);
   for (const Sequences& part : parts) {
-    state.kernels().map(state.arena, rows_of(output), part.features(), {read_of(part)}, columns);
+    state.run(op::Map{rows_of(output), part.features(), {read_of(part)}, columns});
     columns = columns.from(part.features());
   }
   state.set_reversed(output, reversed);

@@ -115,8 +115,8 @@ Sequences Conv1d::forward(Pass& pass, const Sequences& input) {
       pass.tensor({std::max(steps, 1), input.batch(), options_.output}),
       keeps_lengths || !input.lengths ? input.lengths : lengths_after(pass, rows_of(input), taps)};
   const Sequences columns = unfold(pass, *this, input, output);
-  state.kernels().linear(state.arena, operands_of(pass, *this, columns), parameters()[1].value.data(),
-                         output.values.data());
+  state.run(
+      op::Linear{operands_of(pass, *this, columns), parameters()[1].value.data(), output.values.data()});
   return state.keep(*this, output, std::pair(input, output.lengths));
 }
 
@@ -126,9 +126,9 @@ Tensor Conv1d::backward(Pass& pass, const Tensor& output_gradient, bool wants_in
   if (!output_gradient) return {};
   const Sequences columns = unfold(pass, *this, input, {output_gradient.shape(), lengths});
   const Tensor of_columns = wants_input_gradient ? pass.tensor(columns.values.shape()) : Tensor();
-  state.kernels().linear_backward(state.arena, operands_of(pass, *this, columns), output_gradient.data(),
-                                  of_columns.data(), frozen() ? nullptr : parameters()[0].gradient.data(),
-                                  frozen() ? nullptr : parameters()[1].gradient.data());
+  state.run(op::LinearBackward{operands_of(pass, *this, columns), output_gradient.data(), of_columns.data(),
+                               frozen() ? nullptr : parameters()[0].gradient.data(),
+                               frozen() ? nullptr : parameters()[1].gradient.data()});
   if (!wants_input_gradient) return {};
   Tensor gradient = pass.tensor(input.values.shape());
   for_rows(pass, rows_of(input), options_.input,

@@ -16,7 +16,7 @@ struct Kept {
   Tensor best;  ///< None once a CrfLoss has had it.
 };
 
-/// As ViterbiOperands::allowed. Some tag may always follow, since only an "I-x" with a "B-x" is restricted.
+/// As op::Viterbi::allowed. Some tag may always follow, since only an "I-x" with a "B-x" is restricted.
 Tensor allowed_moves(const Crf::Options& options) {
   const int tags = options.tags;
   const std::vector<std::string>& names = options.names;
@@ -65,9 +65,9 @@ Sequences Crf::forward(Pass& pass, const Sequences& input) {
   PassState& state = pass.state();
   if (!allowed_) allowed_ = state.context.upload(allowed_moves(options_));  // in a plan, so never in a graph
   const Tensor best = pass.tensor(input.values.shape());  // training wants it too, for its accuracy
-  state.kernels().viterbi(state.arena, {rows_of(input), options_.tags, input.values.data(),
-                                        weights_of<const float>(*this, &Parameter::value),
-                                        allowed_.data<std::int32_t>(), best.data()});
+  state.run(op::Viterbi{rows_of(input), options_.tags, input.values.data(),
+                        weights_of<const float>(*this, &Parameter::value), allowed_.data<std::int32_t>(),
+                        best.data()});
   state.record(*this, best.shape(),
                std::make_shared<Kept>(Kept{input.values, best}));  // for the loss, in any mode
   return {pass.training() ? input.values : best, input.lengths};
@@ -100,10 +100,10 @@ LossResult CrfLoss::evaluate(Pass& pass, const Sequences& output) {
   }
   const bool learns = result.gradient && !layer_->frozen();
   state.loss_has_parameters = state.loss_has_parameters || learns;
-  state.kernels().crf(
-      state.arena, loss_operands(pass, scores, result),
-      {labels.data<std::int32_t>(), best.data(), weights_of<const float>(*layer_, &Parameter::value),
-       learns ? weights_of<float>(*layer_, &Parameter::gradient) : CrfWeights<float>{}});
+  state.run(
+      op::Crf{loss_operands(pass, scores, result),
+              {labels.data<std::int32_t>(), best.data(), weights_of<const float>(*layer_, &Parameter::value),
+               learns ? weights_of<float>(*layer_, &Parameter::gradient) : CrfWeights<float>{}}});
   return result;
 }
 

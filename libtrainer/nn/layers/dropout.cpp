@@ -22,8 +22,8 @@ constexpr auto pass_on = [](const Dropout& /*layer*/, auto& /*builder*/, const a
 Tensor internal::drop(const Pass& pass, const DropoutMask& mask, const Sequences& input) {
   if (mask.rate == 0) return input.values;
   Tensor output = pass.tensor(input.values.shape());
-  pass.state().kernels().dropout(pass.state().arena, rows_of(input), input.features(), mask,
-                                 input.values.data(), output.data());
+  const int width = input.features();
+  pass.state().copy({rows_of(input), width, {input.values.data(), width}, {output.data(), width}, mask});
   return output;
 }
 

@@ -9,10 +9,6 @@ using namespace internal;
 
 namespace {
 
-EmbeddingOperands operands_of(const Embedding& layer, const Sequences& ids) {
-  return {rows_of(ids), layer.options().symbols, layer.options().width, ids.values.data<std::int32_t>()};
-}
-
 OptionList options_of(Embedding::Options& options) {
   return {{"symbols", &options.symbols},
           {"width", &options.width},
@@ -54,7 +50,9 @@ Sequences Embedding::forward(Pass& pass, const Sequences& input) {
   PassState& state = pass.state();
   state.expect_ids(input, 0, options_.symbols, "id");
   const Tensor output = pass.tensor({input.steps(), input.batch(), options_.width});
-  state.kernels().embed(state.arena, operands_of(*this, input), parameters()[0].value.data(), output.data());
+  for_rows(pass, rows_of(input), options_.width,
+           {LookUp{input.values.data<std::int32_t>(), options_.symbols, parameters()[0].value.data(),
+                   output.data()}});
   return state.keep(*this, {output, input.lengths}, input);
 }
 
@@ -62,11 +60,10 @@ Tensor Embedding::backward(Pass& pass, const Tensor& output_gradient, bool /*wan
   PassState& state = pass.state();
   const auto input = state.recall<Sequences>(*this, output_gradient);
   if (frozen() || !output_gradient) return {};
-  EmbeddingOperands operands = operands_of(*this, input);
-  operands.rows_in_use =
-      std::ranges::find(model().entries, this, &ModelState::Entry::layer)->rows_in_use.data();
-  state.kernels().embed_backward(state.arena, operands, output_gradient.data(),
-                                 parameters()[0].gradient.data());
+  const Tensor& marks = std::ranges::find(model().entries, this, &ModelState::Entry::layer)->rows_in_use;
+  state.run(op::EmbedBackward{rows_of(input), options_.symbols, options_.width,
+                              input.values.data<std::int32_t>(), output_gradient.data(),
+                              parameters()[0].gradient.data(), marks.data()});
   return {};
 }
 

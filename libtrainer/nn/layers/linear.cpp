@@ -43,8 +43,7 @@ Sequences Linear::forward(Pass& pass, const Sequences& input) {
   require_input(pass, *this, input, options_.input);
   PassState& state = pass.state();
   const Tensor output = pass.tensor(input.values.shape().with(2, options_.output));
-  state.kernels().linear(state.arena, operands_of(pass, *this, input), parameters()[1].value.data(),
-                         output.data());
+  state.run(op::Linear{operands_of(pass, *this, input), parameters()[1].value.data(), output.data()});
   return state.keep(*this, {output, input.lengths}, input);
 }
 
@@ -53,9 +52,9 @@ Tensor Linear::backward(Pass& pass, const Tensor& output_gradient, bool wants_in
   const auto input = state.recall<Sequences>(*this, output_gradient);
   if (!output_gradient) return {};
   Tensor gradient = wants_input_gradient ? pass.tensor(input.values.shape()) : Tensor();
-  state.kernels().linear_backward(state.arena, operands_of(pass, *this, input), output_gradient.data(),
-                                  gradient.data(), frozen() ? nullptr : parameters()[0].gradient.data(),
-                                  frozen() ? nullptr : parameters()[1].gradient.data());
+  state.run(op::LinearBackward{operands_of(pass, *this, input), output_gradient.data(), gradient.data(),
+                               frozen() ? nullptr : parameters()[0].gradient.data(),
+                               frozen() ? nullptr : parameters()[1].gradient.data()});
   return gradient;
 }
 

@@ -94,21 +94,27 @@ Tensor new_matrices(const Pass& pass, const RecurrentShape& shape) {
   return pass.tensor({shape.layers * shape.directions, (elements + 15) / 16 * 16});
 }
 
-// Puts each cell's matrix of `dropped` in the place of its recurrent one, and returns the transfers from the
-// one that was there.
+// Puts each cell's matrix of `dropped` in the place of its recurrent one, and returns the copies that
+// drop the weights into it, or that add its gradient to the true one.
 template <class T>
-std::vector<DroppedMatrix> divert_recurrent(const Pass& pass, const std::string& path, float rate,
-                                            const RecurrentShape& shape, const Tensor& dropped,
-                                            std::vector<CellWeights<T>>& cells) {
+std::vector<RowCopy> divert_recurrent(const Pass& pass, const std::string& path, float rate,
+                                      const RecurrentShape& shape, const Tensor& dropped,
+                                      std::vector<CellWeights<T>>& cells) {
   const DropoutMask mask{pass.state().inputs, hash_name(path + ".weight_hh"), rate,
                          DropoutMask::Scope::weights};
-  std::vector<DroppedMatrix> matrices;
+  const Rows rows{1, shape.gates() * shape.hidden};
+  const int width = shape.state();
+  std::vector<RowCopy> copies;
   for (int cell = 0; dropped && cell < std::ssize(cells); ++cell) {
     float* own = dropped.slice(cell, 1).data();
-    matrices.push_back({shape.gates() * shape.hidden, shape.state(), mask.at(cell),
-                        const_cast<float*>(floats(std::exchange(cells[cell].recurrent, own))), own});
+    auto* given = floats(std::exchange(cells[cell].recurrent, own));
+    if constexpr (std::is_const_v<T>) {
+      copies.push_back({rows, width, {given, width}, {own, width}, mask.at(cell)});
+    } else {
+      copies.push_back({rows, width, {own, width}, {given, width}, mask.at(cell), nullptr, false, true});
+    }
   }
-  return matrices;
+  return copies;
 }
 
 /// Where h and c lie in a state that is one value for each sequence, [1, batch, cells * (h + c)].
@@ -133,8 +139,7 @@ Tensor pack(const Pass& pass, const Recurrent& layer, const RecurrentState& part
   Tensor packed = pass.tensor({1, parts.h.shape()[1], layer.state_size()});
   const auto [h, c] = parts_of(packed, layer.work().shape);
   for (const auto& [from, to] : {std::pair(Sequences{parts.h}, h), {Sequences{parts.c}, c}}) {
-    if (from.values)
-      pass.state().kernels().map(pass.state().arena, rows_of(from), from.features(), {read_of(from)}, to);
+    if (from.values) pass.state().run(op::Map{rows_of(from), from.features(), {read_of(from)}, to});
   }
   return packed;
 }
@@ -266,10 +271,8 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input, const Recurrent
   kept.weights = weight_table<const void>(*this, shape, &Parameter::value);
   if (pass.training() && options_.weight_dropout > 0) {
     kept.dropped_weights = new_matrices(pass, shape);
-    state.kernels().drop_matrices(
-        state.arena,
-        divert_recurrent(pass, path(), options_.weight_dropout, shape, kept.dropped_weights, kept.weights),
-        false);
+    state.run(
+        divert_recurrent(pass, path(), options_.weight_dropout, shape, kept.dropped_weights, kept.weights));
   }
   const RecurrentState last =
       new_state(pass, shape, input.batch(), kept.gave_final_state, kept.gave_final_state);
@@ -327,7 +330,7 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
   if (!frozen()) targets = weight_table<void>(*this, shape, &Parameter::gradient);
   const Tensor of_dropped = kept.dropped_weights && !frozen() ? new_matrices(pass, shape) : Tensor();
   state.zero(of_dropped);
-  auto diverted = divert_recurrent(pass, path(), options_.weight_dropout, shape, of_dropped, targets);
+  const auto diverted = divert_recurrent(pass, path(), options_.weight_dropout, shape, of_dropped, targets);
   std::function<void(int)> layer_done;
   if (state.gradients_ready && !frozen() && !of_dropped) {
     layer_done = [&](int layer) { state.gradients_ready(floats(targets[layer * shape.directions].input)); };
@@ -335,8 +338,7 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
   kept.tape->backward(state.arena,
                       {targets, undropped.data(), final_gradient.h.data(), final_gradient.c.data(),
                        input_gradient.data(), first.h.data(), first.c.data(), layer_done});
-  for (DroppedMatrix& matrix : diverted) std::swap(matrix.from, matrix.to);
-  state.kernels().drop_matrices(state.arena, diverted, true);
+  state.run(diverted);
   if (wants_state) *initial_gradient = first;
   return input_gradient;
 }

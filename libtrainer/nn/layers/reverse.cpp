@@ -9,8 +9,8 @@ namespace {
 Tensor turned(const Pass& pass, const Sequences& input) {
   Tensor output = pass.tensor(input.values.shape());
   const int width = input.features();
-  pass.state().kernels().reverse_columns(pass.state().arena, rows_of(input), width,
-                                         {input.values.data(), width}, {output.data(), width}, false);
+  pass.state().copy(
+      {rows_of(input), width, {input.values.data(), width}, {output.data(), width}, {}, nullptr, true});
   return output;
 }
 

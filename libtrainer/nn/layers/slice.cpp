@@ -62,8 +62,7 @@ Tensor Slice::backward(Pass& pass, const Tensor& output_gradient, bool wants_inp
   Tensor gradient = pass.tensor(input.shape);
   state.zero(gradient);
   const Sequences part{output_gradient, input.lengths};
-  state.kernels().map(state.arena, rows_of(part), options_.count, {read_of(part)},
-                      view_of(gradient).from(options_.first));
+  state.run(op::Map{rows_of(part), options_.count, {read_of(part)}, view_of(gradient).from(options_.first)});
   return gradient;
 }
 

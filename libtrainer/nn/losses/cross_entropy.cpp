@@ -33,8 +33,8 @@ LossResult CrossEntropy::evaluate(Pass& pass, const Sequences& output) {
     class_weights_ = state.context.upload(Tensor::view(weights.data(), {output.features()}));
   }
   if (class_weights_) require_shape(pass, "output", "class weights", class_weights_, {output.features()});
-  state.kernels().cross_entropy(state.arena, loss_operands(pass, output, result), labels.data<std::int32_t>(),
-                                class_weights_.data());
+  state.run(op::CrossEntropy{loss_operands(pass, output, result), labels.data<std::int32_t>(),
+                             class_weights_.data()});
   return result;
 }
 

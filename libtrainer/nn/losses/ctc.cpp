@@ -12,8 +12,8 @@ LossResult CtcLoss::evaluate(Pass& pass, const Sequences& output) {
           "CtcLoss needs scores for two classes or more: the blank, and one for each label");
   internal::PassState& state = pass.state();
   state.expect_ids(target, 1, output.features(), "label");
-  state.kernels().ctc(state.arena, internal::loss_operands(pass, output, result),
-                      {internal::rows_of(target), target.values.data<std::int32_t>()});
+  state.run(internal::op::Ctc{internal::loss_operands(pass, output, result),
+                              {internal::rows_of(target), target.values.data<std::int32_t>()}});
   return result;
 }
 

@@ -106,7 +106,7 @@ struct CrfLattice {
 
 /// The best allowed path. The first of equally good tags wins.
 struct ViterbiLattice {
-  ViterbiOperands given;
+  op::Viterbi given;
   double* cells;          ///< [rows, tags]: the score of the best path up to and including that step and tag.
   std::int32_t* sources;  ///< [rows, tags]: its tag one step before.
 

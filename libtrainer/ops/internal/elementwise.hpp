@@ -1,6 +1,6 @@
 #pragma once
 
-// What Kernels::map and Kernels::sum_steps can compute, written once for host and device. Each functor gives
+// What op::Map and op::SumSteps can compute, written once for host and device. Each functor gives
 // the value of one column of one real row. To add one, write it and list it at the end of this file.
 #include <cmath>
 #include <variant>

@@ -68,7 +68,7 @@ struct Pinball {
   }
 };
 
-/// The sum of a penalty over each row, as a functor for Kernels::for_rows.
+/// The sum of a penalty over each row, as a functor for op::ForRows.
 template <class Function>
 struct PointwiseLoss {
   LossOperands operands;

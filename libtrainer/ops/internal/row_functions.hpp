@@ -1,6 +1,6 @@
 #pragma once
 
-// What Kernels::for_rows can compute, written once for host and device. A functor is called for every row,
+// What op::ForRows can compute, written once for host and device. A functor is called for every row,
 // padding included, by all of a team: a warp on the GPU, and one thread on the CPU. To add one, write it and
 // list it at the end of this file.
 #include <cmath>
@@ -8,6 +8,7 @@
 
 #include "internal/kernels.hpp"
 #include "internal/pointwise_losses.hpp"
+#include "internal/step_window.hpp"
 
 namespace trainer::internal {
 
@@ -36,6 +37,35 @@ struct StoreState {
   TRAINER_HOST_DEVICE void operator()(Team team, const Row& row, int width) const {
     float* to = carried.at(row.step, inputs->first_sequence + row.sequence);
     team.each(width, [&](int column) { to[column] = state[row][column]; });
+  }
+};
+
+/// y [rows, width] from table [symbols, width]. An id outside it gives NaN.
+struct LookUp {
+  const std::int32_t* ids;
+  int symbols;
+  const float* table;
+  float* y;
+
+  template <class Team>
+  TRAINER_HOST_DEVICE void operator()(Team team, const Row& row, int width) const {
+    const std::int64_t id = row.is_real() ? ids[row.index] : -1;
+    float* to = y + row.index * width;
+    if (id < 0 || id >= symbols) return team.each(width, [&](int i) { to[i] = row.is_real() ? NAN : 0; });
+    team.each(width, [&](int i) { to[i] = table[id * width + i]; });
+  }
+};
+
+/// Called for the window's rows, or without resets for those of one step.
+struct CutWindow {
+  StepWindow window;
+  std::int32_t* lengths;  ///< [batch]
+  std::int32_t* resets;   ///< [rows], or null.
+
+  template <class Team>
+  TRAINER_HOST_DEVICE void operator()(Team team, const Row& row, int /*width*/) const {
+    if (team.leads() && row.step == 0) lengths[row.sequence] = window.length(row.sequence);
+    if (team.leads() && resets != nullptr) resets[row.index] = window.resets_at(row.step, row.sequence);
   }
 };
 
@@ -243,9 +273,9 @@ struct AttentionGradient {
 };
 
 template <class... Penalties>
-using RowFunctions = std::variant<StoreState, UnfoldSpelling, OwnLabels, OutputLengths, UnfoldTaps, FoldTaps,
-                                  Normalise, NormaliseGradient, ScoreRows, SoftmaxOverSteps,
-                                  AttentionGradient, PointwiseLoss<Penalties>...>;
+using RowFunctions = std::variant<StoreState, LookUp, CutWindow, UnfoldSpelling, OwnLabels, OutputLengths,
+                                  UnfoldTaps, FoldTaps, Normalise, NormaliseGradient, ScoreRows,
+                                  SoftmaxOverSteps, AttentionGradient, PointwiseLoss<Penalties>...>;
 
 struct RowFunction {
   RowFunctions<SquaredError, AbsoluteError, Huber, LogisticError, Pinball, SignalError> chosen;

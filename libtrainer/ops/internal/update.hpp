@@ -156,6 +156,7 @@ struct TrainedRange : Range {
   int width = 0;
 };
 
+/// plan_update, then apply_update on the trainable ranges.
 struct Update {
   UpdateRule rule;
   std::span<const TrainedRange> trainable;  ///< In host memory.

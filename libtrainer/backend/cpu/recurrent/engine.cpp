@@ -77,7 +77,8 @@ class StackPass final : public RecurrentTape {
 
   void drop(const Arena& arena, int layer, float* values) const {
     if (arena.planning() || dropout_.rate == 0) return;
-    apply_dropout(machine_, batch_.grid(), shape_.output(), dropout_.at(layer), values, values);
+    const int width = shape_.output();
+    copy_rows(machine_, {batch_.grid(), width, {values, width}, {values, width}, dropout_.at(layer)});
   }
 
   template <class T>

@@ -48,7 +48,7 @@ __global__ void add_weight_gradients(CrfLattice lattice) {
 
 // A block per sequence.
 __global__ void find_best_paths(ViterbiLattice lattice) {
-  const ViterbiOperands& given = lattice.given;
+  const op::Viterbi& given = lattice.given;
   const int sequence = blockIdx.x;
   const int length = given.rows.length(sequence);
   for (int step = 0; step < given.rows.steps; ++step) {
@@ -63,7 +63,9 @@ __global__ void find_best_paths(ViterbiLattice lattice) {
 
 }  // namespace
 
-void CudaKernels::crf(Arena& arena, const LossOperands& operands, const CrfOperands& field) {
+template <>
+void execute(const Device& device, Arena& arena, const op::Crf& operation) {
+  const auto& [operands, field] = operation;
   const Rows& rows = operands.rows;
   CrfLattice lattice{operands, field};
   const Buffer<double> cells = arena.take<double>(lattice.cell_count());
@@ -71,7 +73,7 @@ void CudaKernels::crf(Arena& arena, const LossOperands& operands, const CrfOpera
   lattice.cells = cells.get();
   lattice.totals = totals.get();
 
-  const Queue queue = device_.queue(arena);
+  const Queue queue = device.queue(arena);
   const unsigned directions = operands.gradient == nullptr ? 1 : 2;
   launch(queue, fill_lattice, {dim3(rows.batch, 2, directions), threads_over_tags(operands.width)}, lattice);
   launch(queue, write_terms_and_gradient, threads_for(rows.count() * operands.width), lattice);
@@ -80,13 +82,14 @@ void CudaKernels::crf(Arena& arena, const LossOperands& operands, const CrfOpera
   }
 }
 
-void CudaKernels::viterbi(Arena& arena, const ViterbiOperands& operands) {
+template <>
+void execute(const Device& device, Arena& arena, const op::Viterbi& operands) {
   ViterbiLattice lattice{operands};
   const Buffer<double> cells = arena.take<double>(lattice.cell_count());
   const Buffer<std::int32_t> sources = arena.take<std::int32_t>(lattice.cell_count());
   lattice.cells = cells.get();
   lattice.sources = sources.get();
-  launch(device_.queue(arena), find_best_paths, {dim3(operands.rows.batch), threads_over_tags(operands.tags)},
+  launch(device.queue(arena), find_best_paths, {dim3(operands.rows.batch), threads_over_tags(operands.tags)},
          lattice);
 }
 

@@ -104,7 +104,9 @@ __global__ void write_gradient(CtcLattice lattice, const Link* links) {
 
 }  // namespace
 
-void CudaKernels::ctc(Arena& arena, const LossOperands& operands, const Transcripts& transcripts) {
+template <>
+void execute(const Device& device, Arena& arena, const op::Ctc& operation) {
+  const auto& [operands, transcripts] = operation;
   CtcLattice lattice{operands, transcripts};
   const Buffer<double> cells = arena.take<double>(lattice.cell_count());
   const Buffer<double> normalizers = arena.take<double>(operands.rows.count());
@@ -112,7 +114,7 @@ void CudaKernels::ctc(Arena& arena, const LossOperands& operands, const Transcri
   lattice.cells = cells.get();
   lattice.normalizers = normalizers.get();
 
-  const Queue queue = device_.queue(arena);
+  const Queue queue = device.queue(arena);
   const LaunchShape warp_per_row = threads_for(32 * operands.rows.count());
   const unsigned directions = operands.gradient == nullptr ? 1 : 2;
   const unsigned threads = std::min(512, (lattice.max_states() + 31) / 32 * 32);

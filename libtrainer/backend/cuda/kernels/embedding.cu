@@ -8,27 +8,14 @@ constexpr int columns_per_lane = 4;
 constexpr int columns_per_block = 32 * columns_per_lane;
 
 // -1 for a padding row.
-__device__ int id_at(const EmbeddingOperands& operands, int row) {
+__device__ int id_at(const op::EmbedBackward& operands, int row) {
   const int step = row / operands.rows.batch;
   return operands.rows.is_real(step, row - step * operands.rows.batch) ? operands.ids[row] : -1;
 }
 
-// A warp per row.
-__global__ void look_up(EmbeddingOperands operands, const float* table, float* y) {
-  const std::int64_t row = thread_index() / 32;
-  if (row >= operands.rows.count()) return;
-  const bool real = operands.rows.is_real(row / operands.rows.batch, row % operands.rows.batch);
-  const std::int64_t id = operands.ids[row];
-  const bool known = id >= 0 && id < operands.symbols;
-  for (int column = threadIdx.x % 32; column < operands.width; column += 32) {
-    y[row * operands.width + column] = !real ? 0 : known ? table[id * operands.width + column] : nanf("");
-  }
-}
-
 // One block adds up all rows of one id, in a fixed order and without atomics. Blocks stand for the symbols
 // or, where there are more of those, for the rows: then the first row with an id does its work.
-__global__ void sum_rows_by_id(EmbeddingOperands operands, bool block_per_symbol, const float* dy,
-                               float* dtable) {
+__global__ void sum_rows_by_id(op::EmbedBackward operands, bool block_per_symbol) {
   extern __shared__ float of_warps[];  // [warps, columns_per_block]
   const int rows = static_cast<int>(operands.rows.count());
   const int first_row = block_per_symbol ? 0 : blockIdx.x;
@@ -46,7 +33,7 @@ __global__ void sum_rows_by_id(EmbeddingOperands operands, bool block_per_symbol
     for (unsigned hits = __ballot_sync(~0U, start + lane < rows && has_id(start + lane)); hits != 0;
          hits &= hits - 1) {
       if (lane == 0 && operands.rows_in_use != nullptr) operands.rows_in_use[id] = 1;
-      const float* row = dy + std::int64_t{start + __ffs(hits) - 1} * operands.width;
+      const float* row = operands.dy + std::int64_t{start + __ffs(hits) - 1} * operands.width;
 #pragma unroll
       for (int i = 0; i < columns_per_lane; ++i) {
         if (const int column = first_column + 32 * i + lane; column < operands.width) sums[i] += row[column];
@@ -62,14 +49,14 @@ __global__ void sum_rows_by_id(EmbeddingOperands operands, bool block_per_symbol
   float sum = 0;
   for (unsigned warp = 0; warp < blockDim.x / 32; ++warp)
     sum += of_warps[warp * columns_per_block + threadIdx.x];
-  dtable[std::int64_t{id} * operands.width + column] += sum;
+  operands.dtable[std::int64_t{id} * operands.width + column] += sum;
 }
 
 }  // namespace
 
-bool CudaKernels::cover_current_device() {
+bool kernels_cover_current_device() {
   cudaFuncAttributes attributes{};
-  const cudaError_t status = cudaFuncGetAttributes(&attributes, look_up);
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, sum_rows_by_id);
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
     static_cast<void>(cudaGetLastError());
     return false;
@@ -78,19 +65,14 @@ bool CudaKernels::cover_current_device() {
   return true;
 }
 
-void CudaKernels::embed(Arena& arena, const EmbeddingOperands& operands, const float* table, float* y) {
-  launch(device_.queue(arena), look_up, threads_for(32 * operands.rows.count()), operands, table, y);
-}
-
-void CudaKernels::embed_backward(Arena& arena, const EmbeddingOperands& operands, const float* dy,
-                                 float* dtable) {
+template <>
+void execute(const Device& device, Arena& arena, const op::EmbedBackward& operands) {
   const std::int64_t rows = operands.rows.count();
   const bool block_per_symbol = operands.symbols <= rows;
   const unsigned threads = rows >= 16 * std::int64_t{operands.symbols} ? 1024 : 256;
   const dim3 grid(block_per_symbol ? operands.symbols : rows, ceil_div(operands.width, columns_per_block));
-  launch(device_.queue(arena), sum_rows_by_id,
-         {grid, threads, threads / 32 * columns_per_block * sizeof(float)}, operands, block_per_symbol, dy,
-         dtable);
+  launch(device.queue(arena), sum_rows_by_id,
+         {grid, threads, threads / 32 * columns_per_block * sizeof(float)}, operands, block_per_symbol);
 }
 
 }  // namespace trainer::internal::cuda

@@ -8,6 +8,7 @@
 #include "internal/row_functions.hpp"
 #include "kernels/kernels.hpp"
 #include "launch.cuh"
+#include "transfer.hpp"
 
 namespace trainer::internal::cuda {
 namespace {
@@ -58,27 +59,47 @@ __global__ void visit_rows(Rows rows, int width, Function function) {
 
 }  // namespace
 
-void CudaKernels::map(Arena& arena, const Rows& rows, int width, const ElementFunction& function, View y) {
+template <>
+void execute(const Device& device, Arena& arena, const op::Map& map) {
+  const LaunchShape shape = threads_for(map.rows.count() * map.width);
   const auto run = [&]<class F>(const F& chosen) {
-    launch(device_.queue(arena), map_elements<F>, threads_for(rows.count() * width), rows, width, chosen, y);
+    launch(device.queue(arena), map_elements<F>, shape, map.rows, map.width, chosen, map.y);
   };
-  std::visit(run, function.chosen);
+  std::visit(run, map.function.chosen);
 }
 
-void CudaKernels::sum_steps(Arena& arena, const Rows& rows, int width, const Summand& summand, bool mean,
-                            float* y) {
-  const LaunchShape shape = threads_for(std::int64_t{rows.batch} * width);
+template <>
+void execute(const Device& device, Arena& arena, const op::SumSteps& sum) {
+  const LaunchShape shape = threads_for(std::int64_t{sum.rows.batch} * sum.width);
   const auto run = [&]<class F>(const F& chosen) {
-    launch(device_.queue(arena), sum_columns<F>, shape, rows, width, chosen, mean, y);
+    launch(device.queue(arena), sum_columns<F>, shape, sum.rows, sum.width, chosen, sum.mean, sum.y);
   };
-  std::visit(run, summand.chosen);
+  std::visit(run, sum.summand.chosen);
 }
 
-void CudaKernels::for_rows(Arena& arena, const Rows& rows, int width, const RowFunction& function) {
+template <>
+void execute(const Device& device, Arena& arena, const op::ForRows& each) {
   const auto run = [&]<class F>(const F& chosen) {
-    launch(device_.queue(arena), visit_rows<F>, threads_for(32 * rows.count()), rows, width, chosen);
+    launch(device.queue(arena), visit_rows<F>, threads_for(32 * each.rows.count()), each.rows, each.width,
+           chosen);
   };
-  std::visit(run, function.chosen);
+  std::visit(run, each.function.chosen);
+}
+
+template <>
+void execute(const Device& device, Arena& arena, const op::Copy& copies) {
+  std::vector<Transfer> transfers;
+  for (const RowCopy& copy : copies) {
+    transfers.push_back({.from = Matrix::of(copy.from.first, copy.from.stride),
+                         .to = Matrix::of(copy.to.first, copy.to.stride),
+                         .rows = copy.rows,
+                         .width = copy.width,
+                         .add = copy.add,
+                         .from_reversed = copy.reversed,
+                         .factor = copy.factor,
+                         .mask = copy.mask});
+  }
+  run(device.queue(arena), transfers);
 }
 
 }  // namespace trainer::internal::cuda

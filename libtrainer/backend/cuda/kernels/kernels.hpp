@@ -5,58 +5,11 @@
 
 namespace trainer::internal::cuda {
 
-/// Each group of operations is defined in the file of its name.
-class CudaKernels final : public Kernels {
- public:
-  explicit CudaKernels(const Device& device) : device_(device) {}
+/// Each is specialised in a file of this folder.
+template <class Operation>
+void execute(const Device& device, Arena& arena, const Operation& operation);
 
-  /// Whether the build has code that the current device can run.
-  static bool cover_current_device();
-
-  // generic
-  void map(Arena& arena, const Rows& rows, int width, const ElementFunction& function, View y) override;
-  void sum_steps(Arena& arena, const Rows& rows, int width, const Summand& summand, bool mean,
-                 float* y) override;
-  void for_rows(Arena& arena, const Rows& rows, int width, const RowFunction& function) override;
-
-  // linear
-  void linear(Arena& arena, const LinearOperands& operands, const float* bias, float* y) override;
-  void linear_backward(Arena& arena, const LinearOperands& operands, const float* dy, float* dx,
-                       float* dweight, float* dbias) override;
-
-  // embedding
-  void embed(Arena& arena, const EmbeddingOperands& operands, const float* table, float* y) override;
-  void embed_backward(Arena& arena, const EmbeddingOperands& operands, const float* dy,
-                      float* dtable) override;
-
-  // sequences
-  void dropout(Arena& arena, const Rows& rows, int width, const DropoutMask& mask, const float* x,
-               float* y) override;
-  void drop_matrices(Arena& arena, std::span<const DroppedMatrix> matrices, bool add) override;
-  void copy_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from, Columns<float> to,
-                    bool add, const float* factor) override;
-  void reverse_columns(Arena& arena, const Rows& rows, int width, Columns<const float> from,
-                       Columns<float> to, bool add) override;
-  void cut_window(Arena& arena, const StepWindow& window, std::int32_t* lengths,
-                  std::int32_t* resets) override;
-
-  // losses
-  void cross_entropy(Arena& arena, const LossOperands& operands, const std::int32_t* labels,
-                     const float* class_weights) override;
-  void add_terms(Arena& arena, const LossTerm* terms, std::int64_t count, LossTotals* totals) override;
-
-  // ctc
-  void ctc(Arena& arena, const LossOperands& operands, const Transcripts& transcripts) override;
-
-  // crf
-  void crf(Arena& arena, const LossOperands& operands, const CrfOperands& field) override;
-  void viterbi(Arena& arena, const ViterbiOperands& operands) override;
-
-  // update
-  void update(Arena& arena, const Update& update) override;
-
- private:
-  const Device& device_;
-};
+/// Whether the build has code that the current device can run.
+bool kernels_cover_current_device();
 
 }  // namespace trainer::internal::cuda

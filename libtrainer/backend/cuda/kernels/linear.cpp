@@ -32,16 +32,18 @@ void multiply_into(const Device& device, Arena& arena, Gemm gemm, float* result)
 
 }  // namespace
 
-void CudaKernels::linear(Arena& arena, const LinearOperands& operands, const float* bias, float* y) {
+template <>
+void execute(const Device& device, Arena& arena, const op::Linear& operation) {
+  const auto& [operands, bias, y] = operation;
   const auto [rows, input, output, precision, x, weight] = operands;
   const int width = padded_input(operands);
   const Operand x_operand(arena, rows.count(), width, format_of(precision));
   const Operand weights(arena, output, width, format_of(precision));
-  run(device_.queue(arena),
+  run(device.queue(arena),
       {with_ones(operands, x_operand),
        {Matrix::of(weight, input), weights, plain_rows(output), input},
        {Matrix::of(bias, 1), weights.at(0, input), plain_rows(output), 1, width - input - 1}});
-  multiply_into(device_, arena,
+  multiply_into(device, arena,
                 {.m = rows.count(),
                  .n = output,
                  .k = width,
@@ -52,8 +54,9 @@ void CudaKernels::linear(Arena& arena, const LinearOperands& operands, const flo
                 y);
 }
 
-void CudaKernels::linear_backward(Arena& arena, const LinearOperands& operands, const float* dy, float* dx,
-                                  float* dweight, float* dbias) {
+template <>
+void execute(const Device& device, Arena& arena, const op::LinearBackward& operation) {
+  const auto& [operands, dy, dx, dweight, dbias] = operation;
   const auto [rows, input, output, precision, x, weight] = operands;
   const Format format = format_of(precision);
   const bool tf32 = precision == Precision::tf32;
@@ -67,33 +70,33 @@ void CudaKernels::linear_backward(Arena& arena, const LinearOperands& operands, 
   if (dx != nullptr)
     copies.push_back({Matrix::of(weight, input), weights, plain_rows(output), input, width - input});
   if (dweight != nullptr) copies.push_back(with_ones(operands, x_operand));
-  run(device_.queue(arena), copies);
+  run(device.queue(arena), copies);
 
   if (dx != nullptr) {
-    multiply_into(device_, arena,
+    multiply_into(device, arena,
                   {.m = rows.count(), .n = input, .k = output, .a = dy_operand, .b = weights, .tf32 = tf32},
                   dx);
   }
   if (dweight == nullptr) return;
   const Operand sums(arena, padded_output, width, Format::fp32);
-  device_.gemms->run(device_.queue(arena), {.m = padded_output,
-                                            .n = width,
-                                            .k = rows.count(),
-                                            .a = dy_operand,
-                                            .b = x_operand,
-                                            .c = sums,
-                                            .a_transposed = true,
-                                            .tf32 = tf32});
-  run(device_.queue(arena), {{.from = sums,
-                              .to = Matrix::of(dweight, input),
-                              .rows = plain_rows(output),
-                              .width = input,
-                              .add = true},
-                             {.from = sums.at(0, input),
-                              .to = Matrix::of(dbias, 1),
-                              .rows = plain_rows(output),
-                              .width = 1,
-                              .add = true}});
+  device.gemms->run(device.queue(arena), {.m = padded_output,
+                                          .n = width,
+                                          .k = rows.count(),
+                                          .a = dy_operand,
+                                          .b = x_operand,
+                                          .c = sums,
+                                          .a_transposed = true,
+                                          .tf32 = tf32});
+  run(device.queue(arena), {{.from = sums,
+                             .to = Matrix::of(dweight, input),
+                             .rows = plain_rows(output),
+                             .width = input,
+                             .add = true},
+                            {.from = sums.at(0, input),
+                             .to = Matrix::of(dbias, 1),
+                             .rows = plain_rows(output),
+                             .width = 1,
+                             .add = true}});
 }
 
 }  // namespace trainer::internal::cuda

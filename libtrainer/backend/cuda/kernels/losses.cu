@@ -60,14 +60,16 @@ __global__ void sum_terms(const LossTerm* terms, std::int64_t count, LossTotals*
 
 }  // namespace
 
-void CudaKernels::cross_entropy(Arena& arena, const LossOperands& operands, const std::int32_t* labels,
-                                const float* class_weights) {
-  launch(device_.queue(arena), cross_entropy_of_rows, threads_for(32 * operands.rows.count()), operands,
+template <>
+void execute(const Device& device, Arena& arena, const op::CrossEntropy& operation) {
+  const auto& [operands, labels, class_weights] = operation;
+  launch(device.queue(arena), cross_entropy_of_rows, threads_for(32 * operands.rows.count()), operands,
          labels, class_weights);
 }
 
-void CudaKernels::add_terms(Arena& arena, const LossTerm* terms, std::int64_t count, LossTotals* totals) {
-  launch(device_.queue(arena), sum_terms, {1, 1024}, terms, count, totals);
+template <>
+void execute(const Device& device, Arena& arena, const op::AddTerms& operation) {
+  launch(device.queue(arena), sum_terms, {1, 1024}, operation.terms, operation.count, operation.totals);
 }
 
 }  // namespace trainer::internal::cuda

@@ -123,8 +123,9 @@ void queue_apply(const Queue& queue, const Update& update, const TrainedRange& r
 
 }  // namespace
 
-void CudaKernels::update(Arena& arena, const Update& update) {
-  const Queue queue = device_.queue(arena);
+template <>
+void execute(const Device& device, Arena& arena, const Update& update) {
+  const Queue queue = device.queue(arena);
   std::int64_t blocks = 0;
   for (const TrainedRange& range : update.trainable) blocks += norm_blocks(range);
   const auto of_blocks = arena.take<double>(blocks);
