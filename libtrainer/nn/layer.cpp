@@ -5,6 +5,7 @@
 #include <trainer/layer.hpp>
 
 #include "internal/model_state.hpp"
+#include "internal/registry.hpp"
 
 namespace trainer {
 namespace {
@@ -49,6 +50,15 @@ bool Layer::learns() const {
 internal::ModelState& Layer::model() const {
   require(model_ != nullptr, "a layer runs only within the Model that it was added to");
   return *model_;
+}
+
+Sequences detail::BuiltInLayer::forward(Pass& pass, const Sequences& input) {
+  model();
+  return internal::Registry::get().find(*this)->forward(*this, pass, input);
+}
+
+Tensor detail::BuiltInLayer::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
+  return internal::Registry::get().find(*this)->backward(*this, pass, output_gradient, wants_input_gradient);
 }
 
 }  // namespace trainer

@@ -138,12 +138,11 @@ void require_shape(const Pass& pass, std::string_view layer_path, std::string_vi
 }
 
 void require_input(const Pass& pass, const Layer& layer, const Sequences& input, int features) {
-  PassState::require_built(layer);
+  PassState::model_of(layer);
   require_features(pass, layer.path(), input, features);
 }
 
 void require_ids(const Pass& pass, const Layer& layer, const Sequences& input, int rank) {
-  PassState::require_built(layer);
   const Tensor& ids = input.values;
   require(ids.dtype() == DType::int32 && ids.shape().rank() == rank &&
               ids.location() == pass.state().backend.location(),

@@ -16,9 +16,38 @@ using onnx::Exporter;
 using onnx::Flow;
 using onnx::Value;
 
-/// Adds L's entry. `options` lists the members of an L::Options, and is null if there is none. A layer whose
-/// `to_stream` is null can't run a step at a time.
-template <class L, auto options, auto to_onnx, auto to_stream>
+/// Those sequences' shape and lengths, without holding on to their memory.
+struct Extents {
+  Extents(const Sequences& of) : shape(of.values.shape()), lengths(of.lengths) {}
+  Extents(const Shape& given, Tensor own) : shape(given), lengths(std::move(own)) {}
+
+  Shape shape;
+  Tensor lengths;
+};
+
+/// One run of a layer L in a pass. The layer's file derives from it, and adds `forward(x)`, which gives the
+/// output, `backward(dy)`, which gives the input's gradient, and as members whatever else backward needs.
+/// Backward is called only if it has work, so dy is "none" only for a layer that is linked to a named value.
+template <class L>
+struct RunOf {
+  const L& layer;
+  Pass pass;
+  PassState& state;
+  Extents input;
+  Tensor output_lengths{};
+  bool wants_dx = false;
+
+  float* weights(int index) const { return layer.parameters()[index].value.data(); }
+  /// Null if the layer is frozen.
+  float* gradient(int index) const {
+    return layer.frozen() ? nullptr : layer.parameters()[index].gradient.data();
+  }
+};
+
+/// Adds L's entry. `Run` is void for a layer that overrides forward and backward. `options` lists the members
+/// of an L::Options, and is null if there is none. A layer whose `to_stream` is null can't run a step at a
+/// time.
+template <class L, class Run, auto options, auto to_onnx, auto to_stream>
 void define_layer(Registry& registry, std::string_view name) {
   LayerType& entry = registry.layers.emplace_back(LayerType{
       name, &typeid(L), std::derived_from<L, Sequential> || requires(L& layer) { layer.branch(); }});
@@ -39,6 +68,24 @@ void define_layer(Registry& registry, std::string_view name) {
       return std::make_unique<L>(std::move(chosen));
     };
   }
+  if constexpr (!std::is_void_v<Run>) {
+    entry.forward = [](const Layer& layer, Pass& pass, const Sequences& x) {
+      Run run{{static_cast<const L&>(layer), pass, pass.state(), x}};
+      const Sequences y = run.forward(x);
+      run.output_lengths = y.lengths;
+      return pass.state().keep(layer, y, std::move(run));
+    };
+    entry.backward = [](const Layer& layer, Pass& pass, const Tensor& dy, bool wants_dx) {
+      Run run = pass.state().recall<Run>(layer, dy);
+      run.wants_dx = wants_dx;
+      if (pass.state().is_linked(layer) || (dy && (wants_dx || layer.learns()))) {
+        const Tensor dx = run.backward(dy);
+        return wants_dx ? dx : Tensor();
+      }
+      for (const auto& child : layer.children()) pass.state().forget(*child);
+      return Tensor();
+    };
+  }
   // NOLINTNEXTLINE(performance-unnecessary-value-param): most forms take it over
   entry.to_onnx = [](const Layer& layer, Exporter& exporter, Flow input) -> Flow {
     return to_onnx(static_cast<const L&>(layer), exporter, std::move(input));
@@ -57,15 +104,6 @@ inline View view_of(const Tensor& values) {
 inline Read read_of(const Sequences& sequences, int first = 0) {
   return {view_of(sequences.values).from(first), rows_of(sequences)};
 }
-
-/// Those sequences' shape and lengths, without holding on to their memory.
-struct Extents {
-  Extents(const Sequences& of) : shape(of.values.shape()), lengths(of.lengths) {}
-  Extents(const Shape& given, Tensor own) : shape(given), lengths(std::move(own)) {}
-
-  Shape shape;
-  Tensor lengths;
-};
 
 /// New sequences with the function's values, and zeros in the padding.
 inline Sequences map(const Pass& pass, const Extents& extents, const ElementFunction& function) {
@@ -100,6 +138,13 @@ inline void add_to_gradient(const Pass& pass, const Rows& rows, const Summand& s
   const Sequences all{sum_steps(pass, rows_of(each), width, {read_of(each)})};
   const Sequences gradient{parameter.gradient.reshaped({1, 1, width})};
   pass.state().run(op::Map{{1, 1}, width, {Add{read_of(gradient), read_of(all)}}, view_of(gradient.values)});
+}
+
+/// For x times the layer's first parameter.
+inline LinearOperands linear_operands(const Pass& pass, const Layer& layer, const Sequences& x) {
+  const Tensor& weight = layer.parameters()[0].value;
+  return {rows_of(x),      x.features(), static_cast<int>(weight.shape()[0]), pass.state().precision,
+          x.values.data(), weight.data()};
 }
 
 /// int32 [batch]: the lengths after a convolution; by default the same, spelt out.

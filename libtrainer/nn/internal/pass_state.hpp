@@ -126,7 +126,7 @@ struct PassState {
   Tensor take_gradient(int link);
 
   /// Throws unless the layer belongs to a built model.
-  static void require_built(const Layer& layer) { layer.model(); }
+  static ModelState& model_of(const Layer& layer) { return layer.model(); }
 
   struct Record {
     Shape output;
@@ -181,7 +181,7 @@ void require_shape(const Pass& pass, std::string_view layer_path, std::string_vi
                    const Shape& shape);
 /// As require_features, for a layer of a built model.
 void require_input(const Pass& pass, const Layer& layer, const Sequences& input, int features);
-/// int32 of that rank in the context's memory, for a layer of a built model.
+/// int32 of that rank in the context's memory.
 void require_ids(const Pass& pass, const Layer& layer, const Sequences& input, int rank);
 
 }  // namespace trainer::internal

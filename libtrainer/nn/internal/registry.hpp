@@ -54,13 +54,17 @@ struct Option {
 using OptionList = std::vector<Option>;
 using OptionVisitor = std::function<void(const OptionList&)>;
 
-/// All that files, the C interface, ONNX and streaming know of a built-in layer.
+/// All that passes, files, the C interface, ONNX and streaming know of a built-in layer.
 struct LayerType {
   std::string_view name;
   const std::type_info* type;
   bool is_container;  ///< The user gives it its children.
   void (*show_options)(const Layer& layer, const OptionVisitor& read);
   std::unique_ptr<Layer> (*make)(const OptionVisitor& fill);
+  /// Both null for a layer that overrides them.
+  Sequences (*forward)(const Layer& layer, Pass& pass, const Sequences& input);
+  Tensor (*backward)(const Layer& layer, Pass& pass, const Tensor& output_gradient,
+                     bool wants_input_gradient);
   onnx::Flow (*to_onnx)(const Layer& layer, onnx::Exporter& exporter, onnx::Flow input);
   Signal (*to_stream)(const Layer& layer, StreamPlan& plan, Signal input);
 

@@ -14,6 +14,25 @@ auto with_function(const Activation& layer, const auto& use) {
   return std::visit(use, functions[static_cast<int>(layer.options().kind)]);
 }
 
+struct Run : RunOf<Activation> {
+  Tensor kept;
+
+  Sequences forward(const Sequences& x) {
+    require_input(pass, layer, x, 0);
+    kept = x.values;
+    Sequences y = with_function(
+        layer, [&]<class F>(F function) { return map(pass, x, {Apply<F>{view_of(kept), function}}); });
+    state.set_reversed(y, state.reversed(x));
+    return y;
+  }
+
+  Tensor backward(const Tensor& dy) {
+    return with_function(layer, [&]<class F>(F function) {
+      return map(pass, input, {ApplyGradient<F>{view_of(kept), view_of(dy), function}}).values;
+    });
+  }
+};
+
 OptionList options_of(Activation::Options& options) { return {{"kind", choice_of(options.kind, kinds)}}; }
 
 Value onnx_form(Relu /*function*/, onnx::Graph& graph, const Value& x) { return graph.op("Relu", {x}); }
@@ -37,30 +56,12 @@ Signal to_stream(const Activation& layer, StreamPlan& plan, const Signal& x) {
 
 }  // namespace
 
-Activation::Activation(const Options& options) : options_(options) {
+Activation::Activation(const Options& options) : LayerWith(options) {
   require(static_cast<std::size_t>(options.kind) < std::size(kinds), "Activation's kind is unknown");
 }
 
-Sequences Activation::forward(Pass& pass, const Sequences& input) {
-  require_input(pass, *this, input, 0);
-  const Sequences output = with_function(*this, [&]<class F>(F function) {
-    return map(pass, input, {Apply<F>{view_of(input.values), function}});
-  });
-  pass.state().set_reversed(output, pass.state().reversed(input));
-  return pass.state().keep(*this, output, input);
-}
-
-Tensor Activation::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  const auto input = pass.state().recall<Sequences>(*this, output_gradient);
-  if (!wants_input_gradient || !output_gradient) return {};
-  return with_function(*this, [&]<class F>(F function) {
-    return map(pass, input, {ApplyGradient<F>{view_of(input.values), view_of(output_gradient), function}})
-        .values;
-  });
-}
-
 void define_activation(Registry& registry) {
-  define_layer<Activation, options_of, to_onnx, to_stream>(registry, "activation");
+  define_layer<Activation, Run, options_of, to_onnx, to_stream>(registry, "activation");
 }
 
 }  // namespace trainer

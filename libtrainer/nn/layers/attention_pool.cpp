@@ -6,10 +6,30 @@ using namespace internal;
 
 namespace {
 
-struct Kept {
-  Sequences input;
-  Tensor shares;  ///< [steps, batch, 1]
-  Tensor output;
+struct Run : RunOf<AttentionPool> {
+  Tensor kept, shares, y;  // shares are [steps, batch, 1]
+
+  Sequences forward(const Sequences& x) {
+    require_input(pass, layer, x, layer.options().width);
+    const Rows rows = rows_of(x);
+    kept = x.values;
+    shares = pass.tensor({rows.steps, rows.batch, 1});
+    for_rows(pass, rows, x.features(), {ScoreRows{view_of(kept), weights(0), shares.data()}});
+    for_rows(pass, {1, rows.batch}, rows.steps, {SoftmaxOverSteps{rows, shares.data()}});
+    return {y = sum_steps(pass, rows, x.features(), {Scaled{view_of(kept), {view_of(shares), rows}}})};
+  }
+
+  Tensor backward(const Tensor& dy) {
+    const Rows rows = rows_of(input.shape, input.lengths);
+    const View x = view_of(kept);
+    Tensor dx = pass.tensor(input.shape), of_scores = pass.tensor(shares.shape());
+    for_rows(pass, rows, layer.options().width,
+             {AttentionGradient{x, view_of(y), view_of(dy), weights(0), shares.data(), view_of(dx),
+                                of_scores.data()}});
+    if (!layer.frozen())
+      add_to_gradient(pass, rows, {Scaled{x, {view_of(of_scores), rows}}}, layer.parameters()[0]);
+    return dx;
+  }
 };
 
 OptionList options_of(AttentionPool::Options& options) { return {{"width", &options.width}}; }
@@ -24,37 +44,13 @@ Flow to_onnx(const AttentionPool& layer, Exporter& onnx, Flow flow) {
 
 }  // namespace
 
-AttentionPool::AttentionPool(const Options& options) : options_(options) {
+AttentionPool::AttentionPool(const Options& options) : LayerWith(options) {
   require_size("AttentionPool's width", options.width);
   declare("query", {options.width}, {});
 }
 
-Sequences AttentionPool::forward(Pass& pass, const Sequences& input) {
-  require_input(pass, *this, input, options_.width);
-  const Rows rows = rows_of(input);
-  const View x = view_of(input.values);
-  const Tensor shares = pass.tensor({rows.steps, rows.batch, 1});
-  for_rows(pass, rows, options_.width, {ScoreRows{x, parameters()[0].value.data(), shares.data()}});
-  for_rows(pass, {1, rows.batch}, rows.steps, {SoftmaxOverSteps{rows, shares.data()}});
-  const Tensor output = sum_steps(pass, rows, options_.width, {Scaled{x, {view_of(shares), rows}}});
-  return pass.state().keep(*this, {output}, Kept{input, shares, output});
-}
-
-Tensor AttentionPool::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  const auto [input, shares, output] = pass.state().recall<Kept>(*this, output_gradient);
-  if (!output_gradient) return {};
-  const Rows rows = rows_of(input);
-  const View x = view_of(input.values);
-  const Tensor gradient = pass.tensor(input.values.shape()), of_scores = pass.tensor(shares.shape());
-  for_rows(pass, rows, options_.width,
-           {AttentionGradient{x, view_of(output), view_of(output_gradient), parameters()[0].value.data(),
-                              shares.data(), view_of(gradient), of_scores.data()}});
-  if (!frozen()) add_to_gradient(pass, rows, {Scaled{x, {view_of(of_scores), rows}}}, parameters()[0]);
-  return wants_input_gradient ? gradient : Tensor();
-}
-
 void define_attention_pool(Registry& registry) {
-  define_layer<AttentionPool, options_of, to_onnx, nullptr>(registry, "attention_pool");
+  define_layer<AttentionPool, Run, options_of, to_onnx, nullptr>(registry, "attention_pool");
 }
 
 }  // namespace trainer

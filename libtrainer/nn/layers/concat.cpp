@@ -6,10 +6,31 @@ using namespace internal;
 
 namespace {
 
-struct Kept {
-  std::vector<int> starts;  ///< Of each branch among the features, and their end.
-  Tensor input_lengths;
-  Tensor output_lengths;
+struct Run : RunOf<Concat> {
+  std::vector<int> starts{0};  ///< Of each branch among the features, and their end.
+
+  Sequences forward(const Sequences& x) {
+    const std::vector<Sequences> parts = forward_branches(pass, layer, x);
+    int reversed = 0;
+    for (const Sequences& part : parts) {
+      starts.push_back(starts.back() + part.features());
+      if (state.reversed(part) != 0) reversed = -1;
+    }
+    Sequences y{pass.tensor(parts[0].values.shape().with(2, starts.back())), parts[0].lengths};
+    for (std::size_t i = 0; i < parts.size(); ++i)
+      state.run(
+          op::Map{rows_of(y), parts[i].features(), {read_of(parts[i])}, view_of(y.values).from(starts[i])});
+    state.set_reversed(y, reversed);
+    return y;
+  }
+
+  Tensor backward(const Tensor& dy) {
+    return backward_branches(pass, layer, input.lengths, wants_dx, [&](std::size_t i) -> Tensor {
+      if (!dy) return {};
+      const Shape shape = dy.shape().with(2, starts[i + 1] - starts[i]);
+      return map(pass, {shape, output_lengths}, {read_of({dy, output_lengths}, starts[i])}).values;
+    });
+  }
 };
 
 Flow to_onnx(const Concat& layer, Exporter& onnx, const Flow& flow) {
@@ -73,38 +94,8 @@ Tensor internal::backward_branches(Pass& pass, const Layer& parent, const Tensor
 
 Sequential& Concat::branch() { return static_cast<Sequential&>(adopt(std::make_unique<Sequential>())); }
 
-Sequences Concat::forward(Pass& pass, const Sequences& input) {
-  PassState& state = pass.state();
-  const std::vector<Sequences> parts = forward_branches(pass, *this, input);
-  std::vector<int> starts{0};
-  int reversed = 0;
-  for (const Sequences& part : parts) {
-    starts.push_back(starts.back() + part.features());
-    if (state.reversed(part) != 0) reversed = -1;
-  }
-  const Sequences output{pass.tensor(parts[0].values.shape().with(2, starts.back())), parts[0].lengths};
-  View columns = view_of(output.values);
-  for (const Sequences& part : parts) {
-    state.run(op::Map{rows_of(output), part.features(), {read_of(part)}, columns});
-    columns = columns.from(part.features());
-  }
-  state.set_reversed(output, reversed);
-  return state.keep(*this, output, Kept{starts, input.lengths, output.lengths});
-}
-
-Tensor Concat::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  const auto kept = pass.state().recall<Kept>(*this, output_gradient);
-  const Sequences whole{output_gradient, kept.output_lengths};
-  return backward_branches(
-      pass, *this, kept.input_lengths, wants_input_gradient, [&](std::size_t i) -> Tensor {
-        if (!output_gradient) return {};
-        const Shape shape = output_gradient.shape().with(2, kept.starts[i + 1] - kept.starts[i]);
-        return map(pass, {shape, whole.lengths}, {read_of(whole, kept.starts[i])}).values;
-      });
-}
-
 void define_concat(Registry& registry) {
-  define_layer<Concat, nullptr, to_onnx, to_stream>(registry, "concat");
+  define_layer<Concat, Run, nullptr, to_onnx, to_stream>(registry, "concat");
 }
 
 }  // namespace trainer

@@ -1,7 +1,6 @@
 // A convolution is a Linear over rows that hold all that each output step reads (im2col).
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "internal/layer_support.hpp"
 
@@ -26,10 +25,36 @@ Sequences unfold(const Pass& pass, const Conv1d& layer, const Sequences& input, 
   return columns;
 }
 
-LinearOperands operands_of(const Pass& pass, const Conv1d& layer, const Sequences& columns) {
-  return {rows_of(columns),       columns.features(),    layer.options().output,
-          pass.state().precision, columns.values.data(), layer.parameters()[0].value.data()};
-}
+struct Run : RunOf<Conv1d> {
+  Sequences kept;
+
+  Sequences forward(const Sequences& x) {
+    require_input(pass, layer, kept = x, layer.options().input);
+    const Taps taps = taps_of(layer.options());
+    const int steps = taps.output_length(x.steps());
+    require(steps > 0 || x.lengths, "layer ", layer.path(), " spans ", taps.span(),
+            " steps, but its input has ", x.steps(), "; give it padding, or longer sequences");
+    const bool keeps_lengths = taps.stride == 1 && taps.before + taps.after == taps.span() - 1;
+    if (!keeps_lengths) state.demands.maps_steps = true;
+    Sequences y{pass.tensor({std::max(steps, 1), x.batch(), layer.options().output}),
+                keeps_lengths || !x.lengths ? x.lengths : lengths_after(pass, rows_of(x), taps)};
+    const Sequences columns = unfold(pass, layer, x, y);
+    state.run(op::Linear{linear_operands(pass, layer, columns), weights(1), y.values.data()});
+    return y;
+  }
+
+  Tensor backward(const Tensor& dy) {
+    const Sequences columns = unfold(pass, layer, kept, {dy.shape(), output_lengths});
+    const Tensor of_columns = wants_dx ? pass.tensor(columns.values.shape()) : Tensor();
+    state.run(op::LinearBackward{linear_operands(pass, layer, columns), dy.data(), of_columns.data(),
+                                 gradient(0), gradient(1)});
+    if (!wants_dx) return {};
+    Tensor dx = pass.tensor(input.shape);
+    for_rows(pass, rows_of(kept), kept.features(),
+             {FoldTaps{view_of(of_columns), taps_of(layer.options()), view_of(dx)}});
+    return dx;
+  }
+};
 
 OptionList options_of(Conv1d::Options& options) {
   return {{"input", &options.input},   {"output", &options.output},     {"kernel", &options.kernel},
@@ -87,7 +112,7 @@ Signal to_stream(const Conv1d& layer, StreamPlan& plan, const Signal& x) {
 
 }  // namespace
 
-Conv1d::Conv1d(const Options& options) : options_(options) {
+Conv1d::Conv1d(const Options& options) : LayerWith(options) {
   require_size("Conv1d's input", options.input);
   require_size("Conv1d's output", options.output);
   require_size("Conv1d's kernel", options.kernel);
@@ -102,42 +127,8 @@ Conv1d::Conv1d(const Options& options) : options_(options) {
   declare("bias", {options.output}, init);
 }
 
-Sequences Conv1d::forward(Pass& pass, const Sequences& input) {
-  require_input(pass, *this, input, options_.input);
-  PassState& state = pass.state();
-  const Taps taps = taps_of(options_);
-  const int steps = taps.output_length(input.steps());
-  require(steps != 0 || input.lengths, "layer ", path(), " spans ", taps.span(), " steps, but its input has ",
-          input.steps(), "; give it padding, or longer sequences");
-  const bool keeps_lengths = taps.stride == 1 && taps.before + taps.after == taps.span() - 1;
-  if (!keeps_lengths) state.demands.maps_steps = true;
-  const Sequences output{
-      pass.tensor({std::max(steps, 1), input.batch(), options_.output}),
-      keeps_lengths || !input.lengths ? input.lengths : lengths_after(pass, rows_of(input), taps)};
-  const Sequences columns = unfold(pass, *this, input, output);
-  state.run(
-      op::Linear{operands_of(pass, *this, columns), parameters()[1].value.data(), output.values.data()});
-  return state.keep(*this, output, std::pair(input, output.lengths));
-}
-
-Tensor Conv1d::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  PassState& state = pass.state();
-  const auto [input, lengths] = state.recall<std::pair<Sequences, Tensor>>(*this, output_gradient);
-  if (!output_gradient) return {};
-  const Sequences columns = unfold(pass, *this, input, {output_gradient.shape(), lengths});
-  const Tensor of_columns = wants_input_gradient ? pass.tensor(columns.values.shape()) : Tensor();
-  state.run(op::LinearBackward{operands_of(pass, *this, columns), output_gradient.data(), of_columns.data(),
-                               frozen() ? nullptr : parameters()[0].gradient.data(),
-                               frozen() ? nullptr : parameters()[1].gradient.data()});
-  if (!wants_input_gradient) return {};
-  Tensor gradient = pass.tensor(input.values.shape());
-  for_rows(pass, rows_of(input), options_.input,
-           {FoldTaps{view_of(of_columns), taps_of(options_), view_of(gradient)}});
-  return gradient;
-}
-
 void define_conv1d(Registry& registry) {
-  define_layer<Conv1d, options_of, to_onnx, to_stream>(registry, "conv1d");
+  define_layer<Conv1d, Run, options_of, to_onnx, to_stream>(registry, "conv1d");
 }
 
 }  // namespace trainer

@@ -108,7 +108,7 @@ LossResult CrfLoss::evaluate(Pass& pass, const Sequences& output) {
 }
 
 void define_crf(Registry& registry) {
-  define_layer<Crf, options_of, to_onnx, nullptr>(registry, "crf");
+  define_layer<Crf, void, options_of, to_onnx, nullptr>(registry, "crf");
   const auto make = [](const OptionVisitor& fill, const Model& model) -> std::shared_ptr<Loss> {
     fill({});
     for (const auto& layer : model.layers().children()) {

@@ -6,9 +6,18 @@ using namespace internal;
 
 namespace {
 
-struct Kept {
+struct Run : RunOf<Dropout> {
   DropoutMask mask;
-  Tensor lengths;
+
+  Sequences forward(const Sequences& x) {
+    require_input(pass, layer, x, 0);
+    mask = state.mask(layer, layer.options().rate, layer.options().per_sequence);
+    Sequences y{drop(pass, mask, x), x.lengths};
+    state.set_reversed(y, state.reversed(x));
+    return y;
+  }
+
+  Tensor backward(const Tensor& dy) { return drop(pass, mask, {dy, input.lengths}); }
 };
 
 OptionList options_of(Dropout::Options& options) {
@@ -27,25 +36,12 @@ Tensor internal::drop(const Pass& pass, const DropoutMask& mask, const Sequences
   return output;
 }
 
-Dropout::Dropout(const Options& options) : options_(options) { require_rate("Dropout's rate", options.rate); }
-
-Sequences Dropout::forward(Pass& pass, const Sequences& input) {
-  require_input(pass, *this, input, 0);
-  PassState& state = pass.state();
-  const DropoutMask mask = state.mask(*this, options_.rate, options_.per_sequence);
-  const Sequences output{drop(pass, mask, input), input.lengths};
-  state.set_reversed(output, state.reversed(input));
-  return state.keep(*this, output, Kept{mask, input.lengths});
-}
-
-Tensor Dropout::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  const auto kept = pass.state().recall<Kept>(*this, output_gradient);
-  return wants_input_gradient && output_gradient ? drop(pass, kept.mask, {output_gradient, kept.lengths})
-                                                 : Tensor();
+Dropout::Dropout(const Options& options) : LayerWith(options) {
+  require_rate("Dropout's rate", options.rate);
 }
 
 void define_dropout(Registry& registry) {
-  define_layer<Dropout, options_of, pass_on, pass_on>(registry, "dropout");
+  define_layer<Dropout, Run, options_of, pass_on, pass_on>(registry, "dropout");
 }
 
 }  // namespace trainer

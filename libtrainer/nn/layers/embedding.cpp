@@ -9,6 +9,30 @@ using namespace internal;
 
 namespace {
 
+struct Run : RunOf<Embedding> {
+  Sequences ids;
+
+  Sequences forward(const Sequences& x) {
+    require_ids(pass, layer, ids = x, 2);
+    const int symbols = layer.options().symbols, width = layer.options().width;
+    state.expect_ids(ids, 0, symbols, "id");
+    const Tensor y = pass.tensor({ids.steps(), ids.batch(), width});
+    for_rows(pass, rows_of(ids), width,
+             {LookUp{ids.values.data<std::int32_t>(), symbols, weights(0), y.data()}});
+    return {y, ids.lengths};
+  }
+
+  Tensor backward(const Tensor& dy) {
+    if (layer.frozen()) return {};
+    const auto entry =
+        std::ranges::find(PassState::model_of(layer).entries, &layer, &ModelState::Entry::layer);
+    state.run(op::EmbedBackward{rows_of(ids), layer.options().symbols, layer.options().width,
+                                ids.values.data<std::int32_t>(), dy.data(), gradient(0),
+                                entry->rows_in_use.data()});
+    return {};
+  }
+};
+
 OptionList options_of(Embedding::Options& options) {
   return {{"symbols", &options.symbols},
           {"width", &options.width},
@@ -39,36 +63,14 @@ Signal to_stream(const Embedding& layer, StreamPlan& plan, const Signal& x) {
 
 }  // namespace
 
-Embedding::Embedding(const Options& options) : options_(options) {
+Embedding::Embedding(const Options& options) : LayerWith(options) {
   require_size("Embedding's symbols", options.symbols);
   require_size("Embedding's width", options.width);
   declare("weight", {options.symbols, options.width}, {Init::Kind::normal, options.deviation});
 }
 
-Sequences Embedding::forward(Pass& pass, const Sequences& input) {
-  require_ids(pass, *this, input, 2);
-  PassState& state = pass.state();
-  state.expect_ids(input, 0, options_.symbols, "id");
-  const Tensor output = pass.tensor({input.steps(), input.batch(), options_.width});
-  for_rows(pass, rows_of(input), options_.width,
-           {LookUp{input.values.data<std::int32_t>(), options_.symbols, parameters()[0].value.data(),
-                   output.data()}});
-  return state.keep(*this, {output, input.lengths}, input);
-}
-
-Tensor Embedding::backward(Pass& pass, const Tensor& output_gradient, bool /*wants_input_gradient*/) {
-  PassState& state = pass.state();
-  const auto input = state.recall<Sequences>(*this, output_gradient);
-  if (frozen() || !output_gradient) return {};
-  const Tensor& marks = std::ranges::find(model().entries, this, &ModelState::Entry::layer)->rows_in_use;
-  state.run(op::EmbedBackward{rows_of(input), options_.symbols, options_.width,
-                              input.values.data<std::int32_t>(), output_gradient.data(),
-                              parameters()[0].gradient.data(), marks.data()});
-  return {};
-}
-
 void define_embedding(Registry& registry) {
-  define_layer<Embedding, options_of, to_onnx, to_stream>(registry, "embedding");
+  define_layer<Embedding, Run, options_of, to_onnx, to_stream>(registry, "embedding");
 }
 
 }  // namespace trainer

@@ -10,9 +10,19 @@ constexpr std::string_view mixed =
     "follows a Concat of bidirectional layers, or another mixture of directions; put a FinalState after each "
     "such layer instead";
 
-struct Kept {
-  Extents input;
-  int split;
+struct Run : RunOf<FinalState> {
+  int split = 0;
+
+  Sequences forward(const Sequences& x) {
+    require_input(pass, layer, x, 0);
+    require(state.reversed(x) >= 0, "layer ", layer.path(), ' ', mixed);
+    split = x.features() - state.reversed(x);
+    return map(pass, {input.shape.with(0, 1), {}}, {LastStep{view_of(x.values), rows_of(x), split}});
+  }
+
+  Tensor backward(const Tensor& dy) {
+    return map(pass, input, {LastStepGradient{view_of(dy), split}}).values;
+  }
 };
 
 Flow to_onnx(const FinalState& layer, Exporter& onnx, Flow flow) {
@@ -36,24 +46,8 @@ Signal to_stream(const FinalState& /*layer*/, StreamPlan& /*plan*/, Signal x) {
 
 }  // namespace
 
-Sequences FinalState::forward(Pass& pass, const Sequences& input) {
-  require_input(pass, *this, input, 0);
-  const int reversed = pass.state().reversed(input);
-  require(reversed >= 0, "layer ", path(), ' ', mixed);
-  const int split = input.features() - reversed;
-  const Sequences output = map(pass, {input.values.shape().with(0, 1), {}},
-                               {LastStep{view_of(input.values), rows_of(input), split}});
-  return pass.state().keep(*this, output, Kept{input, split});
-}
-
-Tensor FinalState::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  const auto kept = pass.state().recall<Kept>(*this, output_gradient);
-  if (!wants_input_gradient || !output_gradient) return {};
-  return map(pass, kept.input, {LastStepGradient{view_of(output_gradient), kept.split}}).values;
-}
-
 void define_final_state(Registry& registry) {
-  define_layer<FinalState, nullptr, to_onnx, to_stream>(registry, "final_state");
+  define_layer<FinalState, Run, nullptr, to_onnx, to_stream>(registry, "final_state");
 }
 
 }  // namespace trainer

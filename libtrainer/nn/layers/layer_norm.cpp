@@ -10,9 +10,34 @@ using namespace internal;
 
 namespace {
 
-struct Kept {
-  Sequences input;
-  Tensor moments;
+struct Run : RunOf<LayerNorm> {
+  Tensor kept, moments;
+
+  Sequences forward(const Sequences& x) {
+    require_input(pass, layer, x, layer.options().width);
+    kept = x.values;
+    Sequences y{pass.tensor(input.shape), x.lengths};
+    if (pass.training()) moments = pass.tensor(input.shape.with(2, 2));
+    for_rows(pass, rows_of(x), x.features(),
+             {Normalise{view_of(kept), weights(0), weights(1), layer.options().epsilon, view_of(y.values),
+                        moments.data()}});
+    state.set_reversed(y, state.reversed(x));
+    return y;
+  }
+
+  Tensor backward(const Tensor& dy) {
+    const Rows rows = rows_of(input.shape, input.lengths);
+    const View x = view_of(kept);
+    if (!layer.frozen()) {
+      add_to_gradient(pass, rows, {NormalisedProduct{x, view_of(dy), moments.data()}}, layer.parameters()[0]);
+      add_to_gradient(pass, rows, {Read{view_of(dy), rows}}, layer.parameters()[1]);
+    }
+    if (!wants_dx) return {};
+    Tensor dx = pass.tensor(input.shape);
+    for_rows(pass, rows, layer.options().width,
+             {NormaliseGradient{x, view_of(dy), weights(0), moments.data(), view_of(dx)}});
+    return dx;
+  }
 };
 
 OptionList options_of(LayerNorm::Options& options) {
@@ -54,7 +79,7 @@ Signal to_stream(const LayerNorm& layer, StreamPlan& plan, const Signal& x) {
 
 }  // namespace
 
-LayerNorm::LayerNorm(const Options& options) : options_(options) {
+LayerNorm::LayerNorm(const Options& options) : LayerWith(options) {
   require_size("LayerNorm's width", options.width);
   require(options.epsilon > 0 && std::isfinite(options.epsilon), "LayerNorm's epsilon must be positive, not ",
           options.epsilon);
@@ -62,35 +87,8 @@ LayerNorm::LayerNorm(const Options& options) : options_(options) {
   declare("bias", {options.width}, {});
 }
 
-Sequences LayerNorm::forward(Pass& pass, const Sequences& input) {
-  require_input(pass, *this, input, options_.width);
-  const Sequences output{pass.tensor(input.values.shape()), input.lengths};
-  const Tensor moments = pass.training() ? pass.tensor(input.values.shape().with(2, 2)) : Tensor();
-  for_rows(pass, rows_of(input), options_.width,
-           {Normalise{view_of(input.values), parameters()[0].value.data(), parameters()[1].value.data(),
-                      options_.epsilon, view_of(output.values), moments.data()}});
-  pass.state().set_reversed(output, pass.state().reversed(input));
-  return pass.state().keep(*this, output, Kept{input, moments});
-}
-
-Tensor LayerNorm::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  const auto [input, moments] = pass.state().recall<Kept>(*this, output_gradient);
-  if (!output_gradient) return {};
-  const Rows rows = rows_of(input);
-  const View x = view_of(input.values), dy = view_of(output_gradient);
-  if (!frozen()) {
-    add_to_gradient(pass, rows, {NormalisedProduct{x, dy, moments.data()}}, parameters()[0]);
-    add_to_gradient(pass, rows, {Read{dy, rows}}, parameters()[1]);
-  }
-  if (!wants_input_gradient) return {};
-  Tensor gradient = pass.tensor(input.values.shape());
-  for_rows(pass, rows, options_.width,
-           {NormaliseGradient{x, dy, parameters()[0].value.data(), moments.data(), view_of(gradient)}});
-  return gradient;
-}
-
 void define_layer_norm(Registry& registry) {
-  define_layer<LayerNorm, options_of, to_onnx, to_stream>(registry, "layer_norm");
+  define_layer<LayerNorm, Run, options_of, to_onnx, to_stream>(registry, "layer_norm");
 }
 
 }  // namespace trainer

@@ -8,10 +8,23 @@ using namespace internal;
 
 namespace {
 
-LinearOperands operands_of(const Pass& pass, const Linear& layer, const Sequences& input) {
-  return {rows_of(input),         layer.options().input, layer.options().output,
-          pass.state().precision, input.values.data(),   layer.parameters()[0].value.data()};
-}
+struct Run : RunOf<Linear> {
+  Sequences kept;
+
+  Sequences forward(const Sequences& x) {
+    require_input(pass, layer, kept = x, layer.options().input);
+    const Tensor y = pass.tensor(input.shape.with(2, layer.options().output));
+    state.run(op::Linear{linear_operands(pass, layer, x), weights(1), y.data()});
+    return {y, x.lengths};
+  }
+
+  Tensor backward(const Tensor& dy) {
+    Tensor dx = wants_dx ? pass.tensor(input.shape) : Tensor();
+    state.run(op::LinearBackward{linear_operands(pass, layer, kept), dy.data(), dx.data(), gradient(0),
+                                 gradient(1)});
+    return dx;
+  }
+};
 
 OptionList options_of(Linear::Options& options) {
   return {{"input", &options.input}, {"output", &options.output}};
@@ -31,7 +44,7 @@ Signal to_stream(const Linear& layer, StreamPlan& plan, const Signal& x) {
 
 }  // namespace
 
-Linear::Linear(const Options& options) : options_(options) {
+Linear::Linear(const Options& options) : LayerWith(options) {
   require_size("Linear's input", options.input);
   require_size("Linear's output", options.output);
   const Init init{Init::Kind::uniform, 1 / std::sqrt(static_cast<float>(options.input))};
@@ -39,27 +52,8 @@ Linear::Linear(const Options& options) : options_(options) {
   declare("bias", {options.output}, init);
 }
 
-Sequences Linear::forward(Pass& pass, const Sequences& input) {
-  require_input(pass, *this, input, options_.input);
-  PassState& state = pass.state();
-  const Tensor output = pass.tensor(input.values.shape().with(2, options_.output));
-  state.run(op::Linear{operands_of(pass, *this, input), parameters()[1].value.data(), output.data()});
-  return state.keep(*this, {output, input.lengths}, input);
-}
-
-Tensor Linear::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  PassState& state = pass.state();
-  const auto input = state.recall<Sequences>(*this, output_gradient);
-  if (!output_gradient) return {};
-  Tensor gradient = wants_input_gradient ? pass.tensor(input.values.shape()) : Tensor();
-  state.run(op::LinearBackward{operands_of(pass, *this, input), output_gradient.data(), gradient.data(),
-                               frozen() ? nullptr : parameters()[0].gradient.data(),
-                               frozen() ? nullptr : parameters()[1].gradient.data()});
-  return gradient;
-}
-
 void define_linear(Registry& registry) {
-  define_layer<Linear, options_of, to_onnx, to_stream>(registry, "linear");
+  define_layer<Linear, Run, options_of, to_onnx, to_stream>(registry, "linear");
 }
 
 }  // namespace trainer

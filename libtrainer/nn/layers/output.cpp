@@ -6,6 +6,21 @@ using namespace internal;
 
 namespace {
 
+struct Run : RunOf<Output> {
+  int link = -1;
+
+  Sequences forward(const Sequences& x) {
+    require_input(pass, layer, x, 0);
+    link = state.publish(layer, layer.options().field, x);
+    return x;
+  }
+
+  Tensor backward(const Tensor& dy) {
+    if (wants_dx) state.add_gradient(link, dy);
+    return state.take_gradient(link);
+  }
+};
+
 OptionList options_of(Output::Options& options) { return {{"field", &options.field}}; }
 
 Flow to_onnx(const Output& layer, Exporter& onnx, Flow flow) {
@@ -20,25 +35,12 @@ Signal to_stream(const Output& layer, StreamPlan& plan, const Signal& x) {
 
 }  // namespace
 
-Output::Output(Options options) : options_(std::move(options)) {
-  require_output_name("an Output", options_.field);
-}
-
-Sequences Output::forward(Pass& pass, const Sequences& input) {
-  require_input(pass, *this, input, 0);
-  return pass.state().keep(*this, input, pass.state().publish(*this, options_.field, input));
-}
-
-Tensor Output::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  PassState& state = pass.state();
-  const int link = state.recall<int>(*this, output_gradient);
-  if (wants_input_gradient) state.add_gradient(link, output_gradient);
-  const Tensor sum = state.take_gradient(link);
-  return wants_input_gradient ? sum : Tensor();
+Output::Output(const Options& options) : LayerWith(options) {
+  require_output_name("an Output", options.field);
 }
 
 void define_output(Registry& registry) {
-  define_layer<Output, options_of, to_onnx, to_stream>(registry, "output");
+  define_layer<Output, Run, options_of, to_onnx, to_stream>(registry, "output");
 }
 
 }  // namespace trainer

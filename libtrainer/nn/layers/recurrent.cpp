@@ -344,8 +344,8 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
 }
 
 void define_recurrent(Registry& registry) {
-  define_layer<Lstm, options_of, recurrent_to_onnx, recurrent_to_stream>(registry, "lstm");
-  define_layer<Gru, options_of, recurrent_to_onnx, recurrent_to_stream>(registry, "gru");
+  define_layer<Lstm, void, options_of, recurrent_to_onnx, recurrent_to_stream>(registry, "lstm");
+  define_layer<Gru, void, options_of, recurrent_to_onnx, recurrent_to_stream>(registry, "gru");
 }
 
 }  // namespace trainer

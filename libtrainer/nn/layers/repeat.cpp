@@ -6,6 +6,23 @@ using namespace internal;
 
 namespace {
 
+struct Run : RunOf<Repeat> {
+  Sequences forward(const Sequences& x) {
+    require_input(pass, layer, x, 0);
+    require(x.steps() == 1, "layer ", layer.path(), " takes one value for each sequence, not ", x.steps(),
+            " steps; put a FinalState or a pooling before it");
+    const auto& [field, steps] = layer.options();
+    const Sequences like = steps > 0 ? Sequences() : state.find(field).value;
+    if (steps > 0) state.demands.maps_steps = true;
+    return map(pass, {input.shape.with(0, steps > 0 ? steps : like.steps()), like.lengths}, {read_of(x)});
+  }
+
+  Tensor backward(const Tensor& dy) {
+    const Sequences all{dy, output_lengths};
+    return sum_steps(pass, rows_of(all), all.features(), {read_of(all)});
+  }
+};
+
 OptionList options_of(Repeat::Options& options) {
   return {{"field", &options.field}, {"steps", &options.steps}};
 }
@@ -37,29 +54,12 @@ Signal to_stream(const Repeat& layer, StreamPlan& plan, const Signal& x) {
 
 }  // namespace
 
-Repeat::Repeat(Options options) : options_(std::move(options)) {
-  if (options_.steps != 0) require_size("Repeat's steps, unless they are 0,", options_.steps);
-}
-
-Sequences Repeat::forward(Pass& pass, const Sequences& input) {
-  require_input(pass, *this, input, 0);
-  require(input.steps() == 1, "layer ", path(), " takes one value for each sequence, not ", input.steps(),
-          " steps; put a FinalState or a pooling before it");
-  PassState& state = pass.state();
-  const Sequences like = options_.steps > 0 ? Sequences() : state.find(options_.field).value;
-  if (options_.steps > 0) state.demands.maps_steps = true;
-  const Shape shape = input.values.shape().with(0, options_.steps > 0 ? options_.steps : like.steps());
-  return state.keep(*this, map(pass, {shape, like.lengths}, {read_of(input)}), like.lengths);
-}
-
-Tensor Repeat::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  const Sequences all{output_gradient, pass.state().recall<Tensor>(*this, output_gradient)};
-  if (!wants_input_gradient || !output_gradient) return {};
-  return sum_steps(pass, rows_of(all), all.features(), {read_of(all)});
+Repeat::Repeat(const Options& options) : LayerWith(options) {
+  if (options.steps != 0) require_size("Repeat's steps, unless they are 0,", options.steps);
 }
 
 void define_repeat(Registry& registry) {
-  define_layer<Repeat, options_of, to_onnx, to_stream>(registry, "repeat");
+  define_layer<Repeat, Run, options_of, to_onnx, to_stream>(registry, "repeat");
 }
 
 }  // namespace trainer

@@ -14,6 +14,17 @@ Tensor turned(const Pass& pass, const Sequences& input) {
   return output;
 }
 
+struct Run : RunOf<Reverse> {
+  Sequences forward(const Sequences& x) {
+    require_input(pass, layer, x, 0);
+    Sequences y{turned(pass, x), x.lengths};
+    if (state.reversed(x) != 0) state.set_reversed(y, -1);  // the first features end at step 0 now
+    return y;
+  }
+
+  Tensor backward(const Tensor& dy) { return turned(pass, {dy, input.lengths}); }
+};
+
 Flow to_onnx(const Reverse& /*layer*/, Exporter& onnx, Flow flow) {
   const Value x = onnx.features(flow), lengths = onnx.graph.cast(onnx.lengths(flow), onnx::int64);
   return flow.with(onnx.graph.op("ReverseSequence", {x, lengths}), flow.reversed != 0 ? -1 : 0);
@@ -21,21 +32,8 @@ Flow to_onnx(const Reverse& /*layer*/, Exporter& onnx, Flow flow) {
 
 }  // namespace
 
-Sequences Reverse::forward(Pass& pass, const Sequences& input) {
-  require_input(pass, *this, input, 0);
-  const Sequences output{turned(pass, input), input.lengths};
-  if (pass.state().reversed(input) != 0)
-    pass.state().set_reversed(output, -1);  // the first features end at step 0 now
-  return pass.state().keep(*this, output, input.lengths);
-}
-
-Tensor Reverse::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  const auto lengths = pass.state().recall<Tensor>(*this, output_gradient);
-  return wants_input_gradient && output_gradient ? turned(pass, {output_gradient, lengths}) : Tensor();
-}
-
 void define_reverse(Registry& registry) {
-  define_layer<Reverse, nullptr, to_onnx, nullptr>(registry, "reverse");
+  define_layer<Reverse, Run, nullptr, to_onnx, nullptr>(registry, "reverse");
 }
 
 }  // namespace trainer

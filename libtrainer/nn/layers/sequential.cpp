@@ -58,7 +58,7 @@ Tensor Sequential::backward(Pass& pass, const Tensor& output_gradient, bool want
 }
 
 void define_sequential(Registry& registry) {
-  define_layer<Sequential, nullptr, to_onnx, to_stream>(registry, "sequential");
+  define_layer<Sequential, void, nullptr, to_onnx, to_stream>(registry, "sequential");
 }
 
 }  // namespace trainer

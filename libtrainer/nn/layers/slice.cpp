@@ -20,6 +20,26 @@ void require_room(const Slice& layer, int width) {
           " on, but gets only ", width);
 }
 
+struct Run : RunOf<Slice> {
+  Sequences forward(const Sequences& x) {
+    require_input(pass, layer, x, 0);
+    require_room(layer, x.features());
+    Sequences y = map(pass, {input.shape.with(2, layer.options().count), x.lengths},
+                      {read_of(x, layer.options().first)});
+    state.set_reversed(y, reversed_in(layer.options(), x.features(), state.reversed(x)));
+    return y;
+  }
+
+  Tensor backward(const Tensor& dy) {
+    Tensor dx = pass.tensor(input.shape);
+    state.zero(dx);
+    const Sequences part{dy, input.lengths};
+    state.run(
+        op::Map{rows_of(part), part.features(), {read_of(part)}, view_of(dx).from(layer.options().first)});
+    return dx;
+  }
+};
+
 OptionList options_of(Slice::Options& options) {
   return {{"first", &options.first}, {"count", &options.count}};
 }
@@ -41,33 +61,13 @@ Signal to_stream(const Slice& layer, StreamPlan& plan, Signal x) {
 
 }  // namespace
 
-Slice::Slice(const Options& options) : options_(options) {
+Slice::Slice(const Options& options) : LayerWith(options) {
   if (options.first != 0) require_size("Slice's first, unless it is 0,", options.first);
   require_size("Slice's count", options.count);
 }
 
-Sequences Slice::forward(Pass& pass, const Sequences& input) {
-  require_input(pass, *this, input, 0);
-  require_room(*this, input.features());
-  const Sequences output = map(pass, {input.values.shape().with(2, options_.count), input.lengths},
-                               {read_of(input, options_.first)});
-  pass.state().set_reversed(output, reversed_in(options_, input.features(), pass.state().reversed(input)));
-  return pass.state().keep(*this, output, Extents(input));
-}
-
-Tensor Slice::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  PassState& state = pass.state();
-  const auto input = state.recall<Extents>(*this, output_gradient);
-  if (!wants_input_gradient || !output_gradient) return {};
-  Tensor gradient = pass.tensor(input.shape);
-  state.zero(gradient);
-  const Sequences part{output_gradient, input.lengths};
-  state.run(op::Map{rows_of(part), options_.count, {read_of(part)}, view_of(gradient).from(options_.first)});
-  return gradient;
-}
-
 void define_slice(Registry& registry) {
-  define_layer<Slice, options_of, to_onnx, to_stream>(registry, "slice");
+  define_layer<Slice, Run, options_of, to_onnx, to_stream>(registry, "slice");
 }
 
 }  // namespace trainer

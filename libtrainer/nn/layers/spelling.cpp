@@ -8,6 +8,26 @@ using namespace internal;
 
 namespace {
 
+struct Run : RunOf<Spelling> {
+  Sequences forward(const Sequences& x) {
+    require_ids(pass, layer, x, 3);
+    state.expect_ids(x, -1, layer.options().symbols, "letter");
+    const Rows rows = rows_of(x);
+    Sequences words{pass.tensor({x.features(), rows.count()}, DType::int32),
+                    pass.tensor({rows.count()}, DType::int32)};
+    for_rows(pass, rows, x.features(),
+             {UnfoldSpelling{x.values.data<std::int32_t>(), rows.count(), words.values.data<std::int32_t>(),
+                             words.lengths.data<std::int32_t>()}});
+    words = forward_in_turn(pass, layer, std::move(words));
+    return {words.values.reshaped({rows.steps, rows.batch, words.features()}), x.lengths};
+  }
+
+  Tensor backward(const Tensor& dy) {
+    const Shape& shape = dy.shape();
+    return backward_in_turn(pass, layer, dy.reshaped({1, shape[0] * shape[1], shape[2]}), false);
+  }
+};
+
 OptionList options_of(Spelling::Options& options) {
   return {{"symbols", &options.symbols}, {"embedding", &options.embedding}, {"hidden", &options.hidden}};
 }
@@ -30,7 +50,7 @@ Flow to_onnx(const Spelling& layer, Exporter& onnx, Flow flow) {
 
 }  // namespace
 
-Spelling::Spelling(const Options& options) : options_(options) {
+Spelling::Spelling(const Options& options) : LayerWith(options) {
   adopt(std::make_unique<Embedding>(Embedding::Options{options.symbols, options.embedding, 1}))
       .set_name("embedding");
   adopt(std::make_unique<Lstm>(
@@ -39,27 +59,8 @@ Spelling::Spelling(const Options& options) : options_(options) {
   adopt(std::make_unique<FinalState>()).set_name("final");
 }
 
-Sequences Spelling::forward(Pass& pass, const Sequences& input) {
-  require_ids(pass, *this, input, 3);
-  pass.state().expect_ids(input, -1, options_.symbols, "letter");
-  const Rows rows = rows_of(input);
-  Sequences words{pass.tensor({input.features(), rows.count()}, DType::int32),
-                  pass.tensor({rows.count()}, DType::int32)};
-  for_rows(pass, rows, input.features(),
-           {UnfoldSpelling{input.values.data<std::int32_t>(), rows.count(), words.values.data<std::int32_t>(),
-                           words.lengths.data<std::int32_t>()}});
-  words = forward_in_turn(pass, *this, std::move(words));
-  return {words.values.reshaped({rows.steps, rows.batch, words.features()}), input.lengths};
-}
-
-Tensor Spelling::backward(Pass& pass, const Tensor& output_gradient, bool /*wants_input_gradient*/) {
-  if (!output_gradient) return backward_in_turn(pass, *this, {}, false);
-  const Shape& shape = output_gradient.shape();
-  return backward_in_turn(pass, *this, output_gradient.reshaped({1, shape[0] * shape[1], shape[2]}), false);
-}
-
 void define_spelling(Registry& registry) {
-  define_layer<Spelling, options_of, to_onnx, nullptr>(registry, "spelling");
+  define_layer<Spelling, Run, options_of, to_onnx, nullptr>(registry, "spelling");
 }
 
 }  // namespace trainer

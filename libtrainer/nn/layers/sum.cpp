@@ -6,11 +6,6 @@ using namespace internal;
 
 namespace {
 
-struct Kept {
-  Tensor input_lengths;
-  Tensor output_lengths;
-};
-
 Sequences add_result(Pass& pass, const Layer& source, const Sequences& sum, const Sequences& result) {
   require_shape(pass, source.path(), "output", result.values, sum.values.shape());
   const Sequences output = add(pass, sum, result);
@@ -31,6 +26,21 @@ Flow add_result(Exporter& onnx, Flow sum, Flow result) {
 Tensor cleared(const Pass& pass, const Sequences& gradient) {
   return gradient.values ? map(pass, gradient, {read_of(gradient)}).values : Tensor();
 }
+
+struct Run : RunOf<Sum> {
+  Sequences forward(const Sequences& x) {
+    const std::vector<Sequences> parts = forward_branches(pass, layer, x);
+    Sequences sum = parts[0];
+    for (std::size_t i = 1; i < parts.size(); ++i)
+      sum = add_result(pass, *layer.children()[i], sum, parts[i]);
+    return sum;
+  }
+
+  Tensor backward(const Tensor& dy) {
+    const Tensor each = cleared(pass, {dy, output_lengths});
+    return backward_branches(pass, layer, input.lengths, wants_dx, [&](std::size_t) { return Tensor(each); });
+  }
+};
 
 Flow sum_to_onnx(const Sum& layer, Exporter& onnx, const Flow& flow) {
   if (layer.children().empty()) onnx.refuse(layer, "has no branches");
@@ -61,20 +71,6 @@ Signal residual_to_stream(const Residual& layer, StreamPlan& plan, const Signal&
 
 Sequential& Sum::branch() { return static_cast<Sequential&>(adopt(std::make_unique<Sequential>())); }
 
-Sequences Sum::forward(Pass& pass, const Sequences& input) {
-  const std::vector<Sequences> parts = forward_branches(pass, *this, input);
-  Sequences sum = parts[0];
-  for (std::size_t i = 1; i < parts.size(); ++i) sum = add_result(pass, *children()[i], sum, parts[i]);
-  return pass.state().keep(*this, sum, Kept{input.lengths, sum.lengths});
-}
-
-Tensor Sum::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  const auto kept = pass.state().recall<Kept>(*this, output_gradient);
-  const Tensor gradient = cleared(pass, {output_gradient, kept.output_lengths});
-  return backward_branches(pass, *this, kept.input_lengths, wants_input_gradient,
-                           [&](std::size_t) { return Tensor(gradient); });
-}
-
 Sequences Residual::forward(Pass& pass, const Sequences& input) {
   require_input(pass, *this, input, 0);
   const Sequences result = forward_in_turn(pass, *this, input);
@@ -89,8 +85,8 @@ Tensor Residual::backward(Pass& pass, const Tensor& output_gradient, bool wants_
 }
 
 void define_sum(Registry& registry) {
-  define_layer<Sum, nullptr, sum_to_onnx, sum_to_stream>(registry, "sum");
-  define_layer<Residual, nullptr, residual_to_onnx, residual_to_stream>(registry, "residual");
+  define_layer<Sum, Run, nullptr, sum_to_onnx, sum_to_stream>(registry, "sum");
+  define_layer<Residual, void, nullptr, residual_to_onnx, residual_to_stream>(registry, "residual");
 }
 
 }  // namespace trainer

@@ -28,22 +28,16 @@ class TRAINER_API Sequential : public Layer {
 };
 
 /// Gives its input to each branch and joins their features. The lengths are the first branch's.
-class TRAINER_API Concat final : public Layer {
+class TRAINER_API Concat final : public detail::BuiltInLayer {
  public:
   Sequential& branch();
-
-  Sequences forward(Pass& pass, const Sequences& input) override;
-  Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
 };
 
 /// Gives its input to each branch and adds their results. The lengths are the first branch's. A branch
 /// without layers gives the input itself.
-class TRAINER_API Sum final : public Layer {
+class TRAINER_API Sum final : public detail::BuiltInLayer {
  public:
   Sequential& branch();
-
-  Sequences forward(Pass& pass, const Sequences& input) override;
-  Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
 };
 
 /// Layers one after another, plus their input.
@@ -53,39 +47,23 @@ class TRAINER_API Residual final : public Sequential {
   Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
 };
 
+struct OutputOptions {
+  std::string field{};
+};
 /// Passes its input on, and gives it a name. Later layers, the heads of a loss and Model::predict_all find it
 /// under that name, and gradients flow back from all of them. It hides a field of the batch of the same name.
-class TRAINER_API Output final : public Layer {
+class TRAINER_API Output final : public detail::LayerWith<OutputOptions> {
  public:
-  struct Options {
-    std::string field{};
-  };
-
-  explicit Output(Options options);
-  const Options& options() const { return options_; }
-
-  Sequences forward(Pass& pass, const Sequences& input) override;
-  Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
-
- private:
-  Options options_;
+  explicit Output(const Options& options);
 };
 
+struct InputOptions {
+  std::string field = "input";
+};
 /// Ignores its input, and gives a field of the batch or an earlier Output instead.
-class TRAINER_API Input final : public Layer {
+class TRAINER_API Input final : public detail::LayerWith<InputOptions> {
  public:
-  struct Options {
-    std::string field = "input";
-  };
-
-  explicit Input(Options options) : options_(std::move(options)) {}
-  const Options& options() const { return options_; }
-
-  Sequences forward(Pass& pass, const Sequences& input) override;
-  Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) override;
-
- private:
-  Options options_;
+  explicit Input(Options options) : LayerWith(std::move(options)) {}
 };
 
 }  // namespace trainer

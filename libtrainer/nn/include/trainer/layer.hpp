@@ -3,6 +3,7 @@
 #include <deque>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <trainer/pass.hpp>
@@ -87,5 +88,30 @@ class TRAINER_API Layer {
   std::vector<std::unique_ptr<Layer>> children_;
   internal::ModelState* model_ = nullptr;
 };
+
+namespace detail {
+
+/// A layer that runs as its entry in the library's registry says.
+class TRAINER_API BuiltInLayer : public Layer {
+ public:
+  Sequences forward(Pass& pass, const Sequences& input) final;
+  Tensor backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) final;
+};
+
+template <class Given>
+class TRAINER_API LayerWith : public BuiltInLayer {
+ public:
+  using Options = Given;
+
+  const Options& options() const { return options_; }
+
+ protected:
+  explicit LayerWith(Options options) : options_(std::move(options)) {}
+
+ private:
+  Options options_;
+};
+
+}  // namespace detail
 
 }  // namespace trainer
