@@ -31,8 +31,7 @@ void fill(const Model& model, TensorFile file, std::string_view prefix) {
   state.build();
   const Tensor all(state.values.shape());
   for (const auto& entry : state.entries) {
-    const Shape& shape = entry.parameter->shape;
-    const Tensor values = all.slice(entry.range.first, shape.elements()).reshaped(shape);
+    const Tensor values = entry.in(all);
     file.read(concat(prefix, entry.name), values, nullptr);
     if (!internal::is_finite(values))
       file.refuse("has an infinity or a NaN in \"", prefix, entry.name,

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -10,6 +9,7 @@
 #include <trainer/detail/json.hpp>
 #include <trainer/detail/messages.hpp>
 
+#include "internal/conversion.hpp"
 #include "internal/safetensors.hpp"
 
 namespace trainer::internal {
@@ -49,31 +49,15 @@ std::size_t element_bytes(std::string_view stored, DType dtype) {
   return stored == "F32" ? 4 : 0;
 }
 
-float from_half(std::uint16_t bits) {
-  const int exponent = bits >> 10U & 31U;
-  const auto fraction = static_cast<float>(bits & 1023U);
-  float size = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
-  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
-  return bits >> 15U != 0 ? -size : size;
-}
-
-void convert(std::string_view stored, const char* from, const Tensor& to) {
+void convert(std::string_view stored, const void* from, const Tensor& to) {
   if (stored.ends_with("32")) {
     std::memcpy(to.address(), from, to.bytes());
-    return;
-  }
-  const bool wide = stored == "F64";
-  const bool half = stored == "F16";
-  for (float& value : to.values()) {
-    if (wide) {
-      double number = 0;
-      std::memcpy(&number, std::exchange(from, from + 8), 8);
-      value = static_cast<float>(number);
-    } else {
-      std::uint16_t bits = 0;
-      std::memcpy(&bits, std::exchange(from, from + 2), 2);
-      value = half ? from_half(bits) : std::bit_cast<float>(std::uint32_t{bits} << 16U);
-    }
+  } else if (stored == "F64") {
+    std::copy_n(static_cast<const double*>(from), to.size(), to.data());
+  } else {
+    convert_on_host(
+        {from, stored == "F16" ? Precision::fp16 : Precision::bf16, to.address(), Precision::fp32}, 0,
+        to.size());
   }
 }
 
@@ -279,7 +263,7 @@ void TensorFile::read(const std::vector<NamedTensor>& tensors, const Context* co
     for_each_piece(to, staging, [&](std::int64_t first, const Tensor& piece, const Tensor& host) {
       read_bytes(data_start_ + entry.begin + first * bytes, static_cast<char*>(stored.address()),
                  piece.size() * bytes);
-      convert(entry.dtype, static_cast<char*>(stored.address()), host);
+      convert(entry.dtype, stored.address(), host);
       if (piece.location() != Location::host) context->copy(host, piece);
     });
   }

@@ -5,9 +5,6 @@
 #include "internal/loss_support.hpp"
 
 namespace trainer {
-
-using namespace internal;
-
 namespace {
 
 void require_part(const Loss* loss, const char* whole) {
@@ -28,23 +25,17 @@ LossResult evaluate_head(Pass& pass, Loss& loss, const HeadOptions& head, const 
   bool counting = scale == nullptr;
   if (counting) scale = state.loss_scale;
   // Swapping leaves the fields where they are, so the caller's references to them stay valid.
-  const auto swap = [&] {
+  const auto swap = [&](void* /*guard*/) {
     std::swap(state.batch, other), std::swap(state.target_field, field);
     std::swap(state.counting, counting), std::swap(state.loss_scale, scale);
   };
-  swap();
-  LossResult result;
+  swap(nullptr);
+  const std::unique_ptr<void, decltype(swap)> swap_back(&state, swap);
   try {
-    result = loss.evaluate(pass, output);
+    return loss.evaluate(pass, output);
   } catch (const InvalidArgument& error) {
-    swap();
     throw InvalidArgument(concat("the head with the target \"", head.target, "\": ", error.what()));
-  } catch (...) {
-    swap();
-    throw;
   }
-  swap();
-  return result;
 }
 
 }  // namespace

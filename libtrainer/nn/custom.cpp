@@ -47,15 +47,15 @@ bool is_due(Pass& pass, Execution execution, bool whole_batch) {
 }  // namespace
 
 Sequences CustomLayer::forward(Pass& pass, const Sequences& input) {
-  internal::require_input(pass, *this, input, 0);
+  require_input(pass, *this, input, 0);
   const int features = output_features(input.features());
-  internal::require_size("a custom layer's output_features", features);
+  require_size("a custom layer's output_features", features);
   const std::optional<int> steps = output_steps(input.steps());
   Tensor lengths = input.lengths;
   if (steps) {
-    internal::require_size("a custom layer's output_steps", *steps);
+    require_size("a custom layer's output_steps", *steps);
     pass.state().demands.maps_steps = true;
-    lengths = internal::lengths_after(pass, {*steps, input.batch()});
+    lengths = lengths_after(pass, {*steps, input.batch()});
   }
   const Tensor output = pass.tensor({steps.value_or(input.steps()), input.batch(), features});
   pass.state().zero(output);
@@ -108,8 +108,8 @@ Tensor CustomLayer::backward(Pass& pass, const Tensor& output_gradient, bool wan
 }
 
 LossResult CustomLoss::evaluate(Pass& pass, const Sequences& output) {
-  LossResult result = internal::new_loss_result(pass, output, output.steps());
-  internal::PassState& state = pass.state();
+  LossResult result = new_loss_result(pass, output, output.steps());
+  PassState& state = pass.state();
   const Sequences* target = pass.batch().find("target");
   state.zero(result.terms);
   state.zero(result.gradient);
@@ -125,8 +125,7 @@ LossResult CustomLoss::evaluate(Pass& pass, const Sequences& output) {
   // Both copies are in place: they clear the padding, and the second applies the loss scale.
   const auto scale = [&](const Tensor& values, int width, const float* factor) {
     if (values)
-      state.copy(
-          {internal::rows_of(output), width, {values.data(), width}, {values.data(), width}, {}, factor});
+      state.copy({rows_of(output), width, {values.data(), width}, {values.data(), width}, {}, factor});
   };
   scale(result.terms, 3, nullptr);
   scale(result.gradient, output.features(), state.loss_scale);

@@ -35,7 +35,7 @@ Sequences ModelState::forward(Pass& pass) {
   Sequences output = layers.forward(pass, input != nullptr ? *input : Sequences{});
   require_features(pass, "output", output, 0);
   PassState& state = pass.state();
-  state.demands.ignores_restart = pass.batch().find("restart") != nullptr && carried_states.empty() &&
+  state.demands.ignores_restart = pass.batch().find("restart") != nullptr && carried.empty() &&
                                   unguarded_layers.empty() &&
                                   std::ranges::count(state.fields_read, "restart") == 0;
   return output;
@@ -97,7 +97,6 @@ void ModelState::make_engines(const std::vector<Layer*>& all) {
   Backend& backend = context.state().backend();
   precision = backend.choose_precision(shapes);
   std::set<std::string_view> names;
-  carried_states.clear();
   carried.clear();
   for (Recurrent* layer : recurrent) {
     RecurrentWork& work = layer->work();
@@ -106,13 +105,12 @@ void ModelState::make_engines(const std::vector<Layer*>& all) {
     const int streams = layer->options().carried_sequences;
     for (int mode = 0; mode < 2 && streams > 0; ++mode) {
       const auto carry = [&](const char* name, int width) {
-        carried_states.push_back(
-            {concat(layer->path_, mode == 0 ? ".train." : ".infer.", name),
-             context.tensor({work.shape.layers, streams, width}, DType::float32, Use::activations)});
-        const Tensor& state = carried_states.back().tensor;
-        carried.push_back({static_cast<Mode>(mode), state,
-                           context.tensor(state.shape(), DType::float32, Use::activations)});
-        return state;
+        const auto zeros = [&] {
+          return context.tensor({work.shape.layers, streams, width}, DType::float32, Use::activations);
+        };
+        carried.push_back({concat(layer->path_, mode == 0 ? ".train." : ".infer.", name),
+                           static_cast<Mode>(mode), zeros(), zeros()});
+        return carried.back().state;
       };
       work.carried[mode].h = carry("h", work.shape.state());
       if (work.shape.has_cell_state()) work.carried[mode].c = carry("c", work.shape.hidden);
@@ -147,21 +145,18 @@ void ModelState::build() {
   const std::int64_t total = entries.empty() ? 0 : entries.back().range.first + entries.back().range.count;
   Tensor new_values = context.tensor({total}, DType::float32, Use::parameters);
   Tensor new_gradients = context.tensor({total}, DType::float32, Use::gradients);
-  const auto part_of = [](const Tensor& flat, const Entry& entry) {
-    return flat.slice(entry.range.first, entry.parameter->shape.elements()).reshaped(entry.parameter->shape);
-  };
   for (Entry& entry : entries) {
     const auto* embedding = dynamic_cast<const Embedding*>(entry.layer);
     if (embedding != nullptr && embedding->options().sparse_updates)
       entry.rows_in_use = context.tensor({entry.parameter->shape[0]}, DType::float32, Use::gradients);
     context.copy(draw_parameter(*entry.parameter, mix(hash_name(entry.name), options.seed)),
-                 part_of(new_values, entry));
+                 entry.in(new_values));
   }
   values = std::move(new_values);
   gradients = std::move(new_gradients);
   for (const Entry& entry : entries) {
-    entry.parameter->value = part_of(values, entry);
-    entry.parameter->gradient = part_of(gradients, entry);
+    entry.parameter->value = entry.in(values);
+    entry.parameter->gradient = entry.in(gradients);
   }
   for (Layer* layer : all) layer->model_ = this;
   built = true;
@@ -196,7 +191,6 @@ const ModelOptions& Model::options() const { return state_->options; }
 Sequential& Model::layers() const { return state_->layers; }
 std::vector<NamedTensor> Model::parameters() const { return list(*this, &Parameter::value); }
 std::vector<NamedTensor> Model::gradients() const { return list(*this, &Parameter::gradient); }
-std::vector<NamedTensor> Model::carried_states() const { return built(*this).carried_states; }
 std::string Model::engine() const { return built(*this).engine; }
 Precision Model::precision() const { return built(*this).precision; }
 
@@ -205,8 +199,14 @@ void Model::clear_gradients() const {
   for (const auto& entry : state_->entries) clear(context(), entry.rows_in_use);
 }
 
+std::vector<NamedTensor> Model::carried_states() const {
+  std::vector<NamedTensor> tensors;
+  for (const auto& carried : built(*this).carried) tensors.push_back({carried.name, carried.state});
+  return tensors;
+}
+
 void Model::reset_carried_states() const {
-  for (const NamedTensor& state : built(*this).carried_states) clear(context(), state.tensor);
+  for (const auto& carried : built(*this).carried) clear(context(), carried.state);
 }
 
 Tensor Model::predict(const Batch& batch) const {
@@ -251,7 +251,7 @@ Shape Model::output_shape(const Batch& batch, std::string_view name) const {
 }
 
 void Model::warm_up(const Batch& batch) const {
-  require(!built(*this).carried_states.empty(),
+  require(!built(*this).carried.empty(),
           "no layer carries a state to warm up; set a recurrent layer's carried_sequences");
   state_->warming.run_and_gather(batch, {});
 }

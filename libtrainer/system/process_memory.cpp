@@ -6,9 +6,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <charconv>
 #include <fstream>
-#include <string_view>
+#include <system_error>
 
 #include <trainer/detail/files.hpp>
 
@@ -47,10 +48,28 @@ ResidentMemory resident_memory() {
   return {total, std::min(total, figure("\nRssFile:\t"))};
 }
 
-bool may_map(std::size_t bytes) {
-  void* trial =
+std::shared_ptr<void> zero_pages(std::size_t bytes) {
+  void* pages =
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  return trial != MAP_FAILED && munmap(trial, bytes) == 0;
+  if (pages == MAP_FAILED) return nullptr;
+  return {pages, [bytes](void* mapped) { munmap(mapped, bytes); }};
+}
+
+bool may_map(std::size_t bytes) { return zero_pages(bytes) != nullptr; }
+
+std::shared_ptr<const std::string_view> map_file(const std::filesystem::path& path) {
+  const detail::Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));  // the mapping outlasts it
+  const off_t size = file.get() >= 0 ? lseek(file.get(), 0, SEEK_END) : -1;
+  void* pages = size >= 0 ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0) : MAP_FAILED;
+  if (const int code = errno; pages == MAP_FAILED) {
+    throw IoError("can't map " + path.string() + ": " + std::generic_category().message(code) +
+                  (code == ENOMEM ? "; raise the limit on address space (ulimit -v)" : ""));
+  }
+  return {new std::string_view(static_cast<const char*>(pages), size),
+          [pages](const std::string_view* bytes) {
+            munmap(pages, bytes->size());
+            delete bytes;
+          }};
 }
 
 std::map<std::string, std::size_t> resident_files() {

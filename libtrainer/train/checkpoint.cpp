@@ -70,17 +70,8 @@ std::vector<std::int64_t> read_missed_updates(TensorFile& file, const Json& posi
 
 std::vector<NamedTensor> as_parameters(const Model& model, const std::string& prefix, const Tensor& flat) {
   std::vector<NamedTensor> tensors;
-  for (const auto& entry : model.state().entries) {
-    const Shape& shape = entry.parameter->shape;
-    tensors.push_back({prefix + entry.name, flat.slice(entry.range.first, shape.elements()).reshaped(shape)});
-  }
+  for (const auto& entry : model.state().entries) tensors.push_back({prefix + entry.name, entry.in(flat)});
   return tensors;
-}
-
-std::string digest(std::string_view text) {
-  std::uint64_t hash = 0;
-  for (const char byte : text) hash = mix(hash, static_cast<unsigned char>(byte));
-  return concat(hash);
 }
 
 Checkpoint::Checkpoint(TrainerState& trainer) : trainer_(trainer) {

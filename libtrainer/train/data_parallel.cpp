@@ -33,15 +33,9 @@ DataParallel::DataParallel(TrainerState& trainer, Group group)
     : trainer_(trainer),
       group_(std::move(group)),
       last_part_(trainer.model.state(), Mode::train,
-                 [this](Pass& pass) {
-                   queue_gradients(pass);
-                   return std::vector<Tensor>();
-                 }),
+                 without_results([this](Pass& pass) { queue_gradients(pass); })),
       update_(trainer.model.state(), Mode::train,
-              [this](Pass& pass) {
-                trainer_.queue_update(pass);
-                return std::vector<Tensor>();
-              }),
+              without_results([this](Pass& pass) { trainer_.queue_update(pass); })),
       no_batch_({Tensor({1, 1, 1})}) {}
 
 void DataParallel::share(std::string& text) const {
@@ -142,8 +136,7 @@ void DataParallel::cut_segments() {
     is_open = segment.count < smallest_segment || !starts_a_layer(*entry);
   }
   gradient_segments_ = segments_.size();
-  auto* running = static_cast<TrainingState*>(trainer_.running.address());
-  segments_.push_back({&running->step, sizeof running->step / sizeof(double), true});
+  segments_.push_back({&trainer_.on_device()->step, sizeof(LossTotals) / sizeof(double), true});
   for (const ModelState::Entry& entry : model.entries) {
     if (entry.rows_in_use) segments_.push_back({entry.rows_in_use.address(), entry.rows_in_use.size()});
   }

@@ -60,8 +60,6 @@ detail::Folder make_folder(const fs::path& path) {
 void share_progress(TrainerState& trainer, FitState& state) {
   DataParallel& parallel = *trainer.parallel;
   parallel.align();
-  parallel.share(trainer.steps);
-  parallel.share(trainer.rate);
   parallel.share(trainer.largest_part);
   numbers(state, [&](const char* /*name*/, auto& value) { parallel.share(value); });
   parallel.share(state.best_metrics);

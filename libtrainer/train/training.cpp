@@ -56,21 +56,13 @@ TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const O
       optimizer(chosen.state()),
       options(given),
       rate(optimizer.rate),
-      accumulate(
-          model.state(), Mode::train,
-          [this](Pass& pass) {
-            queue_gradients(pass);
-            return std::vector<Tensor>();
-          },
-          Capture::at_once),
-      conclude(
-          model.state(), Mode::train,
-          [this](Pass& pass) {
-            queue_gradients(pass);
-            queue_update(pass);
-            return std::vector<Tensor>();
-          },
-          Capture::at_once),
+      accumulate(model.state(), Mode::train, without_results([this](Pass& pass) { queue_gradients(pass); }),
+                 Capture::at_once),
+      conclude(model.state(), Mode::train, without_results([this](Pass& pass) {
+                 queue_gradients(pass);
+                 queue_update(pass);
+               }),
+               Capture::at_once),
       evaluation(model.state(), Mode::infer,
                  [this](Pass& pass) {
                    require_loss(*loss);
@@ -79,11 +71,7 @@ TrainerState::TrainerState(Model trained, std::shared_ptr<Loss> lowered, const O
                    return std::vector{output.values, loss->evaluate(pass, output).terms};
                  }),
       update_alone(model.state(), Mode::train,
-                   [this](Pass& pass) {
-                     queue_given_gradients(pass);
-                     queue_update(pass);
-                     return std::vector<Tensor>();
-                   }),
+                   without_results([this](Pass& pass) { apply_given_gradients(pass); })),
       head_totals(model, loss.get()) {
   require(loss, "a Trainer needs a loss");
   const Loss& chosen_loss = *loss;
@@ -116,34 +104,32 @@ void TrainerState::write_running(const TrainingState& state) const {
   model.context().copy(view_of(state), running);
 }
 
-void TrainerState::queue_given_gradients(Pass& pass) {
-  auto* state = static_cast<TrainingState*>(running.address());
-  pass.state().run(
-      op::AddTerms{static_cast<const LossTerm*>(pass.batch()["input"].values.address()), 1, &state->step});
-  if (model.precision() != Precision::fp16) return;
+void TrainerState::apply_given_gradients(Pass& pass) {
+  pass.state().run(op::AddTerms{static_cast<const LossTerm*>(pass.batch()["input"].values.address()), 1,
+                                &on_device()->step});
   // The update undoes a loss scale that these never had.
   float* all = model.state().gradients.data();
   const Rows rows{1, static_cast<int>(model.state().gradients.size() / 16)};
-  if (all != nullptr) pass.state().copy({rows, 16, {all, 16}, {all, 16}, {}, &state->loss_scale});
+  if (model.precision() == Precision::fp16 && all != nullptr)
+    pass.state().copy({rows, 16, {all, 16}, {all, 16}, {}, &on_device()->loss_scale});
+  queue_update(pass);
 }
 
 void TrainerState::queue_gradients(Pass& pass) {
   require_loss(*loss);
   head_totals.offer(pass);
-  auto* state = static_cast<TrainingState*>(running.address());
-  pass.state().loss_scale = &state->loss_scale;
+  pass.state().loss_scale = &on_device()->loss_scale;
   LossResult result = loss->evaluate(pass, model.state().forward(pass));
   pass.state().run(op::AddTerms{static_cast<const LossTerm*>(result.terms.address()),
-                                result.terms.shape().elements() / 3, &state->step});
+                                result.terms.shape().elements() / 3, &on_device()->step});
   result.terms = {};
   model.layers().backward(pass, result.gradient, false);
 }
 
 void TrainerState::clear_totals() const {
-  auto* state = static_cast<TrainingState*>(running.address());
   Backend& backend = model.context().state().backend();
-  backend.zero(&state->totals, sizeof state->totals);
-  backend.zero(&state->uncounted, sizeof state->uncounted + sizeof state->miscounted);
+  backend.zero(&on_device()->totals, sizeof on_device()->totals);
+  backend.zero(&on_device()->uncounted, sizeof on_device()->uncounted + sizeof on_device()->miscounted);
 }
 
 void TrainerState::note_frozen_layers() {
@@ -161,8 +147,7 @@ void TrainerState::queue_update(Pass& pass) {
   const std::vector<TrainedRange> trainable = missed.trained(model.state(), sparse_updates);
   require(!trainable.empty(), "the model has nothing to train: no parameter, or all are frozen");
   pass.state().run(Update{rule, trainable, model.state().values.data(), model.state().gradients.data(),
-                          first_moments.data(), second_moments.data(), pass.state().inputs,
-                          static_cast<TrainingState*>(running.address())});
+                          first_moments.data(), second_moments.data(), pass.state().inputs, on_device()});
 }
 
 std::vector<BatchPart> TrainerState::parts_of(const Batch& batch) {
@@ -202,8 +187,7 @@ void TrainerState::step(const Batch& batch, float step_rate) {
   } catch (...) {
     // Half a step must not leak into the next.
     model.clear_gradients();
-    model.context().state().backend().zero(&static_cast<TrainingState*>(running.address())->step,
-                                           sizeof(LossTotals));
+    model.context().state().backend().zero(&on_device()->step, sizeof(LossTotals));
     throw;
   }
   if (!is_trial) guard.keep();

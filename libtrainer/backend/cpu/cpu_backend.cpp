@@ -5,7 +5,6 @@
 
 #include <trainer/detail/messages.hpp>
 
-#include "conversion.hpp"
 #include "recurrent/engine.hpp"
 
 namespace trainer::internal {
@@ -43,7 +42,12 @@ class CpuBackend final : public Backend {
   }
   void convert(Arena& arena, std::span<const Conversion> conversions) override {
     if (arena.planning()) return;
-    for (const Conversion& conversion : conversions) cpu::convert(machine_, conversion);
+    constexpr std::size_t run = 4096;
+    for (const Conversion& conversion : conversions) {
+      machine_.for_pieces(static_cast<int>(divide_up(conversion.count, run)), run, [&](Interval runs) {
+        convert_on_host(conversion, runs.first * run, std::min(runs.end() * run, conversion.count));
+      });
+    }
   }
 
   void copy(void* to, std::size_t to_stride, const void* from, std::size_t from_stride, std::size_t bytes,

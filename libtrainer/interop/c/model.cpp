@@ -205,12 +205,11 @@ trainer_status trainer_model_tensor_info(trainer_model* model, int32_t index, tr
     check_size(required(info, "info")->size, "info");
     internal::ModelState& state = required(model, "model")->model.state();
     state.build();
-    const std::ptrdiff_t parameters = std::ssize(state.entries),
-                         all = parameters + std::ssize(state.carried_states);
+    const std::ptrdiff_t parameters = std::ssize(state.entries), all = parameters + std::ssize(state.carried);
     require(index >= 0 && index < all, "there is no tensor ", index, "; the model has ", all, ", from 0");
-    const NamedTensor* carried = index >= parameters ? &state.carried_states[index - parameters] : nullptr;
+    const auto* carried = index >= parameters ? &state.carried[index - parameters] : nullptr;
     const std::string& name = carried != nullptr ? carried->name : state.entries[index].name;
-    const Shape& shape = carried != nullptr ? carried->tensor.shape() : state.entries[index].parameter->shape;
+    const Shape& shape = carried != nullptr ? carried->state.shape() : state.entries[index].parameter->shape;
     const trainer_tensor_info full{info->size,
                                    name.c_str(),
                                    static_cast<std::size_t>(shape.elements()),

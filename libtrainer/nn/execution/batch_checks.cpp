@@ -1,8 +1,5 @@
-#include "internal/batch_checks.hpp"
-
-#include <trainer/detail/messages.hpp>
-
 #include "internal/deferred.hpp"
+#include "internal/pass_state.hpp"
 
 namespace trainer::internal {
 namespace {

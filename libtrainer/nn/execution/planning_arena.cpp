@@ -4,7 +4,7 @@
 #include <functional>
 #include <utility>
 
-#include "internal/zero_pages.hpp"
+#include "internal/process_memory.hpp"
 
 namespace trainer::internal {
 

@@ -7,7 +7,6 @@
 
 #include <trainer/detail/messages.hpp>
 
-#include "internal/batch_checks.hpp"
 #include "internal/carried_guard.hpp"
 #include "internal/context_state.hpp"
 #include "internal/model_state.hpp"

@@ -172,3 +172,7 @@ constexpr int reversed_in_sum(int left, int right) {
 }
 
 }  // namespace trainer::internal
+
+namespace trainer {
+using namespace internal;  // a layer's public class is defined with these
+}

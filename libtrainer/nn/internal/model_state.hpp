@@ -21,8 +21,14 @@ class ModelState {
     Parameter* parameter;
     Range range;         ///< In the flat buffers, padded with zeros to a multiple of 16.
     Tensor rows_in_use;  ///< As TrainedRange's; none unless the parameter is updated sparsely.
+
+    /// Its view of a buffer that is laid out as the parameters are.
+    Tensor in(const Tensor& flat) const {
+      return flat.slice(range.first, parameter->shape.elements()).reshaped(parameter->shape);
+    }
   };
   struct Carried {
+    std::string name;
     Mode mode;
     Tensor state;
     Tensor backup;  ///< For CarriedGuard.
@@ -54,8 +60,7 @@ class ModelState {
   Tensor values;
   Tensor gradients;
   std::vector<Entry> entries;  ///< In the order of forward, and of the flat buffers.
-  std::vector<NamedTensor> carried_states;
-  std::vector<Carried> carried;  ///< The same tensors.
+  std::vector<Carried> carried;
   bool carried_is_guarded = false;
   std::vector<const Layer*> unguarded_layers;
 

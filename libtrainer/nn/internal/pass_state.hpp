@@ -36,6 +36,9 @@ struct Demands {
   bool ignores_restart = false;  ///< The batch has a field "restart", and the model no state to go on from.
 };
 
+/// Checks the lengths and ids that lie on the host. Throws InvalidArgument with the value and its place.
+void check_batch(const Batch& batch, const Demands& demands);
+
 /// A batch past what a kernel or a library can index. A caller that can run it in parts catches this.
 struct TooManySequences : InvalidArgument {
   TooManySequences(const std::string& message, double allowed) : InvalidArgument(message), share(allowed) {}

@@ -6,9 +6,6 @@
 #include "internal/loss_support.hpp"
 
 namespace trainer {
-
-using namespace internal;
-
 namespace {
 
 struct Kept {

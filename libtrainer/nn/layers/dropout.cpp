@@ -1,9 +1,6 @@
 #include "internal/layer_support.hpp"
 
 namespace trainer {
-
-using namespace internal;
-
 namespace {
 
 struct Run : RunOf<Dropout> {

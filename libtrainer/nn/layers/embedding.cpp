@@ -4,9 +4,6 @@
 #include "internal/model_state.hpp"
 
 namespace trainer {
-
-using namespace internal;
-
 namespace {
 
 struct Run : RunOf<Embedding> {

@@ -5,9 +5,6 @@
 #include "internal/layer_support.hpp"
 
 namespace trainer {
-
-using namespace internal;
-
 namespace {
 
 struct Run : RunOf<LayerNorm> {

@@ -7,9 +7,6 @@
 #include "internal/recurrent_work.hpp"
 
 namespace trainer {
-
-using namespace internal;
-
 namespace {
 
 struct Kept {

@@ -3,9 +3,6 @@
 #include "internal/layer_support.hpp"
 
 namespace trainer {
-
-using namespace internal;
-
 namespace {
 
 /// Of the last `reversed` of `width` features, those that the slice keeps.

@@ -1,9 +1,6 @@
 #include "internal/layer_support.hpp"
 
 namespace trainer {
-
-using namespace internal;
-
 namespace {
 
 Sequences add_result(Pass& pass, const Layer& source, const Sequences& sum, const Sequences& result) {

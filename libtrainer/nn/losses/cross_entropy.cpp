@@ -4,9 +4,6 @@
 #include "internal/loss_support.hpp"
 
 namespace trainer {
-
-using namespace internal;
-
 namespace {
 
 OptionList options_of(CrossEntropy::Options& options) { return {{"class_weights", &options.class_weights}}; }

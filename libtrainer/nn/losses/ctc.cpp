@@ -5,18 +5,18 @@
 namespace trainer {
 
 LossResult CtcLoss::evaluate(Pass& pass, const Sequences& output) {
-  LossResult result = internal::new_loss_result(pass, output, 1);
+  LossResult result = new_loss_result(pass, output, 1);
   const Sequences& target = pass.batch()["target"];
-  internal::require_target(pass, "CtcLoss", DType::int32, {target.steps(), output.batch()});
+  require_target(pass, "CtcLoss", DType::int32, {target.steps(), output.batch()});
   require(output.features() >= 2,
           "CtcLoss needs scores for two classes or more: the blank, and one for each label");
-  internal::PassState& state = pass.state();
+  PassState& state = pass.state();
   state.expect_ids(target, 1, output.features(), "label");
-  state.run(internal::op::Ctc{internal::loss_operands(pass, output, result),
-                              {internal::rows_of(target), target.values.data<std::int32_t>()}});
+  state.run(
+      op::Ctc{loss_operands(pass, output, result), {rows_of(target), target.values.data<std::int32_t>()}});
   return result;
 }
 
-void define_ctc(internal::Registry& registry) { internal::define_loss<CtcLoss>(registry, "ctc"); }
+void define_ctc(Registry& registry) { define_loss<CtcLoss>(registry, "ctc"); }
 
 }  // namespace trainer

@@ -7,9 +7,6 @@
 #include "internal/loss_support.hpp"
 
 namespace trainer {
-
-using namespace internal;
-
 namespace {
 
 template <class Function>

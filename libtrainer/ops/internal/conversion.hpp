@@ -16,4 +16,7 @@ struct Conversion {
   bool add = false;  ///< to += from, summed in fp32.
 };
 
+/// Converts the elements from `first` up to `end` on this thread.
+void convert_on_host(const Conversion& conversion, std::size_t first, std::size_t end);
+
 }  // namespace trainer::internal

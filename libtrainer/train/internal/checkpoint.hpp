@@ -12,13 +12,15 @@
 #include <trainer/detail/messages.hpp>
 #include <trainer/training.hpp>
 
+#include "internal/pass_state.hpp"
+
 namespace trainer::internal {
 
 /// Views of a buffer that is laid out as the parameters are, named `prefix` + the parameter's name.
 std::vector<NamedTensor> as_parameters(const Model& model, const std::string& prefix, const Tensor& flat);
 
 /// A hash of the text, to be compared with a checkpoint's.
-std::string digest(std::string_view text);
+inline std::string digest(std::string_view text) { return concat(hash_name(text)); }
 
 /// Throws DataError for a number that is absent, of another type, or a negative count.
 template <class T>

@@ -2,9 +2,12 @@
 
 #include <vector>
 
+#include <trainer/detail/messages.hpp>
 #include <trainer/group.hpp>
 #include <trainer/loss.hpp>
 
+#include "internal/context_state.hpp"
+#include "internal/model_state.hpp"
 #include "internal/runner.hpp"
 
 namespace trainer::internal {
@@ -14,11 +17,41 @@ namespace trainer::internal {
 class HeadTotals {
  public:
   /// Does nothing for any other loss. Both must outlive this.
-  HeadTotals(const Model& model, Loss* loss);
+  HeadTotals(const Model& model, Loss* loss)
+      : model_(model),
+        heads_(dynamic_cast<Heads*>(loss)),
+        trial_(model.state(), Mode::infer, [this](Pass& pass) {
+          offer(pass);
+          pass.state().is_trial = pass.state().gathers_head_totals = true;
+          heads_->evaluate(pass, model_.state().forward(pass));
+          return std::vector<Tensor>();
+        }) {
+    if (heads_ == nullptr) return;
+    const auto words = static_cast<std::int64_t>((heads_->size() + 1) * sizeof(LossTotals) / 4);
+    totals_ = model.context().tensor({words}, DType::int32, Use::optimizer_state);
+  }
 
   bool are_needed() const { return heads_ != nullptr; }
   /// Call before the parts run. With a group it is collective, and `parts` are this rank's.
-  void gather(const Batch& batch, const std::vector<BatchPart>& parts, const Group* group);
+  void gather(const Batch& batch, const std::vector<BatchPart>& parts, const Group* group) {
+    if (heads_ == nullptr) return;
+    require(totals_.bytes() == (heads_->size() + 1) * sizeof(LossTotals),
+            "a head was added after the Trainer was made; make a new one");
+    const Context& context = model_.context();
+    if (are_set_) context.state().backend().zero(totals_.address(), totals_.bytes());
+    const bool shared = group != nullptr && group->size() > 1;
+    are_set_ = shared || parts.size() > 1;
+    if (!are_set_) return;
+
+    for (const auto& [part, first, count] : parts) trial_.run(part, {.first = first, .count = count});
+    std::vector<LossTotals> sums(heads_->size() + 1);
+    const Tensor view = Tensor::view(reinterpret_cast<std::int32_t*>(sums.data()), totals_.shape());
+    context.copy(totals_, view);
+    if (shared) group->communicator().sum({sums.data(), totals_.bytes() / sizeof(double), true});
+    sums[0].count = batch.size();
+    context.copy(view, totals_);
+  }
+
   void offer(const Pass& pass) const {
     pass.state().head_totals = static_cast<LossTotals*>(totals_.address());
   }

@@ -15,6 +15,14 @@
 
 namespace trainer::internal {
 
+/// The body of a Runner, for work that has no results.
+Program::Body without_results(auto work) {
+  return [work](Pass& pass) {
+    work(pass);
+    return std::vector<Tensor>();
+  };
+}
+
 /// Throws Diverged if too many steps in a row were skipped.
 void refuse_divergence(const TrainingState& running);
 /// Throws InvalidArgument if steps had a loss, but none of them counted a target.
@@ -24,6 +32,8 @@ struct TrainerState {
   TrainerState(Model trained, std::shared_ptr<Loss> lowered, const Optimizer& chosen,
                const TrainerOptions& given);
 
+  /// In the context's memory.
+  TrainingState* on_device() const { return static_cast<TrainingState*>(running.address()); }
   /// Waits for the queued steps.
   TrainingState read_running() const;
   void write_running(const TrainingState& state) const;
@@ -64,7 +74,7 @@ struct TrainerState {
 
   /// How many sequences of this batch to run at a time. It logs when that first falls short of the batch.
   int part_size(const Batch& batch);
-  void queue_given_gradients(Pass& pass);
+  void apply_given_gradients(Pass& pass);
   void queue_gradients(Pass& pass);
   void queue_update(Pass& pass);
 };

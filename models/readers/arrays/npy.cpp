@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <limits>
 #include <type_traits>
 
 #include <trainer/arrays.hpp>
@@ -12,7 +11,8 @@
 #include <trainer/detail/utf8.hpp>
 
 #include "input_file.hpp"
-#include "internal/mapped_file.hpp"
+#include "internal/conversion.hpp"
+#include "internal/process_memory.hpp"
 #include "text/numbers.hpp"
 #include "text/strings.hpp"
 
@@ -31,11 +31,9 @@ struct Half {
   std::uint16_t bits;
 
   explicit operator double() const {
-    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    if (exponent == 31) return std::numeric_limits<double>::quiet_NaN();
-    const double magnitude =
-        exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
-    return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+    float value = 0;
+    convert_on_host({&bits, Precision::fp16, &value, Precision::fp32}, 0, 1);
+    return std::isinf(value) ? NAN : value;
   }
 };
 
@@ -68,8 +66,8 @@ std::string valid_utf8(std::string_view bytes) {
 
 }  // namespace
 
-NumpyArray::NumpyArray(const std::filesystem::path& file) : file_(std::make_shared<MappedFile>(file)) {
-  std::string_view rest = file_->bytes();
+NumpyArray::NumpyArray(const std::filesystem::path& file) : file_(map_file(file)) {
+  std::string_view rest = *file_;
   const auto read = [&](char* bytes, std::size_t count) {
     count = rest.copy(bytes, count);
     rest.remove_prefix(count);

@@ -11,8 +11,6 @@
 
 namespace trainer::internal {
 
-class MappedFile;
-
 /// A NumPy array as it is stored, whose items are converted when asked for, by their index in row-major
 /// order. Copies share the bytes.
 class NumpyArray {
@@ -50,7 +48,7 @@ class NumpyArray {
   std::vector<std::size_t> shape_;
   std::size_t size_ = 0;
   const char* bytes_ = nullptr;  ///< In one of these two.
-  std::shared_ptr<const MappedFile> file_;
+  std::shared_ptr<const std::string_view> file_;
   std::shared_ptr<std::vector<float>> memory_;
 };
 
