@@ -1,14 +1,10 @@
 #include <cstdlib>
 
-#include <trainer/detail/messages.hpp>
-
 #include "bench/allocator_timing.hpp"
-#include "bench/memory.hpp"
+#include "bench/benchmarks.hpp"
 
 namespace trainer::bench {
 namespace {
-
-using detail::Json;
 
 Json time_on_host() {
   CachingAllocator allocator(make_host_driver());
@@ -24,7 +20,7 @@ Json time_on_host() {
 Outcome time_allocator(const ContextOptions& machine) {
   const Context context(machine);
   const Json times =
-      context.location() == Location::device ? ask_probe({"allocator", ordinal_of(context)}) : time_on_host();
+      context.location() == Location::device ? ask_probe(context.device(), {"allocator"}) : time_on_host();
   const auto ns = [&](const char* key) { return times[key].as<double>(); };
   const double slowdown =
       std::max(ns("trainer_100k_live") / ns("trainer"), ns("trainer_small_100k_live") / ns("trainer_small"));

@@ -1,31 +1,16 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <chrono>
 #include <vector>
 
 #include <trainer/allocator.hpp>
 #include <trainer/detail/json.hpp>
 
+#include "bench/timing.hpp"
+
 // Shared by the benchmark of host memory and the probe's of device memory.
 namespace trainer::bench {
 
 inline constexpr std::size_t timed_block = 4_MiB;
-
-/// Nanoseconds for one call of `pair`, as the median of several rounds.
-template <class Pair>
-double median_ns(int calls, const Pair& pair) {
-  std::array<double, 9> rounds{};
-  for (double& round : rounds) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int call = 0; call < calls; ++call) pair(call);
-    round =
-        std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count() / calls;
-  }
-  std::sort(rounds.begin(), rounds.end());
-  return rounds[rounds.size() / 2];
-}
 
 /// Times an allocation and its free: with nothing else in the allocator, and among 100,000 live blocks with
 /// a gap between each two.

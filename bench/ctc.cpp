@@ -1,11 +1,9 @@
-#include "bench/ctc.hpp"
-
 #include <trainer/ctc.hpp>
 #include <trainer/dataset.hpp>
-#include <trainer/detail/concat.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/program.hpp>
 
+#include "bench/benchmarks.hpp"
 #include "bench/shapes.hpp"
 #include "bench/timing.hpp"
 
@@ -25,8 +23,8 @@ Outcome time_ctc(const ContextOptions& machine) {
   });
 
   const Tensor scores = context.upload(random_tensor({steps, batch_size, classes}, 1, 0));
-  detail::Json results = detail::Json::array();
-  std::string text = detail::concat(context.device(), " (", context.description(), ")\n");
+  Json results = Json::array();
+  std::string text = concat(context.device(), " (", context.description(), ")\n");
   for (const int count : {20, 100, 300}) {
     const Tensor labels({count, batch_size}, DType::int32);
     Random random(count);
@@ -34,10 +32,10 @@ Outcome time_ctc(const ContextOptions& machine) {
       label = 1 + static_cast<int>(random.below(classes - 1));
     const Batch batch({scores}, {context.upload(labels)});
     const double ms = median_ms(context, [&] { program.run(batch); });
-    results.push(detail::Json().set("labels", count).set("ms", ms));
-    text += detail::concat(count, " labels: ", ms, " ms\n");
+    results.push(Json().set("labels", count).set("ms", ms));
+    text += concat(count, " labels: ", ms, " ms\n");
   }
-  return {.json = detail::Json().set("device", context.device()).set("results", results), .text = text};
+  return {.json = Json().set("device", context.device()).set("results", results), .text = text};
 }
 
 }  // namespace trainer::bench

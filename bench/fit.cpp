@@ -1,30 +1,20 @@
-#include "bench/fit.hpp"
-
 #include <algorithm>
-#include <chrono>
 #include <string>
 #include <vector>
 
 #include <trainer/layers.hpp>
 #include <trainer/training.hpp>
 
+#include "bench/benchmarks.hpp"
 #include "bench/shapes.hpp"
+#include "bench/timing.hpp"
 
 namespace trainer::bench {
 namespace {
 
-using detail::Json;
-
 constexpr int max_batches = 16;
 constexpr double max_data_bytes = 1.2e9;
 constexpr double wanted_ms = 300;
-
-double milliseconds(const Context& context, const auto& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  context.synchronize();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-}
 
 Trainer classifier(const Context& context, const Workload& workload) {
   Model model(context);
@@ -48,10 +38,10 @@ InMemoryDataset examples(const Workload& workload, int batches, bool ragged) {
 /// Milliseconds a step. The first round warms up, and the second tells how many fill the time.
 double step_ms(const Context& context, int steps_per_round, const auto& run_rounds) {
   run_rounds(1);
-  const double one = milliseconds(context, [&] { run_rounds(1); });
+  const double one = milliseconds_of(context, [&] { run_rounds(1); });
   if (one > wanted_ms) return one / steps_per_round;
   const int rounds = static_cast<int>(std::min(wanted_ms / one, 1000.0));
-  return milliseconds(context, [&] { run_rounds(rounds); }) / (rounds * steps_per_round);
+  return milliseconds_of(context, [&] { run_rounds(rounds); }) / (rounds * steps_per_round);
 }
 
 Json measure(ContextOptions machine, const Workload& workload, bool ragged) {

@@ -1,13 +1,10 @@
-#include <trainer/detail/messages.hpp>
 #include <trainer/training.hpp>
 
-#include "bench/memory.hpp"
+#include "bench/benchmarks.hpp"
 #include "bench/shapes.hpp"
 
 namespace trainer::bench {
 namespace {
-
-using detail::Json;
 
 constexpr int context_rounds = 200;
 
@@ -46,8 +43,8 @@ void measure_contexts(const Context& observer, Outcome& outcome) {
 }
 
 void measure_leases(const Context& context, Outcome& outcome) {
-  const Json leases = ask_probe({"handles", ordinal_of(context)});
-  const Json cap = ask_probe({"cap", ordinal_of(context)});
+  const Json leases = ask_probe(context.device(), {"handles"});
+  const Json cap = ask_probe(context.device(), {"cap"});
   const double allowed = cap.items().back()["device_mib"].as<double>();
   outcome.text += table_row("A cuBLAS product and a cuDNN lease on", {"cuBLAS", "cuDNN", "device MiB"});
   for (const Json& row : leases["loads"].items()) {

@@ -1,34 +1,26 @@
-#include "bench/linalg.hpp"
-
 #include <array>
 #include <cmath>
-#include <iomanip>
 #include <ostream>
 
-#include <trainer/detail/messages.hpp>
-
+#include "bench/benchmarks.hpp"
 #include "bench/linalg_cases.hpp"
 
 namespace trainer::bench {
 namespace {
 
-using detail::Json;
 using linalg::Operation;
 using linalg::Placement;
 
 constexpr std::array placements{Placement::cpu, Placement::gpu, Placement::automatic};
 
 void print_row(std::ostream& table, const Json& row) {
-  table << std::left << std::setw(17) << row["operation"].as<std::string>() << std::setw(8)
-        << row["operands"].as<std::string>() << std::right << std::setw(6) << row["size"].as<int>();
-  for (const Json& ms : row["ms"].items()) {
-    if (std::isnan(ms.as<double>())) {
-      table << std::setw(11) << "-";
-    } else {
-      table << std::setw(11) << std::fixed << std::setprecision(3) << ms.as<double>();
-    }
-  }
-  table << "  " << row["auto_picks"].as<std::string>() << '\n' << std::flush;
+  std::vector<std::string> cells;
+  for (const Json& ms : row["ms"].items())
+    cells.push_back(std::isnan(ms.as<double>()) ? "-" : decimal(ms.as<double>(), 3));
+  cells.push_back(row["auto_picks"].as<std::string>());
+  const std::string name = concat(row["operation"].as<std::string>(), ", ", row["operands"].as<std::string>(),
+                                  ", ", row["size"].as<int>());
+  table << table_row(name, cells) << std::flush;
 }
 
 template <class T>
@@ -60,7 +52,7 @@ void sweep(const Context& context, const LinalgOptions& options, Operation opera
       double ms = NAN;
       if ((has_gpu || !on_gpu) && (size <= 512 || ms_per_cube[on_gpu] * cube <= 1000 * options.seconds)) {
         const auto timed = [&] { return milliseconds_of([&] { run<T>(solvers[i], operation, a, b); }); };
-        ms = median_ms(timed, 100);
+        ms = median_ms(timed);
         if (placements[i] != Placement::automatic && size >= 512) ms_per_cube[on_gpu] = ms / cube;
       }
       times.set(to_string(placements[i]), ms);
@@ -95,7 +87,7 @@ Json time_linalg(const ContextOptions& machine, LinalgOptions options, std::ostr
   const char* type = options.double_precision ? "double" : "float";
   if (table != nullptr) {
     *table << "Milliseconds in " << type << " on " << context.description() << "\n"
-           << "operation        operands  size        cpu        gpu       auto  picks\n";
+           << table_row("operation, operands, size", {"cpu", "gpu", "auto", "picks"});
   }
   Json rows = Json::array();
   for (const Operation operation : operations) {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <algorithm>
-#include <chrono>
 #include <random>
 #include <vector>
 
 #include <trainer/linalg.hpp>
+
+#include "timing.hpp"
 
 // The inputs and the clock of the linear algebra benchmarks.
 namespace trainer::bench {
@@ -56,22 +56,11 @@ linalg::Plan run(linalg::Solver& solver, linalg::Operation operation, const lina
   }
 }
 
-template <class Work>
-double milliseconds_of(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-}
-
-/// The median of the times that `timed` returns, over as many calls as fit the budget. The first call only
+/// The median of the times that `timed` returns, over a tenth of a second. The first call only
 /// warms up, unless it takes so long that warming up can't matter.
-template <class Timed>
-double median_ms(const Timed& timed, double budget_ms) {
-  if (const double first = timed(); first > std::max(500.0, budget_ms)) return first;
-  std::vector<double> times;
-  while (budget_ms > 0 && times.size() < 101) budget_ms -= times.emplace_back(timed());
-  std::sort(times.begin(), times.end());
-  return times[times.size() / 2];
+double median_ms(const auto& timed) {
+  const double first = timed();
+  return first > 500 ? first : median_of(timed, 1, 101);
 }
 
 }  // namespace trainer::bench

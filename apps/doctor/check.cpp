@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include <trainer/detail/messages.hpp>
 #include <trainer/program.hpp>
 
 #include "apps/doctor/doctor.hpp"
@@ -14,8 +13,6 @@
 
 namespace trainer::bench {
 namespace {
-
-using detail::Json;
 
 struct Case {
   Workload workload;
@@ -39,13 +36,12 @@ struct Result {
 };
 
 void open_forget_gates(const Model& model, int hidden, float bias) {
-  for (const auto& [name, tensor] : model.parameters()) {
-    if (name != "0.bias_ih_l0") continue;
-    const Tensor values = model.context().download(tensor);
-    for (float& input_gate : values.slice(0, hidden).values()) input_gate -= bias;
-    for (float& forget_gate : values.slice(hidden, hidden).values()) forget_gate += bias;
-    model.context().copy(values, tensor);
-  }
+  const Context& context = model.context();
+  const Tensor biases = model.parameters()[2].tensor;  // bias_ih_l0
+  const Tensor values = context.download(biases);
+  for (float& input_gate : values.slice(0, hidden).values()) input_gate -= bias;
+  for (float& forget_gate : values.slice(hidden, hidden).values()) forget_gate += bias;
+  context.copy(values, biases);
 }
 
 Result run(const Context& context, const Case& tried) {

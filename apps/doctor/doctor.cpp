@@ -2,14 +2,8 @@
 
 #include <filesystem>
 
-#include <trainer/detail/messages.hpp>
-
-#include "bench/memory.hpp"
-
 namespace trainer::bench {
 namespace {
-
-using detail::Json;
 
 std::string text_of(const Json& object, const char* key) { return object[key].as<std::string>(); }
 
@@ -21,7 +15,6 @@ std::string mib_of(const Json& object, const char* key) {
 class Examination {
  public:
   explicit Examination(const ContextOptions& machine) : machine_(machine) {
-    if (machine.device.starts_with("cuda:")) ordinal_ = machine.device.substr(5);
     outcome_.json.set("version", version());
     outcome_.text = concat("libtrainer ", version(), '\n');
   }
@@ -41,7 +34,7 @@ class Examination {
   }
 
   Json cuda() {
-    Json found = ask_probe({"versions", ordinal_});
+    Json found = ask_probe(machine_.device, {"versions"});
     outcome_.text += concat("  this build's runtime: ", text_of(found, "runtime"),
                             "\n  the driver supports: ", text_of(found, "driver"), '\n');
     for (const Json& device : found["devices"].items()) {
@@ -56,7 +49,7 @@ class Examination {
   }
 
   Json vendor_libraries() {
-    Json found = Json().set("lazy", ask_probe({"libraries", ordinal_, "LAZY"}));
+    Json found = Json().set("lazy", ask_probe(machine_.device, {"libraries", "LAZY"}));
     note_findings(found["lazy"]);
     outcome_.text += table_row("", {"host", "device", "host back", "device back"});
     for (const Json& row : found["lazy"]["costs"].items()) {
@@ -67,7 +60,7 @@ class Examination {
     outcome_.text += "  Each is loaded after those above it. Back: what destroying its handle returns.\n";
     if (!has_gpu_) return found;
     try {
-      found.set("eager", ask_probe({"libraries", ordinal_, "EAGER"}));
+      found.set("eager", ask_probe(machine_.device, {"libraries", "EAGER"}));
       print_saving(found["lazy"], found["eager"]);
     } catch (const Error& failure) {
       outcome_.text += concat("  With eager loading: ", failure.what(), '\n');
@@ -76,7 +69,7 @@ class Examination {
   }
 
   Json cycles() {
-    Json found = ask_probe({"cycles", ordinal_, has_gpu_ ? "gpu" : "host"});
+    Json found = ask_probe(machine_.device, {"cycles", has_gpu_ ? "gpu" : "host"});
     outcome_.text += table_row("", {"first, host", "first, device", "later, host", "later, device"});
     std::string verdicts;
     for (const Json& row : found["kinds"].items()) {
@@ -92,9 +85,9 @@ class Examination {
   }
 
   Json own_library(const std::string& file) {
-    Json found = Json().set("file", file).set("lazy", ask_probe({"library", ordinal_, "LAZY", file}));
+    Json found = Json().set("file", file).set("lazy", ask_probe(machine_.device, {"library", "LAZY", file}));
     const bool on_gpu = found["lazy"].find("device_mib").has_value();
-    if (on_gpu) found.set("eager", ask_probe({"library", ordinal_, "EAGER", file}));
+    if (on_gpu) found.set("eager", ask_probe(machine_.device, {"library", "EAGER", file}));
     outcome_.text += concat("  ", file, " holds ", found["lazy"]["modules"].as<int>(),
                             " modules of kernels\n", table_row("", {"host", "device"}));
     for (const char* mode : {"lazy", "eager"}) {
@@ -140,7 +133,6 @@ class Examination {
   }
 
   ContextOptions machine_;
-  std::string ordinal_ = "0";
   bool has_gpu_ = false;
   Outcome outcome_;
   std::vector<std::string> findings_;

@@ -1,9 +1,17 @@
 // Every command and its options.
+
+#include <trainer/export.hpp>
+
+#include "apps/doctor/doctor.hpp"
+#include "bench/lstm.hpp"
+#include "commands.hpp"
+#include "console.hpp"
 #include "option.hpp"
 
 namespace cli {
 namespace {
 
+namespace bench = trainer::bench;
 using Table = std::vector<Option>;
 
 void add_machine(Table& table, Options& options) {
@@ -198,29 +206,28 @@ void add_shape(Table& table, trainer::bench::ShapeOptions& shape) {
 }
 
 void bench_lstm(Table& table, Options& options) {
-  add_shape(table, options.bench.shape);
-  Group(table, "Run")
-      .flag("--whole-step", options.bench.whole_step, "Time a training step with Adam as well");
+  add_shape(table, options.shape);
+  Group(table, "Run").flag("--whole-step", options.whole_step, "Time a training step with Adam as well");
   add_machine(table, options);
 }
 
 void bench_fit(Table& table, Options& options) {
-  add_shape(table, options.bench.shape);
+  add_shape(table, options.shape);
   add_machine(table, options);
 }
 
 void bench_soak(Table& table, Options& options) {
-  add_shape(table, options.bench.shape);
+  add_shape(table, options.soak.shape);
   const Group run(table, "Run");
-  run.add("--epochs", options.bench.epochs, "N", "One training step each (1000)");
-  run.file("--csv", options.bench.csv, "FILE", "Write the samples as a table");
-  run.file("--svg", options.bench.svg, "FILE", "Write the samples as a plot");
-  run.flag("--memory-report", options.memory_report, "Show what holds memory at the end");
+  run.add("--epochs", options.soak.epochs, "N", "One training step each (1000)");
+  run.file("--csv", options.soak.csv, "FILE", "Write the samples as a table");
+  run.file("--svg", options.soak.svg, "FILE", "Write the samples as a plot");
+  run.flag("--memory-report", options.soak.memory_report, "Show what holds memory at the end");
   add_machine(table, options);
 }
 
 void bench_linalg(Table& table, Options& options) {
-  trainer::bench::LinalgOptions& linalg = options.bench.linalg;
+  trainer::bench::LinalgOptions& linalg = options.linalg;
   const Group group(table, "Problems");
   group.list("--operations", linalg.operations, "A,B", "Those to time; all by default");
   group.list("--sizes", linalg.sizes, "A,B", "Of the square matrices; 16 to 4096 by default");
@@ -237,6 +244,27 @@ void doctor(Table& table, Options& options) {
   machine.flag("--check", options.check, "Compare each engine on the GPU with the CPU, and time it");
 }
 
+int run_export(const Options& options) {
+  const auto format = options.format == "onnx" ? trainer::ExportFormat::onnx : trainer::ExportFormat::torch;
+  trainer::export_model(options.model, format, options.output);
+  if (options.json) print_json(bench::Json().set("format", options.format).set("output", options.output));
+  if (!options.json && !options.quiet) tell({}, "wrote " + options.output);
+  return 0;
+}
+
+/// Runs a benchmark on the machine options and on those members, and prints its outcome.
+template <auto measure, auto... members>
+int report(const Options& options) {
+  const bench::Outcome outcome{measure(context_options(options), options.*members...)};
+  options.json ? print_json(outcome.json) : print(outcome.text);
+  return outcome.passed ? 0 : 1;
+}
+
+int run_doctor(const Options& options) {
+  return options.check ? report<bench::check_engines>(options)
+                       : report<bench::doctor, &Options::library>(options);
+}
+
 }  // namespace
 
 const std::vector<Command>& commands() {
@@ -245,50 +273,69 @@ const std::vector<Command>& commands() {
        "Train a model and fill a run folder (the default command)",
        {"--data train.conllu --valid dev.conllu --out tagger", "--data sales.csv --target units --horizon 7",
         "--task lm --data book.txt --hidden 512 --epochs 20", "--config options.toml --out tagger --resume"},
-       train},
-      {"eval", "Score a model on labelled data", {"eval tagger --data test.conllu"}, eval},
+       train,
+       run_train},
+      {"eval", "Score a model on labelled data", {"eval tagger --data test.conllu"}, eval, run_eval},
       {"predict",
        "Write a model's predictions",
        {"predict tagger --data sentences.txt --output tagged.tsv"},
-       predict},
+       predict,
+       run_predict},
       {"generate",
        "Write text with a language model",
        {"generate runs/001-lm --prompt 'Once upon' --length 200"},
-       generate},
+       generate,
+       run_generate},
       {"export",
        "Write a model for PyTorch or ONNX",
        {"export tagger --format onnx --output tagger.onnx"},
-       export_model},
-      {"inspect", "Show how a file is read, without training", {"inspect --data sales.csv"}, inspect},
+       export_model,
+       run_export},
+      {"inspect",
+       "Show how a file is read, without training",
+       {"inspect --data sales.csv"},
+       inspect,
+       run_inspect},
       {"doctor",
        "Examine the driver and the libraries, and what they cost in memory",
        {"doctor", "doctor --check", "doctor --library libmykernels.so"},
-       doctor},
+       doctor,
+       run_doctor},
       {"bench lstm",
        "Time forward and backward of a recurrent stack",
        {"bench lstm --shape tagger"},
-       bench_lstm},
+       bench_lstm,
+       report<bench::time_recurrent_passes, &Options::shape, &Options::whole_step, &Options::table>},
       {"bench fit",
        "Time a step through fit beside one on a batch that stays on the device",
        {"bench fit --shape sensor", "bench fit --model lstm --steps 365 --input 31 --hidden 128 --batch 256"},
-       bench_fit},
-      {"bench ctc", "Time the CTC loss and its gradient on the shape speech", {"bench ctc"}, add_machine},
+       bench_fit,
+       report<bench::time_fit, &Options::shape>},
+      {"bench ctc",
+       "Time the CTC loss and its gradient on the shape speech",
+       {"bench ctc"},
+       add_machine,
+       report<bench::time_ctc>},
       {"bench soak",
        "Train for long, and fail if memory grows",
        {"bench soak --shape sensor --memory-report"},
-       bench_soak},
+       bench_soak,
+       report<bench::soak, &Options::soak>},
       {"bench allocator",
        "Time a cached allocation beside the driver's own",
        {"bench allocator"},
-       add_machine},
+       add_machine,
+       report<bench::time_allocator>},
       {"bench handles",
        "Measure what many streams, threads and contexts cost",
        {"bench handles"},
-       add_machine},
+       add_machine,
+       report<bench::measure_handles>},
       {"bench linalg",
        "Time factorisations on the CPU and the GPU",
        {"bench linalg --sizes 64,512"},
-       bench_linalg},
+       bench_linalg,
+       report<bench::time_linalg, &Options::linalg, &Options::table>},
   };
   return all;
 }

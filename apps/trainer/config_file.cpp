@@ -1,5 +1,3 @@
-#include "config_file.hpp"
-
 #include <algorithm>
 #include <charconv>
 #include <fstream>
@@ -7,12 +5,10 @@
 
 #include <toml++/toml.h>
 
-#include <trainer/detail/concat.hpp>
+#include "option.hpp"
 
 namespace cli {
 namespace {
-
-using trainer::detail::concat;
 
 /// Puts the words of a line's value in quotes, so that `model = gru` and `seed = 010`, which are not TOML,
 /// mean what they do on the command line. False if the line is not that plain.

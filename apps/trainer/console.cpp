@@ -10,13 +10,9 @@
 #include <system_error>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
-
 #include "console.hpp"
 
 namespace cli {
-
-using trainer::detail::concat;
 
 namespace {
 
@@ -93,9 +89,8 @@ std::size_t parse_size(std::string_view option, const std::string& text) {
     amount *= std::pow(unit == "b" ? 1000 : 1024, power + 1);
     if (unit == "ib") unit.clear();
   }
-  if ((!unit.empty() && unit != "b") || !(amount >= 1 && amount < 0x1p62)) {
-    throw trainer::InvalidArgument(concat(option, " takes a size such as 512MiB or 2GiB, not \"", text, '"'));
-  }
+  trainer::require((unit.empty() || unit == "b") && amount >= 1 && amount < 0x1p62, option,
+                   " takes a size such as 512MiB or 2GiB, not \"", text, '"');
   return static_cast<std::size_t>(amount);
 }
 

@@ -1,13 +1,9 @@
-#include "help.hpp"
-
 #include <algorithm>
 
-#include <trainer/detail/concat.hpp>
+#include "option.hpp"
 
 namespace cli {
 namespace {
-
-using trainer::detail::concat;
 
 std::string row(const std::string& term, const char* meaning) {
   return concat("  ", term, std::string(25 - std::min<std::size_t>(term.size(), 23), ' '), meaning, '\n');

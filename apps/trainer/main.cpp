@@ -4,23 +4,10 @@
 
 #include "commands.hpp"
 #include "console.hpp"
-#include "outputs.hpp"
 
 namespace {
 
 enum ExitStatus { other_failure = 1, bad_input = 2, no_resources = 3, diverged = 4 };
-
-int run(const cli::Options& options) {
-  cli::check_outputs(options);
-  if (options.command == "eval") return cli::run_eval(options);
-  if (options.command == "predict") return cli::run_predict(options);
-  if (options.command == "generate") return cli::run_generate(options);
-  if (options.command == "export") return cli::run_export(options);
-  if (options.command == "inspect") return cli::run_inspect(options);
-  if (options.command == "bench") return cli::run_bench(options);
-  if (options.command == "doctor") return cli::run_doctor(options);
-  return cli::run_train(options);
-}
 
 int fail(ExitStatus status, std::string_view message) {
   cli::show_live_line({});
@@ -35,7 +22,9 @@ int main(int argc, char** argv) {
   try {
     cli::reserve_standard_streams();
     const auto options = cli::parse_command_line(argc, argv);
-    return options ? run(*options) : 0;
+    if (!options) return 0;
+    cli::check_outputs(*options);
+    return options->run(*options);
   } catch (const std::invalid_argument& error) {
     return fail(bad_input, error.what());
   } catch (const trainer::InvalidArgument& error) {

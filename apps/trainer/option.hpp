@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -128,11 +129,23 @@ struct Command {
   const char* summary;
   std::vector<const char*> examples;  ///< Each follows "trainer ".
   void (*declare)(std::vector<Option>& table, Options& options);
+  int (*run)(const Options& options);
 };
 
 /// The first is the default.
 const std::vector<Command>& commands();
 /// The command's options and those that all commands have, which store into `options`.
 std::vector<Option> options_of(const Command& command, Options& options);
+
+/// The commands whose names start with `prefix`, a line each.
+std::string list_commands(std::string_view prefix);
+std::string help_for(const Command& command, const std::vector<Option>& table);
+/// "; did you mean --hidden?", or nothing if none of the names is near.
+std::string suggestion(std::string_view typed, const std::vector<std::string>& names);
+
+/// The values of a --config file by key, as the command line would give them: those at the top, and those in
+/// the table of this benchmark, as [soak]. Throws std::invalid_argument.
+std::map<std::string, std::vector<std::string>> read_config(const std::string& path,
+                                                            const std::string& benchmark);
 
 }  // namespace cli

@@ -5,11 +5,12 @@
 
 #include <trainer/task_options.hpp>
 
-#include "bench/linalg_options.hpp"
-#include "bench/shape_options.hpp"
+#include "bench/benchmarks.hpp"
 
 // What the command line says, as plain data. command_line.cpp declares the options that fill it.
 namespace cli {
+
+using trainer::concat;
 
 struct MachineOptions {
   std::string device = "auto";
@@ -21,19 +22,9 @@ struct MachineOptions {
   bool recompute = false;
 };
 
-struct BenchOptions {
-  std::string name;
-  trainer::bench::ShapeOptions shape;
-  bool whole_step = false;
-  int epochs = 1000;
-  std::string csv;
-  std::string svg;
-  trainer::bench::LinalgOptions linalg;
-};
-
 struct Options {
-  std::string command;
-  std::string config;  ///< The --config file, if any.
+  int (*run)(const Options& options) = nullptr;  ///< The command's.
+  std::string config;                            ///< The --config file, if any.
   MachineOptions machine;
   bool json = false;
   bool quiet = false;
@@ -47,8 +38,12 @@ struct Options {
   std::string output;     ///< Empty for standard output.
   std::string format;     ///< Of an export.
   trainer::GenerateOptions generation;
-  BenchOptions bench;
-  std::string library;  ///< For the doctor, as is the next.
+  trainer::bench::ShapeOptions shape;
+  trainer::bench::SoakOptions soak;
+  trainer::bench::LinalgOptions linalg;
+  bool whole_step = false;
+  std::ostream* table = nullptr;  ///< Where a benchmark prints each row as it finishes.
+  std::string library;            ///< For the doctor, as is the next.
   bool check = false;
 };
 

@@ -1,5 +1,4 @@
-#include "outputs.hpp"
-
+// Writing must never destroy or corrupt something else.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -12,6 +11,8 @@
 #include <trainer/detail/concat.hpp>
 #include <trainer/detail/json.hpp>
 #include <trainer/error.hpp>
+
+#include "commands.hpp"
 
 namespace cli {
 namespace {
@@ -50,7 +51,7 @@ void check_outputs(const Options& options) {
   std::error_code absent;
   const fs::path model = options.model;
   const fs::path run = model.empty() || fs::is_directory(model, absent) ? model : model.parent_path() / ".";
-  for (const fs::path output : {options.output, options.bench.csv, options.bench.svg}) {
+  for (const fs::path output : {options.output, options.soak.csv, options.soak.svg}) {
     if (!fs::is_regular_file(output, absent)) continue;
     const auto refuse = [&](const char* what) {
       throw trainer::InvalidArgument(

@@ -1,21 +1,19 @@
 // From the arguments and a --config file to Options. CLI11 is slow to compile, so no other file includes it.
 #include <algorithm>
+#include <iostream>
 #include <iterator>
 #include <map>
 
 #include <CLI/CLI.hpp>
 
 #include <trainer/context.hpp>
-#include <trainer/detail/concat.hpp>
 
-#include "config_file.hpp"
 #include "console.hpp"
-#include "help.hpp"
+#include "option.hpp"
 
 namespace cli {
 namespace {
 
-using trainer::detail::concat;
 using Words = std::vector<std::string>;
 using Kind = Option::Kind;
 
@@ -94,16 +92,15 @@ void store(const Option& option, const Words& values, const std::string& source)
 }
 
 /// Stores the file's values for the options that are not yet given, which they then are.
-void store_config(const Options& options, const std::vector<Option>& table,
-                  std::map<std::string, Words>& given) {
-  const std::string source = options.config + ": ";
-  for (auto& [key, values] : read_config(options.config, options.bench.name)) {
+void store_config(const std::string& file, const std::string& command, const std::string& benchmark,
+                  const std::vector<Option>& table, std::map<std::string, Words>& given) {
+  const std::string source = file + ": ";
+  for (auto& [key, values] : read_config(file, benchmark)) {
     const auto option = std::ranges::find(table, key == "MODEL" ? key : "--" + key, &Option::name);
     if (option == table.end() || key == "config") {
       Words keys = names_of(table);
       for (std::string& name : keys) name.erase(0, name.find_first_not_of('-'));
-      throw std::invalid_argument(
-          concat(source, key, " is no option of ", options.command, suggestion(key, keys)));
+      throw std::invalid_argument(concat(source, key, " is no option of ", command, suggestion(key, keys)));
     }
     if (option->kind != Kind::list && values.size() != 1) {
       throw std::invalid_argument(concat(source, key, " takes one value; put text in quotes"));
@@ -134,9 +131,10 @@ void read_value(const std::string& text, std::filesystem::path& value) {
 std::optional<Options> parse_command_line(int argc, const char* const* argv) {
   Words arguments(argv + std::min(argc, 1), argv + argc);
   const std::string named = take_word(arguments);
-  Options options{.command = named.empty() ? commands()[0].name : named};
-  if (named == "bench") options.bench.name = take_word(arguments);
-  const std::string name = options.bench.name.empty() ? options.command : "bench " + options.bench.name;
+  const std::string benchmark = named == "bench" ? take_word(arguments) : "";
+  const std::string name = named.empty()       ? commands()[0].name
+                           : benchmark.empty() ? named
+                                               : "bench " + benchmark;
   const auto command = std::ranges::find(commands(), name, &Command::name);
   if (command == commands().end()) {
     const std::string list = list_commands(named == "bench" ? named : "");
@@ -151,6 +149,7 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
         "\n\n", list));
   }
 
+  Options options{.run = command->run};
   std::vector<Option> table = options_of(*command, options);
   std::map<std::string, Words> given = split(std::move(arguments), table, name);
   if (given.contains("--help") || given.contains("--version")) {
@@ -163,7 +162,7 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
   // The file goes first, so that the command line wins also where two options set one thing.
   if (const auto config = given.find("--config"); config != given.end()) {
     options.config = config->second.back();
-    store_config(options, table, given);
+    store_config(options.config, name, benchmark, table, given);
   }
   for (const Option& option : table) {
     const auto found = given.find(option.name);
@@ -172,6 +171,7 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
     }
     if (found != given.end() && !found->second.empty()) store(option, found->second, "");
   }
+  if (!options.json) options.table = &std::cout;
   return options;
 }
 

@@ -105,7 +105,7 @@ double bare_ms(Operation operation, const Matrix<T>& input, const Matrix<T>& rig
       check(outcome);
     });
   };
-  const double ms = bench::median_ms(timed, 100);
+  const double ms = bench::median_ms(timed);
   check(cusolverDnDestroyParams(p));
   check(cusolverDnDestroy(h));
   return ms;
@@ -119,7 +119,7 @@ void compare(const trainer::Context& context, Operation operation, std::int64_t 
   const auto a = bench::upload(context, bench::linalg_input<T>(operation, n, n));
   const auto b = bench::upload(context, bench::linalg_input<T>(Operation::qr, n, sides));
   const double ours = bench::median_ms(
-      [&] { return bench::milliseconds_of([&] { bench::run<T>(solver, operation, a, b); }); }, 100);
+      [&] { return bench::milliseconds_of([&] { bench::run<T>(solver, operation, a, b); }); });
   const double bare = bare_ms(operation, a, b);
   std::printf("%-16s %-6s n %lld, %4lld in b: linalg %9.3f ms, bare %9.3f ms, ratio %.3f\n",
               std::string(to_string(operation)).c_str(), sizeof(T) == 4 ? "float" : "double",

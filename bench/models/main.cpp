@@ -1,10 +1,7 @@
 // Times whole training steps of the examples' models, from a batch on the host to the update. eager.py does
 // the same work in PyTorch.
-#include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <exception>
-#include <vector>
 
 #include <trainer/ctc.hpp>
 #include <trainer/dataset.hpp>
@@ -12,6 +9,7 @@
 #include <trainer/recurrent.hpp>
 #include <trainer/training.hpp>
 
+#include "../timing.hpp"
 #include "internal/context_state.hpp"
 
 namespace {
@@ -31,20 +29,15 @@ Sequences ragged(int steps, int features) {
 }
 
 void report(const char* name, Trainer training, const Batch& batch) {
-  constexpr int steps = 20;
   const Model& model = training.model();
-  std::vector<double> times(9);
-  for (double& time : times) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int step = 0; step < steps; ++step) training.step(batch);
-    model.context().synchronize();
-    time =
-        std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count() / steps;
-  }
-  std::sort(times.begin(), times.end());
+  const auto twenty_steps = [&] {
+    for (int step = 0; step < 20; ++step) training.step(batch);
+  };
+  const double ms =
+      bench::median_of([&] { return bench::milliseconds_of(model.context(), twenty_steps); }, 9) / 20;
   std::printf("%s,%s,%s,%zu,%.3f\n", name, model.engine().c_str(),
               std::string(to_string(model.precision())).c_str(),
-              static_cast<std::size_t>(model.context().state().graphs().size()), times[times.size() / 2]);
+              static_cast<std::size_t>(model.context().state().graphs().size()), ms);
 }
 
 void speech(const char* name, int steps, int bands, int hidden, int layers, int classes, int labels) {

@@ -1,7 +1,5 @@
 // Times streaming inference of one 32-unit LSTM on one feature. onnx_runtime.py does the same work.
 // Then times the models that audio plug-ins use: a stack and a Linear, added to their input.
-#include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <exception>
@@ -11,10 +9,11 @@
 #include <trainer/recurrent.hpp>
 #include <trainer/streaming.hpp>
 
+#include "../timing.hpp"
+
 namespace {
 
 constexpr int hidden = 32;
-constexpr int rounds = 101;
 
 double median_ns_per_sample(const trainer::StreamingModel& weights, int streams, int steps, int samples) {
   trainer::StreamingPredictor predictor(weights, streams);
@@ -22,15 +21,10 @@ double median_ns_per_sample(const trainer::StreamingModel& weights, int streams,
   for (int i = 0; i < samples; ++i) signal[i] = std::sin(0.05F * static_cast<float>(i));
   const int block = steps * streams;
   std::vector<float> output(block * weights.output());
-  std::vector<double> times(rounds);
-  for (double& time : times) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int first = 0; first < samples; first += block)
-      predictor.run(std::span(signal).subspan(first, block), output);
-    time = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
-  }
-  std::sort(times.begin(), times.end());
-  return times[rounds / 2] / samples;
+  const auto run_block = [&](int index) {
+    predictor.run(std::span(signal).subspan(index * block, block), output);
+  };
+  return trainer::bench::median_ns(samples / block, run_block, 101) / block;
 }
 
 template <class Stack>

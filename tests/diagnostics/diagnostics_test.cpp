@@ -2,8 +2,7 @@
 #include <cstdlib>
 
 #include "apps/doctor/doctor.hpp"
-#include "bench/memory.hpp"
-#include "bench/soak.hpp"
+#include "bench/benchmarks.hpp"
 #include "support/contexts.hpp"
 
 using namespace trainer;

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "bench/linalg.hpp"
+#include "bench/benchmarks.hpp"
 #include "support/test.hpp"
 
 using trainer::bench::time_linalg;

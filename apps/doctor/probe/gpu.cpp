@@ -35,11 +35,21 @@ Version version_from(GetProperty* get) {
   return version;
 }
 
+void check_cudnn(const Version& version, Findings& findings) {
+  if (version.minor < 13) findings.emplace_back("cuDNN runs recurrent layers in bf16 only from 9.13 on");
+  const int runtime = static_cast<int>(TRAINER_SYMBOL(cudnn_library(), cudnnGetCudartVersion)());
+  if (runtime / 1000 != CUDART_VERSION / 1000) {
+    findings.push_back(concat("cuDNN is built for CUDA ", cuda_version(runtime), " and this build for ",
+                              cuda_version(CUDART_VERSION), "; install the cuDNN that matches"));
+  }
+}
+
 struct Vendor {
   const char* name;
   Version compiled_for;
   Version (*load)();
   std::function<void()> (*create)();  // returns what destroys the handle
+  void (*check)(const Version&, Findings&) = nullptr;
 };
 
 const Vendor vendors[] = {
@@ -58,7 +68,8 @@ const Vendor vendors[] = {
        cudnnHandle_t handle = nullptr;
        TRAINER_CUDNN(cudnnCreate, &handle);
        return [handle] { TRAINER_CUDNN(cudnnDestroy, handle); };
-     }},
+     },
+     check_cudnn},
     {"cuSOLVER",
      {CUSOLVER_VER_MAJOR, CUSOLVER_VER_MINOR},
      [] { return version_from(TRAINER_SYMBOL(cusolver_library(), cusolverGetProperty)); },
@@ -67,21 +78,6 @@ const Vendor vendors[] = {
        TRAINER_CUSOLVER(cusolverDnCreate, &handle);
        return [handle] { TRAINER_CUSOLVER(cusolverDnDestroy, handle); };
      }}};
-
-void find_mismatches(const Vendor& vendor, const Version& version, Findings& findings) {
-  if (version.minor < vendor.compiled_for.minor) {
-    findings.push_back(concat(vendor.name, " is older than the ", vendor.compiled_for.major, '.',
-                              vendor.compiled_for.minor,
-                              " that this build was compiled for; update it if a call fails"));
-  }
-  if (std::string_view(vendor.name) != "cuDNN") return;
-  if (version.minor < 13) findings.emplace_back("cuDNN runs recurrent layers in bf16 only from 9.13 on");
-  const int runtime = static_cast<int>(TRAINER_SYMBOL(cudnn_library(), cudnnGetCudartVersion)());
-  if (runtime / 1000 != CUDART_VERSION / 1000) {
-    findings.push_back(concat("cuDNN is built for CUDA ", cuda_version(runtime), " and this build for ",
-                              cuda_version(CUDART_VERSION), "; install the cuDNN that matches"));
-  }
-}
 
 }  // namespace
 
@@ -166,7 +162,12 @@ Json measure_vendor_libraries(int device) {
     try {
       const Reading before = read_memory();
       const Version version = vendor.load();
-      find_mismatches(vendor, version, findings);
+      if (version.minor < vendor.compiled_for.minor) {
+        findings.push_back(concat(vendor.name, " is older than the ", vendor.compiled_for.major, '.',
+                                  vendor.compiled_for.minor,
+                                  " that this build was compiled for; update it if a call fails"));
+      }
+      if (vendor.check != nullptr) vendor.check(version, findings);
       const std::function<void()> destroy = gpu_started ? vendor.create() : nullptr;
       const Reading held = read_memory();
       Json row =
