@@ -1,9 +1,12 @@
 #include "arrays/npy.hpp"
 
+#include <zip.h>
+
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <new>
 #include <type_traits>
 
 #include <trainer/arrays.hpp>
@@ -56,6 +59,20 @@ std::string read_exactly(const ReadBytes& read, std::size_t count, const std::st
 std::string_view value_of(std::string_view header, std::string_view key) {
   const std::size_t colon = header.find(':', header.find(key));
   return colon == std::string_view::npos ? "" : trim(header.substr(colon + 1));
+}
+
+[[noreturn]] void refuse_archive(const std::string& name, int error) {
+  if (error == ZIP_ER_MEMORY) throw std::bad_alloc();
+  if (error == ZIP_ER_NOPASSWD || error == ZIP_ER_ENCRNOTSUPP || error == ZIP_ER_COMPNOTSUPP)
+    fail_at(name, 0, "the archive is encrypted or packed in an unusual way. Save it with numpy.savez.");
+  fail_at(name, 0, "the archive is cut off or corrupt. Save or copy it again.");
+}
+
+zip_stat_t member_of(zip* archive, std::size_t index, const std::string& name) {
+  zip_stat_t status;
+  if (zip_stat_index(archive, index, ZIP_FL_ENC_RAW, &status) != 0)
+    refuse_archive(name, zip_error_code_zip(zip_get_error(archive)));
+  return status;
 }
 
 std::string valid_utf8(std::string_view bytes) {
@@ -214,9 +231,12 @@ NumpyFile::NumpyFile(const std::filesystem::path& path) : path_(path) {
     names_ = {""};
     return;
   }
-  const ZipArchive& archive = archive_.emplace(path);
-  for (std::size_t index = 0; index < archive.members(); ++index) {
-    const std::string member = archive.member(index).name;
+  int error = ZIP_ER_OK;
+  zip* archive = zip_open(path.c_str(), ZIP_RDONLY, &error);
+  if (archive == nullptr) refuse_archive(path, error);
+  archive_.reset(archive, zip_discard);
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive, 0); ++index) {
+    const std::string member = member_of(archive, index, path).name;
     if (!member.ends_with(".npy")) continue;
     names_.push_back(valid_utf8(member.substr(0, member.size() - 4)));
     members_.push_back(index);
@@ -229,10 +249,18 @@ NumpyFile::NumpyFile(const std::filesystem::path& path) : path_(path) {
 
 NumpyArray NumpyFile::array(std::size_t index) {
   if (archive_) {
-    const std::size_t size = archive_->member(members_[index]).size;
+    const std::size_t size = member_of(archive_.get(), members_[index], path_).size;
     if (size > data_limits::file_bytes - unpacked_) fail_at(path_.string(), 0, too_large);
     unpacked_ += size;
-    return {archive_->open(members_[index]), size, concat(path_, ", array ", quote(names_[index]))};
+    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
+        zip_fopen_index(archive_.get(), members_[index], 0), zip_fclose);
+    if (!file) refuse_archive(path_, zip_error_code_zip(zip_get_error(archive_.get())));
+    const auto read = [&](char* bytes, std::size_t count) {  // it checks the checksum at the end
+      const zip_int64_t got = zip_fread(file.get(), bytes, count);
+      if (got < 0) refuse_archive(path_, zip_error_code_zip(zip_file_get_error(file.get())));
+      return static_cast<std::size_t>(got);
+    };
+    return {read, size, concat(path_, ", array ", quote(names_[index]))};
   }
   InputFile input(path_);
   if (!input.is_gzipped()) return NumpyArray(path_);

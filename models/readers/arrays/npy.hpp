@@ -2,14 +2,17 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "arrays/zip.hpp"
+struct zip;  // NOLINT(readability-identifier-naming): libzip's
 
 namespace trainer::internal {
+
+/// Fills the buffer, or as much of it as there are bytes left, and returns their number.
+using ReadBytes = std::function<std::size_t(char* bytes, std::size_t count)>;
 
 /// A NumPy array as it is stored, whose items are converted when asked for, by their index in row-major
 /// order. Copies share the bytes.
@@ -57,14 +60,14 @@ class NumpyFile {
  public:
   explicit NumpyFile(const std::filesystem::path& path);
 
-  bool is_archive() const { return archive_.has_value(); }
+  bool is_archive() const { return archive_ != nullptr; }
   /// The one array of a .npy file has an empty name.
   const std::vector<std::string>& names() const { return names_; }
   NumpyArray array(std::size_t index);
 
  private:
   std::filesystem::path path_;
-  std::optional<ZipArchive> archive_;
+  std::shared_ptr<zip> archive_;
   std::vector<std::string> names_;
   std::vector<std::size_t> members_;  ///< Beside `names_`, in the archive.
   std::size_t unpacked_ = 0;
