@@ -1,4 +1,4 @@
-trainer_component(allocator LIBRARIES Threads::Threads)
+trainer_component(allocator HOT .* LIBRARIES Threads::Threads)
 
 # The allocator alone, for programs that want nothing else.
 add_library(trainer_allocator_alone STATIC $<TARGET_OBJECTS:trainer_allocator>)

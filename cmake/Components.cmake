@@ -1,12 +1,12 @@
-# trainer_component(NAME [USES component...] [PUBLIC_ONLY] [UNINSTRUMENTED] [COLD] [LIBRARIES library...]
+# trainer_component(NAME [USES component...] [PUBLIC_ONLY] [UNINSTRUMENTED] [HOT regex] [LIBRARIES library...]
 #                   [FOLDERS subfolder...])
 #
 # Makes the object library trainer_NAME from the .cpp files of the current folder and of FOLDERS.
 # A component sees the public headers (include/) of those that it USES, and their internal/ headers unless
 # it is PUBLIC_ONLY; any other include fails to compile. Sanitizers leave an UNINSTRUMENTED one alone.
-# For COLD, see trainer_compile_quickly.
+# For HOT, see trainer_compile_quickly.
 function(trainer_component name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "PUBLIC_ONLY;UNINSTRUMENTED;COLD" "" "USES;LIBRARIES;FOLDERS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "PUBLIC_ONLY;UNINSTRUMENTED" HOT "USES;LIBRARIES;FOLDERS")
   list(TRANSFORM ARG_FOLDERS APPEND /*.cpp)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp ${ARG_FOLDERS})
 
@@ -18,10 +18,8 @@ function(trainer_component name)
 
   if(ARG_UNINSTRUMENTED)
     set_target_properties(trainer_${name} PROPERTIES TRAINER_UNINSTRUMENTED ON)
-  elseif(ARG_COLD)
-    trainer_compile_quickly(trainer_${name} COLD)
   else()
-    trainer_compile_quickly(trainer_${name} HOT)
+    trainer_compile_quickly(trainer_${name} ${ARG_HOT})
   endif()
 
   set(closure ${name})
@@ -53,23 +51,30 @@ function(trainer_link_components target)
   target_link_libraries(${target} PRIVATE ${all})
 endfunction()
 
-# trainer_compile_quickly(OBJECT_LIBRARY HOT|COLD)
+# trainer_compile_quickly(TARGET [HOT])
 #
-# Parsing the standard headers is a third of a file's time, so the first target of each kind precompiles them for the
-# others. A strict build doesn't, since they would hide a missing include and keep files out of ccache. COLD code
-# runs once a file or an epoch, and full optimisation would double its time to compile.
-function(trainer_compile_quickly target kind)
-  if(kind STREQUAL COLD AND NOT TRAINER_SANITIZE)
-    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+# Most code runs once a file, an epoch or a layer, and full optimisation would double its time to compile. So a
+# release gives that only to the sources whose names match the regular expression HOT.
+#
+# Parsing the standard headers is a third of a file's time, so the first target precompiles them for the others. A
+# strict build doesn't, since they would hide a missing include and keep files out of ccache.
+function(trainer_compile_quickly target)
+  get_target_property(cold ${target} SOURCES)
+  if(ARGN)
+    list(FILTER cold EXCLUDE REGEX "/(${ARGN})\\.cpp$")
+  endif()
+  if(cold AND NOT TRAINER_SANITIZE)
+    set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
   endif()
   if(TRAINER_WERROR AND NOT TRAINER_SANITIZE)
     return()
   endif()
-  get_property(first GLOBAL PROPERTY TRAINER_PRECOMPILING_${kind})
+  get_property(first GLOBAL PROPERTY TRAINER_PRECOMPILING)
   if(first)
     target_precompile_headers(${target} REUSE_FROM ${first})
+    target_compile_options(${target} PRIVATE -fPIC)  # in a program too, or those headers would not suit it
   else()
     target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/standard_headers.hpp)
-    set_property(GLOBAL PROPERTY TRAINER_PRECOMPILING_${kind} ${target})
+    set_property(GLOBAL PROPERTY TRAINER_PRECOMPILING ${target})
   endif()
 endfunction()

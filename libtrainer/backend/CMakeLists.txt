@@ -1,4 +1,4 @@
 add_subdirectory(cpu)
-trainer_component(backend COLD USES cpu)
+trainer_component(backend USES cpu)
 add_subdirectory(cuda)
 add_subdirectory(mpi)

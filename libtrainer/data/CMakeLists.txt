@@ -1,1 +1,1 @@
-trainer_component(data USES core)
+trainer_component(data HOT .* USES core)

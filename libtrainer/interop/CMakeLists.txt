@@ -1,1 +1,1 @@
-trainer_component(interop COLD USES models io streaming FOLDERS c onnx rnn)
+trainer_component(interop USES models io streaming FOLDERS c onnx rnn)

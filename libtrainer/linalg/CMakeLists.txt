@@ -1,2 +1,2 @@
 add_subdirectory(eigen)
-trainer_component(linalg USES backend eigen)
+trainer_component(linalg HOT "algorithms|.*_ops" USES backend eigen)

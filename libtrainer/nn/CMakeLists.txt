@@ -1,6 +1,8 @@
 find_path(TRAINER_PROTOZERO_DIR protozero/pbf_writer.hpp REQUIRED)
 
-trainer_component(nn USES linalg FOLDERS layers losses execution onnx)
+# The hot files loop over the values of a batch or of a stream.
+trainer_component(nn USES linalg FOLDERS layers losses execution onnx
+                  HOT "batch_(checks|layout)|ctc_decoding|stream_plan|recurrent_forms|activation|conv1d|layer_norm")
 
 # The registry calls define_NAME for each file NAME.cpp in these folders. Entries that registered themselves
 # before main would be dropped from a static library.

@@ -1,1 +1,1 @@
-trainer_component(optim COLD USES nn)
+trainer_component(optim USES nn)

@@ -1,1 +1,1 @@
-trainer_component(streaming USES nn)
+trainer_component(streaming HOT .* USES nn)

@@ -1,1 +1,1 @@
-trainer_component(train COLD USES optim data io)
+trainer_component(train USES optim data io)

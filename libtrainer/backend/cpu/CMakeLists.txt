@@ -1,6 +1,6 @@
 find_package(hwy 1.0 REQUIRED)
 
-trainer_component(cpu USES core LIBRARIES hwy::hwy Threads::Threads FOLDERS recurrent vector)
+trainer_component(cpu HOT .* USES core LIBRARIES hwy::hwy Threads::Threads FOLDERS recurrent vector)
 # Plain loops vectorise only at -O3, so that holds for every build type, except under sanitizers, where it takes
 # minutes to compile. The other options admit roots and selections to those loops, and change no result.
 set(level -O3)
