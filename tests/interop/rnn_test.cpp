@@ -121,9 +121,14 @@ class Host {
     call.pass.h_n = out("h_n", "d_h_n");
     call.pass.c_n = out("c_n", "d_c_n");
     call.pass.stream = memory_.stream();
-    call.gradients = {
-        sizeof call.gradients,   in("d_output"),      in("d_h_n"),         in("d_c_n"),
-        out("d_input", "input"), out("d_h_0", "h_0"), out("d_c_0", "c_0"), call.weight_gradients.data()};
+    call.gradients = {.size = sizeof call.gradients,
+                      .y = in("d_output"),
+                      .h_n = in("d_h_n"),
+                      .c_n = in("d_c_n"),
+                      .x = out("d_input", "input"),
+                      .h_0 = out("d_h_0", "h_0"),
+                      .c_0 = out("d_c_0", "c_0"),
+                      .weights = call.weight_gradients.data()};
     return call;
   }
 
@@ -215,6 +220,24 @@ void check_against_reference(const trainer::Context& memory) {
   }
 }
 
+void check_sums(const trainer::Context& memory) {
+  const Host host(memory,
+                  GENERATE(Case{{.hidden = 9}}, Case{{.hidden = 9}, true}, Case{{.hidden = 72}, true}));
+  const Arrays given = host.draw(6);
+  Host::Call call = host.prepare(given);
+  const auto gradient = [&](bool overwrite) {
+    call.gradients.overwrite = overwrite ? 1 : 0;
+    host.forward(call);
+    host.backward(call);
+    return host.download(call, "d_weight_hh_l0", given.at("weight_hh_l0").shape);
+  };
+  const Array once = gradient(false);
+  Array twice = once;
+  for (double& value : twice.values) value *= 2;
+  CHECK(relative_error(gradient(false), twice) < 1e-2);
+  CHECK(gradient(true).values == once.values);
+}
+
 void check_resets(const trainer::Context& memory) {
   const Host host(memory, {{.layers = 2}});
   Arrays given = host.draw(3);
@@ -259,11 +282,17 @@ const trainer::ContextOptions on_cpu{.device = "cpu", .threads = 1};
 TEST_CASE("the recurrent operation matches the reference") {
   check_against_reference(trainer::Context(on_cpu));
 }
+TEST_CASE("the recurrent operation adds to the weights' gradients, or overwrites them") {
+  check_sums(trainer::Context(on_cpu));
+}
 TEST_CASE("the recurrent operation starts anew at a reset") { check_resets(trainer::Context(on_cpu)); }
 TEST_CASE("the recurrent operation's dropout follows both seeds") { check_seeds(trainer::Context(on_cpu)); }
 
 TEST_CASE("the recurrent operation matches the reference on the GPU", "[gpu]") {
   if (const auto memory = test::gpu_context()) check_against_reference(*memory);
+}
+TEST_CASE("the recurrent operation adds to gradients or overwrites them on the GPU", "[gpu]") {
+  if (const auto memory = test::gpu_context()) check_sums(*memory);
 }
 TEST_CASE("the recurrent operation takes resets and seeds on the GPU", "[gpu]") {
   if (const auto memory = test::gpu_context()) {

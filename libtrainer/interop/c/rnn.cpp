@@ -10,7 +10,6 @@
 
 using namespace trainer;
 using namespace trainer::c;
-using detail::concat;
 
 struct trainer_rnn {  // NOLINT(readability-identifier-naming): C's name
   RnnOperation operation;
@@ -33,11 +32,6 @@ Precision parse_type(std::string_view field, std::string_view name) {
     if (name == to_string(type)) return type;
   }
   throw InvalidArgument(concat("unknown ", field, " \"", name, "\"; use fp32, bf16 or fp16"));
-}
-
-void require_range(std::string_view field, int value, int lowest, int highest) {
-  if (value < lowest || value > highest)
-    throw InvalidArgument(concat(field, " must be from ", lowest, " to ", highest, ", not ", value));
 }
 
 RnnDescription describe(const trainer_rnn_options& given) {
@@ -68,20 +62,19 @@ trainer_rnn_pass read_pass(const RnnOperation& operation, const trainer_rnn_pass
                                  " sequences of ", pass.steps, " steps, not ", pass.batch,
                                  "; run the batch in parts"));
   }
-  if (!(pass.dropout >= 0 && pass.dropout <= 1))
-    throw InvalidArgument(concat("dropout must be from 0 to 1, not ", pass.dropout));
+  require(pass.dropout >= 0 && pass.dropout <= 1, "dropout must be from 0 to 1, not ", pass.dropout);
   const auto traits = traits_of(operation.description().shape.cell);
-  if (!traits.has_cell_state && (pass.c_0 != nullptr || pass.c_n != nullptr))
-    throw InvalidArgument(concat("a ", traits.name, " has no c; leave c_0 and c_n null"));
+  require(traits.has_cell_state || (pass.c_0 == nullptr && pass.c_n == nullptr), "a ", traits.name,
+          " has no c; leave c_0 and c_n null");
   return pass;
 }
 
 trainer_rnn_gradients read_gradients(const trainer_rnn_pass& pass, const trainer_rnn_gradients* given) {
   const trainer_rnn_gradients gradients = read(required(given, "gradients"), "gradients");
-  if (pass.for_backward == 0) throw InvalidArgument("only a pass with for_backward set has gradients");
+  require(pass.for_backward != 0, "only a pass with for_backward set has gradients");
   const auto require_array = [](const char* name, const void* array, const void* gradient) {
-    if (array == nullptr && gradient != nullptr)
-      throw InvalidArgument(concat("there is a gradient of ", name, ", which is null in the pass"));
+    require(array != nullptr || gradient == nullptr, "there is a gradient of ", name,
+            ", which is null in the pass");
   };
   require_array("h_0", pass.h_0, gradients.h_0);
   require_array("c_0", pass.c_0, gradients.c_0);
@@ -91,8 +84,8 @@ trainer_rnn_gradients read_gradients(const trainer_rnn_pass& pass, const trainer
 }
 
 void require_alignment(std::string_view name, const void* array, std::size_t bytes) {
-  if (reinterpret_cast<std::uintptr_t>(array) % bytes != 0)
-    throw InvalidArgument(concat(name, " must be aligned to ", bytes, " bytes"));
+  require(reinterpret_cast<std::uintptr_t>(array) % bytes == 0, name, " must be aligned to ", bytes,
+          " bytes");
 }
 
 void check_table(const RnnDescription& description, std::string_view name, const void* const* table) {
@@ -113,8 +106,8 @@ void check_arrays(const RnnOperation& operation, const trainer_rnn_pass& pass) {
     require_alignment("each state", state, 16);
   require_alignment("lengths", pass.lengths, 4);
   require_alignment("resets", pass.resets, 4);
-  if (pass.stream != nullptr && operation.context().location() == Location::host)
-    throw InvalidArgument("the pass names a CUDA stream, and the context is on the CPU");
+  require(pass.stream == nullptr || operation.context().location() != Location::host,
+          "the pass names a CUDA stream, and the context is on the CPU");
 }
 
 void check_arrays(const RnnOperation& operation, const trainer_rnn_gradients& of) {

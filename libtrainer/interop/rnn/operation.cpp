@@ -1,5 +1,6 @@
 #include "rnn/operation.hpp"
 
+#include <bit>
 #include <cstddef>
 #include <utility>
 
@@ -12,6 +13,11 @@ namespace {
 using namespace internal;
 
 constexpr std::size_t max_plans = 1024;
+// Of a pass that may become a graph, over all its cells. cuDNN launches kernels for each, so longer graphs
+// would take much memory, while the fused engine's few launches no longer count beside its kernels.
+constexpr std::int64_t max_replayed_steps = 1024;
+
+constexpr std::size_t size_of(Precision type) { return type == Precision::fp32 ? 4 : 2; }
 
 /// The arrays that an engine works on: the caller's own, or else fp32 copies that live as long as this does.
 class Staging {
@@ -45,7 +51,7 @@ class Staging {
     return copy;
   }
   void* zeros(Precision type, std::size_t count) {
-    return clear(take(type == Precision::fp32 ? count : (count + 1) / 2), type, count);
+    return clear(take((count * size_of(type) + 3) / sizeof(float)), type, count);
   }
 
   /// Before the engine runs, and after.
@@ -58,7 +64,14 @@ class Staging {
  private:
   float* take(std::size_t count) { return copies_.emplace_back(arena_.take<float>(count)).get(); }
   void* clear(void* array, Precision type, std::size_t count) {
-    inputs_.push_back({nullptr, type, array, type, count});
+    // Arrays that lie end to end, as in a flat gradient, are cleared as one.
+    Conversion* last = inputs_.empty() ? nullptr : &inputs_.back();
+    if (last != nullptr && last->from == nullptr && last->to_type == type &&
+        static_cast<std::byte*>(last->to) + last->count * size_of(type) == array) {
+      last->count += count;
+    } else {
+      inputs_.push_back({nullptr, type, array, type, count});
+    }
     return array;
   }
 
@@ -133,7 +146,11 @@ std::int32_t options_in_use(const trainer_rnn_pass& pass, const trainer_rnn_grad
 }  // namespace
 
 RnnOperation::RnnOperation(const Context& context, const RnnDescription& description)
-    : context_(context), backend_(context.state().backend()), description_(description) {
+    : context_(context),
+      backend_(context.state().backend()),
+      description_(description),
+      uses_graphs_(context.location() == Location::device && context.options().caching &&
+                   context.options().graphs) {
   backend_.with_device([&] {
     precision_ = precision_for(context_, description_);
     const bool recomputes = description_.recompute || context_.options().recompute;
@@ -169,19 +186,55 @@ const MemoryPlan& RnnOperation::plan(const trainer_rnn_pass& pass, const trainer
 }
 
 void RnnOperation::forward(const MemoryPlan& plan, const trainer_rnn_pass& pass) {
-  PlannedArena arena(plan, pass.reserve, pass.workspace);
-  backend_.with_stream(pass.stream, [&] { run_forward(arena, pass); });
+  submit(pass, nullptr, [&] {
+    PlannedArena arena(plan, pass.reserve, pass.workspace);
+    run_forward(arena, pass);
+  });
 }
 
 void RnnOperation::backward(const MemoryPlan& plan, const trainer_rnn_pass& pass,
                             const trainer_rnn_gradients& gradients) {
-  PlannedArena arena(plan, pass.reserve, pass.workspace);
-  backend_.with_stream(pass.stream, [&] {
+  submit(pass, &gradients, [&] {
+    PlannedArena arena(plan, pass.reserve, pass.workspace);
     arena.set_planning(true);
     const Kept kept = run_forward(arena, pass);
     arena.set_planning(false);
     run_backward(arena, kept, pass, gradients);
   });
+}
+
+void RnnOperation::submit(const trainer_rnn_pass& pass, const trainer_rnn_gradients* gradients,
+                          const std::function<void()>& work) {
+  const RecurrentShape& shape = description_.shape;
+  const bool is_short = std::int64_t{pass.steps} * shape.layers * shape.directions <= max_replayed_steps;
+  backend_.with_stream(pass.stream, [&] {
+    if (!uses_graphs_ || !is_short || backend_.is_capturing()) return work();
+    replayer_.run(key_of(pass, gradients), work);
+  });
+}
+
+Replayer::Key RnnOperation::key_of(const trainer_rnn_pass& pass,
+                                   const trainer_rnn_gradients* gradients) const {
+  const trainer_rnn_gradients of = gradients != nullptr ? *gradients : trainer_rnn_gradients{};
+  Replayer::Key key;
+  key.reserve(40 + 2 * description_.weight_arrays());
+  for (const std::int32_t setting : {pass.steps, pass.batch, options_in_use(pass, gradients), of.overwrite,
+                                     std::bit_cast<std::int32_t>(pass.dropout)})
+    key.push_back(setting);
+  key.push_back(pass.dropout > 0 ? pass.seed : 0);
+  // The caller may have freed an array and got the same address again. That is all one to a kernel, but a
+  // graph's copies and fills are bound to the allocation. Only our own kernels touch the weights.
+  for (const void* array : std::array<const void*, 17>{
+           pass.device_seed, pass.x, pass.lengths, pass.resets, pass.h_0, pass.c_0, pass.y, pass.h_n,
+           pass.c_n, pass.workspace, pass.reserve, of.y, of.h_n, of.c_n, of.x, of.h_0, of.c_0}) {
+    key.push_back(reinterpret_cast<std::uintptr_t>(array));
+    if (array != nullptr) key.push_back(backend_.allocation_at(array));
+  }
+  for (const void* const* table : std::array<const void* const*, 2>{pass.weights, of.weights}) {
+    for (int index = 0; table != nullptr && index < description_.weight_arrays(); ++index)
+      key.push_back(reinterpret_cast<std::uintptr_t>(table[index]));
+  }
+  return key;
 }
 
 RnnOperation::Kept RnnOperation::run_forward(Arena& arena, const trainer_rnn_pass& pass) {
@@ -239,7 +292,7 @@ void RnnOperation::run_backward(Arena& arena, const Kept& kept, const trainer_rn
   std::vector<CellWeights<void>> cells;
   if (gradients.weights != nullptr) {
     cells = cells_of<void>(description_, staging, weights.taken, [&](int index, std::size_t count) {
-      return staging.sum(gradients.weights[index], weights, count, false);
+      return staging.sum(gradients.weights[index], weights, count, gradients.overwrite != 0);
     });
   }
   const RecurrentBackward backward{.gradients = cells,

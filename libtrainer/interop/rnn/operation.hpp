@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -10,6 +11,7 @@
 #include <trainer/context.hpp>
 
 #include "internal/backend.hpp"
+#include "internal/replayer.hpp"
 #include "rnn/memory_plan.hpp"
 
 namespace trainer::c {
@@ -53,6 +55,10 @@ class RnnOperation {
     std::unique_ptr<internal::RecurrentTape> tape;
   };
 
+  /// Runs `work` on the caller's stream, or replays it.
+  void submit(const trainer_rnn_pass& pass, const trainer_rnn_gradients* gradients,
+              const std::function<void()>& work);
+  internal::Replayer::Key key_of(const trainer_rnn_pass& pass, const trainer_rnn_gradients* gradients) const;
   Kept run_forward(internal::Arena& arena, const trainer_rnn_pass& pass);
   void run_backward(internal::Arena& arena, const Kept& kept, const trainer_rnn_pass& pass,
                     const trainer_rnn_gradients& gradients);
@@ -63,6 +69,9 @@ class RnnOperation {
   Precision precision_ = Precision::fp32;
   std::unique_ptr<internal::RecurrentEngine> engine_;
   std::map<std::array<std::int32_t, 3>, MemoryPlan> plans_;  ///< By steps, batch and the options in use.
+  bool uses_graphs_;
+  internal::Replayer replayer_{
+      [&backend = backend_](const std::function<void()>& work) { return backend.capture(work); }};
 };
 
 }  // namespace trainer::c

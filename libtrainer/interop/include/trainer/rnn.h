@@ -1,10 +1,11 @@
 /* A stack of LSTM or GRU layers as one operation, for a program that has a framework of its own. It takes the
  * place of cudnnRNNForward and its two backward calls, with the equations and the weights of PyTorch.
  *
- * The weights, the data, the stream and all memory are the caller's. A trainer_rnn keeps nothing between
- * calls but its choice of kernels: what backward needs lies in the caller's reserve, so any number of forward
- * passes may come before their backward passes. On a GPU, calls only queue work. Once a shape has run, they
- * take no device memory, wait for nothing, and may be captured in a CUDA graph.
+ * The weights, the data, the stream and all memory are the caller's. A trainer_rnn keeps no data between
+ * calls: what backward needs lies in the caller's reserve, so any number of forward passes may come before
+ * their backward passes. On a GPU, calls only queue work. Once a shape has run, they take no device memory,
+ * wait for nothing, and may be captured in a CUDA graph. Outside such a capture, a short pass that comes
+ * again with the same addresses becomes a graph of the library's own, unless the context has no_graphs.
  *
  * trainer.h has the rules for structs, failures and threads.
  */
@@ -89,7 +90,9 @@ typedef struct trainer_rnn_gradients {
   void* x;
   void* h_0;
   void* c_0;
-  /* Added to; null if not wanted. */
+  /* A table like the pass's; null if not wanted. Its arrays are added to, or written if `overwrite` is not 0.
+   */
+  int32_t overwrite;
   void* const* weights;
 } trainer_rnn_gradients;
 
