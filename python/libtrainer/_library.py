@@ -70,6 +70,9 @@ class _ContextOptions(Sized):
         ("memory_limit", c_size_t),
         ("threads", c_int32),
         ("use_stream", c_int32),
+        *((name, c_void_p) for name in ("stream", "log", "user")),
+        ("no_graphs", c_int32),
+        ("recompute", c_int32),
     ]
 
 
@@ -80,10 +83,12 @@ _destroy_context = function("trainer_context_destroy", None, c_void_p)
 class Context:
     """A trainer_context. It and all that is made from it serve one thread at a time: the lock's holder."""
 
-    def __init__(self, device: str, precision: str, threads: int) -> None:
+    def __init__(self, device: str, precision: str, threads: int, graphs: bool = True) -> None:
         self.lock = threading.Lock()
         self.handle = c_void_p()
-        options = _ContextOptions(device=device.encode(), precision=precision.encode(), threads=threads)
+        options = _ContextOptions(
+            device=device.encode(), precision=precision.encode(), threads=threads, no_graphs=not graphs
+        )
         _create_context(options, self.handle)
 
     def close(self) -> None:
@@ -93,6 +98,6 @@ class Context:
 
 
 @functools.cache
-def shared_context(device: str, precision: str, threads: int) -> Context:
+def shared_context(device: str, precision: str, threads: int, graphs: bool) -> Context:
     """It lasts as long as the process, since a captured graph may outlive every Python object."""
-    return Context(device, precision, threads)
+    return Context(device, precision, threads, graphs)

@@ -301,6 +301,39 @@ class TrainingOnGpu(Training):
                     torch.manual_seed(seed)
                     self.assert_close(captured, step(), 0)
 
+    def test_replayed_passes_train_as_direct_ones_do(self):
+        def train(graphs, options):
+            torch.manual_seed(2)
+            module = LSTM(
+                8, num_layers=2, dropout=0.5, bidirectional=True, device="cuda", graphs=graphs, **options
+            )
+            optimizer = torch.optim.SGD(module.parameters(), 0.01)
+            for step in range(24):
+                if step % 8 == 0:  # the same addresses come back, in other allocations
+                    torch.cuda.empty_cache()
+                x = self.randn(6 + step % 2, 64, 8).to(module.weight_ih_l0)
+                lengths = torch.randint(7, (64,), device="cuda") if step >= 12 else None
+                module(x, lengths=lengths)[0].square().mean(1).sum().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+            return list(module.parameters())
+
+        for options in [
+            {"hidden_size": 16},
+            {"hidden_size": 256, "dtype": torch.bfloat16},
+            {"hidden_size": 16, "proj_size": 8},
+        ]:
+            with self.subTest(options):
+                self.assert_close(train(True, options), train(False, options), 0)
+
+    def test_only_a_module_with_graphs_launches_them(self):
+        for self.module.graphs in (True, False):
+            with torch.profiler.profile() as profile:
+                for _ in range(6):
+                    self.seeded()
+            launched = any("GraphLaunch" in event.name for event in profile.events())
+            self.assertEqual(launched, self.module.graphs)
+
     def test_a_steady_step_on_another_stream_neither_waits_nor_keeps_memory(self):
         for precision in ("bf16", "fp32"):
             module, x = LSTM(4, 128, 2, device="cuda", precision=precision), self.randn(6, 8, 4)

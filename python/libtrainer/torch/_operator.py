@@ -4,6 +4,7 @@ Operators are what the compiler and PyTorch's other tracers can see. Eager code 
 dispatcher takes as long as a small layer does.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -99,41 +100,35 @@ def _refuse_second_derivative(ctx: Any, *gradients: Any) -> None:
 _rnn_backward.register_autograd(_refuse_second_derivative)
 
 
-def _save(ctx: Any, description: str, inputs: Inputs, y: Tensor, reserve: Tensor) -> None:
+def _save(ctx: Any, stack: Stack, inputs: Inputs, y: Tensor, reserve: Tensor) -> None:
     x, weights, h_0, c_0, lengths, resets, ctx.dropout = inputs
-    ctx.description = description
+    ctx.stack = stack
     ctx.save_for_backward(y, reserve, x, h_0, c_0, lengths, resets, *weights)
     ctx.set_materialize_grads(False)
 
 
-def _differentiate(
-    ctx: Any, given: Sequence[Tensor | None], needed: Sequence[bool], eager: bool
-) -> list[Tensor | None]:
-    """The gradients of x, h_0, c_0 and each weight, where `needed`."""
+def _differentiate(ctx: Any, given: Sequence[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
+    """Through the operator: the gradients of x, h_0, c_0 and each weight, where `needed`."""
     y, reserve, x, h_0, c_0, lengths, resets, *weights = ctx.saved_tensors
+    stack: Stack = ctx.stack
     inputs = Inputs(x, weights, h_0, c_0, lengths, resets, ctx.dropout)
-    stack = _stack(ctx.description, inputs)
     given = (given[0], given[1], given[2] if stack.has_c else None)
     wanted = [*needed[:3], any(needed[3:])]
-    if eager:
-        *gradients, flat = stack.backward(inputs, y, reserve, given, wanted)
-    else:
-        *gradients, flat = _rnn_backward(*inputs, y, reserve, *given, wanted, ctx.description)
-    if flat is not None and eager:  # the same as below in one call, which takes no symbolic sizes
-        gradients += torch._utils._unflatten_dense_tensors(flat, weights)
-    elif flat is not None and wanted[3]:
-        parts = zip(flat.split_with_sizes(stack.weight_sizes), stack.weight_shapes, strict=True)
-        gradients += [part.view(shape) if len(shape) > 1 else part for part, shape in parts]
+    *gradients, flat = _rnn_backward(*inputs, y, reserve, *given, wanted, stack.description)
+    if wanted[3]:
+        parts = flat.split_with_sizes([math.prod(shape) for shape in stack.weight_shapes])
+        gradients += map(Tensor.view, parts, stack.weight_shapes)
     return [gradients[index] if is_needed else None for index, is_needed in enumerate(needed)]
 
 
 def _save_for_operator(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    _save(ctx, inputs[-1], Inputs(*inputs[:7]), output[0], output[3])
+    saved = Inputs(*inputs[:7])
+    _save(ctx, _stack(inputs[-1], saved), saved, output[0], output[3])
 
 
 def _differentiate_operator(ctx: Any, *given: Tensor | None) -> tuple[Any, ...]:
     of_x, of_weights, of_h_0, of_c_0, *others = ctx.needs_input_grad
-    dx, dh_0, dc_0, *dweights = _differentiate(ctx, given, [of_x, of_h_0, of_c_0, *of_weights], eager=False)
+    dx, dh_0, dc_0, *dweights = _differentiate(ctx, given, [of_x, of_h_0, of_c_0, *of_weights])
     return dx, dweights, dh_0, dc_0, *[None] * len(others)
 
 
@@ -145,25 +140,37 @@ class _Rnn(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, arguments: tuple[Any, ...], *_tensors: Tensor | None) -> tuple[Tensor | None, ...]:
-        inputs, seed, for_backward, description = arguments
-        y, h_n, c_n, reserve = _stack(description, inputs).forward(inputs, seed, for_backward)
+        stack, inputs, seed, for_backward = arguments
+        y, h_n, c_n, reserve = stack.forward(inputs, seed, for_backward)
         if for_backward:
-            _save(ctx, description, inputs, y, reserve)
+            _save(ctx, stack, inputs, y, reserve)
         return y, h_n, c_n
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        # With create_graph, the operator leaves a node behind that refuses a second derivative.
-        return None, *_differentiate(ctx, given, ctx.needs_input_grad[1:], eager=not torch.is_grad_enabled())
+        needed = ctx.needs_input_grad[1:]
+        if torch.is_grad_enabled():  # the operator leaves a node behind that refuses a second derivative
+            return None, *_differentiate(ctx, given, needed)
+        y, reserve, x, h_0, c_0, lengths, resets, *weights = ctx.saved_tensors
+        inputs = Inputs(x, weights, h_0, c_0, lengths, resets, ctx.dropout)
+        stack: Stack = ctx.stack
+        dx, dh_0, dc_0, flat = stack.backward(inputs, y, reserve, given, (*needed[:3], any(needed[3:])))
+        return None, dx, dh_0, dc_0, *([None] * len(weights) if flat is None else stack.split(flat))
+
+
+# Function.apply wraps this in Python for torch.func, whose calls never come here.
+_apply = super(torch.autograd.Function, _Rnn).apply
 
 
 def run(description: str, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
     """Gives y, h_n and c_n. The last means nothing for a GRU."""
-    x = inputs.x
-    tensors = (x, inputs.h_0, inputs.c_0, *inputs.weights)
-    for_backward = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    x, weights, h_0, c_0, _, _, dropout = inputs
+    for_backward = torch.is_grad_enabled() and (
+        weights[0].requires_grad or any(t is not None and t.requires_grad for t in (x, h_0, c_0, *weights))
+    )
     # Drawn on the device, the seed follows torch.manual_seed, checkpointing and the replays of a graph.
-    seed = torch.randint(2**62, (1,), device=x.device) if inputs.dropout > 0 else None
+    seed = torch.randint(2**62, (1,), device=x.device) if dropout > 0 else None
     if torch.compiler.is_compiling() or type(x) is not Tensor or torch._C._len_torch_dispatch_stack() > 0:
         return _rnn(*inputs, seed, for_backward, description)[:3]
-    return _Rnn.apply((inputs, seed, for_backward, description), *tensors)
+    stack = stack_of(description, x.device, x.dtype, weights[0].dtype)
+    return _apply((stack, inputs, seed, for_backward), x, h_0, c_0, *weights)

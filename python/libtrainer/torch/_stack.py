@@ -1,21 +1,25 @@
-"""A stack of layers on one device, and its forward and backward passes over PyTorch's tensors."""
+"""A stack of layers on one device, and its forward and backward passes over PyTorch's tensors.
+
+A small pass waits for this code, which runs with cold caches. So it makes few calls, of few kinds.
+"""
 
 import functools
 import itertools
 import json
 import math
+import operator
 import warnings
-from collections.abc import Sequence
-from ctypes import Array, c_void_p
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._library import Unavailable, shared_context, version
-from .._rnn import Gradients, Options, Pass, Rnn
+from .._rnn import Options, Rnn
 
 TYPES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
+_CPU = torch.device("cpu")
 
 
 class Layers(NamedTuple):
@@ -29,6 +33,7 @@ class Layers(NamedTuple):
     bidirectional: bool
     bias: bool
     recompute: bool
+    graphs: bool
 
 
 class Inputs(NamedTuple):
@@ -51,7 +56,7 @@ def describe(
 
     PyTorch's settings are read here and not in the passes, so that backward has those of its forward.
     """
-    if device.type == "cpu":
+    if device == _CPU:
         return _describe(device, dtype, weight_dtype, "auto", torch.get_num_threads(), layers)
     if precision == "auto" and dtype == torch.float32:
         allowed = torch.backends.cudnn.rnn if torch.backends.cudnn.enabled else torch.backends.cuda.matmul
@@ -86,18 +91,24 @@ def _describe(
     return description
 
 
-def _dense(tensor: Tensor | None) -> Tensor | None:
-    if tensor is None or (tensor.is_contiguous() and tensor.data_ptr() % 16 == 0):
-        return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
+def _address(tensor: Tensor, copies: list[Tensor]) -> int:
+    """A tensor that is not dense and aligned gets a copy, which the caller holds on to."""
+    address = tensor.data_ptr()
+    if address % 16 == 0 and tensor.is_contiguous():
+        return address
+    copies.append(tensor.clone(memory_format=torch.contiguous_format))
+    return copies[-1].data_ptr()
 
 
-def _address(tensor: Tensor | None) -> int | None:
-    return None if tensor is None else tensor.data_ptr()
+def _weight_addresses(weights: Sequence[Tensor], copies: list[Tensor]) -> list[int]:
+    """Likewise for weights, which need no alignment."""
+    if not all(map(Tensor.is_contiguous, weights)):
+        weights = [weight.contiguous() for weight in weights]
+        copies += weights
+    return list(map(Tensor.data_ptr, weights))
 
 
-def _table(addresses: Sequence[int]) -> "Array[c_void_p]":
-    return (c_void_p * len(addresses))(*addresses)
+_form_of = operator.attrgetter("shape", "dtype", "device")
 
 
 class Stack:
@@ -124,7 +135,7 @@ class Stack:
             no_bias=not layers.bias,
             recompute=layers.recompute,
         )
-        self.rnn = Rnn(shared_context(str(device), settings["precision"], settings["threads"]), options)
+        self.description = description
         self.device, self.dtype, self.weight_dtype = device, dtype, weight_dtype
         self.input, self.hidden, self.has_c = layers.input, layers.hidden, layers.cell == "lstm"
         directions = 2 if layers.bidirectional else 1
@@ -141,12 +152,25 @@ class Stack:
             ]
             self.weight_shapes += [(rows,), (rows,)] if layers.bias else []
             self.weight_shapes += [(self.state, self.hidden)] if layers.projection else []
-        self.weight_sizes = [math.prod(shape) for shape in self.weight_shapes]
-        self.weight_offsets = [0, *itertools.accumulate(self.weight_sizes)]
+        self._weight_forms = [(shape, weight_dtype, device) for shape in self.weight_shapes]
+        # Their gradients lie end to end.
+        self._weight_strides = [(*shape[1:], 1) for shape in self.weight_shapes]
+        *self._weight_starts, self._weight_count = itertools.accumulate(
+            map(math.prod, self.weight_shapes), initial=0
+        )
+        self._weight_offsets = [start * weight_dtype.itemsize for start in self._weight_starts]
+        # As compiled code asks for it; torch.cuda.current_stream takes far longer.
+        self._stream: Callable[[], int] = (
+            (lambda: 0)
+            if device == _CPU
+            else functools.partial(torch._C._cuda_getCurrentRawStream, device.index)
+        )
+        context = shared_context(str(device), settings["precision"], settings["threads"], layers.graphs)
+        self.rnn = Rnn(context, options, len(self.weight_shapes))
 
     def new_results(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """Room for y, h_n and c_n."""
-        steps, batch = x.shape[:2]
+        steps, batch, _ = x.shape
         return (
             x.new_empty((steps, batch, self.output)),
             x.new_empty((self.cells, batch, self.state)),
@@ -155,21 +179,28 @@ class Stack:
 
     def reserve_bytes(self, inputs: Inputs) -> int:
         """For tensors that have no memory yet."""
-        return self.rnn.sizes(self._outline(inputs, for_backward=True))[1]
+        x, _, h_0, c_0, lengths, resets, dropout = inputs
+        arrays = [tensor is not None for tensor in (x, lengths, resets, h_0, c_0)]
+        return self.rnn.sizes((x.shape[0], x.shape[1], True, dropout), [*arrays, 1, 1, self.has_c])[1]
 
     def forward(
         self, inputs: Inputs, seed: Tensor | None, for_backward: bool
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
         """Gives y, h_n, c_n and the reserve."""
         self._check_inputs(inputs)
+        x, weights, h_0, c_0, lengths, resets, dropout = inputs
+        y, h_n, c_n = self.new_results(x)
+        copies: list[Tensor] = []
+        arrays = [0 if t is None else _address(t, copies) for t in (x, lengths, resets, h_0, c_0)]
+        arrays += y.data_ptr(), h_n.data_ptr(), 0 if c_n is None else c_n.data_ptr()
+        settings = (x.shape[0], x.shape[1], for_backward, dropout)
+        workspace_bytes, reserve_bytes = self.rnn.sizes(settings, arrays)
+        reserve = x.new_empty(reserve_bytes, dtype=torch.uint8)
+        workspace = x.new_empty(workspace_bytes, dtype=torch.uint8)
+        memory = (self._stream(), workspace.data_ptr(), workspace_bytes, reserve.data_ptr(), reserve_bytes)
         self._check("the seed", seed, (1,), torch.int64)
-        call, _held = self._pass(inputs, for_backward)
-        y, h_n, c_n = self.new_results(inputs.x)
-        call.y, call.h_n, call.c_n, call.device_seed = map(_address, (y, h_n, c_n, seed))
-        workspace, reserve = map(self._new_bytes, self.rnn.sizes(call))
-        call.workspace, call.workspace_bytes = workspace.data_ptr(), workspace.numel()
-        call.reserve, call.reserve_bytes = reserve.data_ptr(), reserve.numel()
-        self.rnn.forward(call)
+        device_seed = 0 if seed is None else seed.data_ptr()
+        self.rnn.forward(settings, device_seed, _weight_addresses(weights, copies), arrays, memory)
         return y, h_n, c_n, reserve
 
     def check_backward(
@@ -190,77 +221,52 @@ class Stack:
         reserve: Tensor,
         given: Sequence[Tensor | None],
         wanted: Sequence[bool],
-    ) -> list[Tensor | None]:
+    ) -> tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None]:
         """From the gradients of y, h_n and c_n to those of x, h_0, c_0 and all the weights end to end."""
-        call, _held = self._pass(inputs, for_backward=True)
+        x, weights, h_0, c_0, lengths, resets, dropout = inputs
         # The library uses the reserve up, which nobody can see unless autograd keeps the graph. This is also
         # true outside a backward pass.
         if torch._C._autograd._get_current_graph_task_keep_graph() or not reserve.is_contiguous():
             reserve = reserve.clone(memory_format=torch.contiguous_format)
+        shape = x.shape
+        dx = x.new_empty(shape) if wanted[0] else None
+        dh_0 = x.new_empty(h_0.shape) if wanted[1] and h_0 is not None else None
+        dc_0 = x.new_empty(c_0.shape) if wanted[2] and c_0 is not None else None
+        flat = weights[0].new_empty(self._weight_count) if wanted[3] else None
+        of_weights = [] if flat is None else list(map(flat.data_ptr().__add__, self._weight_offsets))
 
-        y, given = _dense(y), [_dense(gradient) for gradient in given]
-        results = [
-            tensor.new_empty(tensor.shape) if tensor is not None and is_wanted else None
-            for tensor, is_wanted in zip((inputs.x, inputs.h_0, inputs.c_0), wanted, strict=False)
-        ]
-        of = Gradients()
-        of.y, of.h_n, of.c_n = map(_address, given)
-        of.x, of.h_0, of.c_0 = map(_address, results)
-        flat = None
-        if wanted[3]:
-            flat = torch.zeros(self.weight_offsets[-1], dtype=self.weight_dtype, device=self.device)
-            first, width = flat.data_ptr(), flat.element_size()
-            of.weights = _table([first + width * offset for offset in self.weight_offsets[:-1]])
-        workspace = self._new_bytes(self.rnn.sizes(call, of)[0])
-        call.y = y.data_ptr()
-        call.workspace, call.workspace_bytes = workspace.data_ptr(), workspace.numel()
-        call.reserve, call.reserve_bytes = reserve.data_ptr(), reserve.numel()
-        self.rnn.backward(call, of)
-        return [*results, flat]
+        copies: list[Tensor] = []
+        tensors = (x, lengths, resets, h_0, c_0, y, *given, dx, dh_0, dc_0)
+        addresses = [0 if tensor is None else _address(tensor, copies) for tensor in tensors]
+        arrays, gradients = addresses[:6], addresses[6:]
+        arrays += arrays[5], arrays[5] if self.has_c else 0  # the final states aren't read, so y stands in
+        settings = (shape[0], shape[1], True, dropout)
+        workspace_bytes, _ = self.rnn.sizes(settings, arrays, gradients, wanted[3])
+        workspace = x.new_empty(workspace_bytes, dtype=torch.uint8)
+        memory = (self._stream(), workspace.data_ptr(), workspace_bytes, reserve.data_ptr(), reserve.numel())
+        self.rnn.backward(settings, _weight_addresses(weights, copies), arrays, memory, gradients, of_weights)
+        return dx, dh_0, dc_0, flat
 
-    def _outline(self, inputs: Inputs, for_backward: bool) -> Pass:
-        """A pass with a made-up address for each optional array that it has, which is all that sizes need."""
-        some = 256
-        return Pass(
-            steps=inputs.x.shape[0],
-            batch=inputs.x.shape[1],
-            for_backward=for_backward,
-            dropout=inputs.dropout,
-            lengths=None if inputs.lengths is None else some,
-            resets=None if inputs.resets is None else some,
-            h_0=None if inputs.h_0 is None else some,
-            c_0=None if inputs.c_0 is None else some,
-            h_n=some,
-            c_n=some if self.has_c else None,
-        )
-
-    def _pass(self, inputs: Inputs, for_backward: bool) -> tuple[Pass, object]:
-        """A pass with its inputs, and the tensors to hold on to while it is in use."""
-        x = inputs.x
-        call = self._outline(inputs, for_backward)
-        arrays = [_dense(tensor) for tensor in (x, inputs.h_0, inputs.c_0, inputs.lengths, inputs.resets)]
-        call.x, call.h_0, call.c_0, call.lengths, call.resets = map(_address, arrays)
-        weights = [weight.contiguous() for weight in inputs.weights]
-        call.weights = _table([weight.data_ptr() for weight in weights])
-        if x.is_cuda:  # as compiled code asks for it; torch.cuda.current_stream takes far longer
-            call.stream = torch._C._cuda_getCurrentRawStream(self.device.index)
-        return call, (arrays, weights)
+    def split(self, flat: Tensor) -> Iterator[Tensor]:
+        """Each weight's part of the gradients that backward gave."""
+        return map(flat.as_strided, self.weight_shapes, self._weight_strides, self._weight_starts)
 
     def _check_inputs(self, inputs: Inputs) -> None:
-        x = inputs.x
-        if x.dim() != 3 or x.shape[2] != self.input:
-            raise RuntimeError(f"expected an input with {self.input} features, got shape {list(x.shape)}")
-        steps, batch = x.shape[:2]
-        self._check_states("the first", inputs.h_0, inputs.c_0, batch)
-        self._check("lengths", inputs.lengths, (batch,), torch.int32)
-        self._check("resets", inputs.resets, (steps, batch), torch.int32)
-        for weight, shape in zip(inputs.weights, self.weight_shapes, strict=True):
-            self._check("a weight", weight, shape, self.weight_dtype)
+        x, weights, h_0, c_0, lengths, resets, _ = inputs
+        shape = x.shape
+        if len(shape) != 3 or shape[2] != self.input:
+            raise RuntimeError(f"expected an input with {self.input} features, got shape {list(shape)}")
+        if h_0 is not None or c_0 is not None:
+            self._check_states("the first", h_0, c_0, shape[1])
+        if lengths is not None or resets is not None:
+            self._check("lengths", lengths, (shape[1],), torch.int32)
+            self._check("resets", resets, (shape[0], shape[1]), torch.int32)
+        if list(map(_form_of, weights)) != self._weight_forms:
+            for weight, expected in zip(weights, self.weight_shapes, strict=True):
+                self._check("a weight", weight, expected, self.weight_dtype)
 
     def _check(self, name: str, tensor: Tensor | None, shape: tuple[int, ...], dtype: torch.dtype) -> None:
-        if tensor is not None and (
-            tensor.shape != shape or tensor.dtype != dtype or tensor.device != self.device
-        ):
+        if tensor is not None and _form_of(tensor) != (shape, dtype, self.device):
             raise RuntimeError(
                 f"expected {name} to be {dtype} {list(shape)} on {self.device}, "
                 f"got {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
@@ -269,9 +275,6 @@ class Stack:
     def _check_states(self, which: str, h: Tensor | None, c: Tensor | None, batch: int) -> None:
         self._check(f"{which} h", h, (self.cells, batch, self.state), self.dtype)
         self._check(f"{which} c", c, (self.cells, batch, self.hidden), self.dtype)
-
-    def _new_bytes(self, count: int) -> Tensor:
-        return torch.empty(count, dtype=torch.uint8, device=self.device)
 
 
 stack_of = functools.cache(Stack)

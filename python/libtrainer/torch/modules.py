@@ -1,5 +1,7 @@
 """The modules. They bring each of torch.nn's forms of input to one: time-major and padded."""
 
+from __future__ import annotations  # or a local function would evaluate its own in each call
+
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias, TypeVar, overload
 
@@ -13,6 +15,7 @@ from ._stack import TYPES, Inputs, describe
 
 _PRECISIONS = ("auto", "fp32", "tf32", "bf16", "fp16")
 _Lengths: TypeAlias = Tensor | Sequence[int] | None
+_Results: TypeAlias = tuple[Tensor, list[Tensor]]  # the output, and the final states
 _Module = TypeVar("_Module", bound=nn.Module)
 
 
@@ -49,6 +52,7 @@ class _Recurrent(nn.RNNBase):
     _original: ClassVar[type[nn.RNNBase]]
     precision = "auto"
     recompute = False
+    graphs = True
 
     def flatten_parameters(self) -> None:
         """Only cuDNN, which gets float64, wants its weights in one buffer."""
@@ -57,13 +61,20 @@ class _Recurrent(nn.RNNBase):
 
     def extra_repr(self) -> str:
         precision = f", precision={self.precision}" if self.precision != "auto" else ""
-        return super().extra_repr() + precision + (", recompute=True" if self.recompute else "")
+        return (
+            super().extra_repr()
+            + precision
+            + (", recompute=True" if self.recompute else "")
+            + ("" if self.graphs else ", graphs=False")
+        )
 
     def _forward(
         self, input: Tensor | PackedSequence, hx: Any, lengths: _Lengths, resets: Tensor | None
     ) -> Any:
         x = input.data if isinstance(input, PackedSequence) else input
-        weights = [getattr(self, name) for name in self._flat_weights_names]
+        # getattr is slow, and needed only where a parametrization or pruning has replaced a parameter.
+        own = self._parameters
+        weights = [own[name] if name in own else getattr(self, name) for name in self._flat_weights_names]
         description, dtype = self._choose(x, weights[0].dtype)
         if not description and lengths is None and resets is None:
             return self._original.forward(self, input, hx)
@@ -71,14 +82,18 @@ class _Recurrent(nn.RNNBase):
         is_lstm = self.mode == "LSTM"
         if is_lstm and hx is not None and len(hx) != 2:
             raise RuntimeError(f"LSTM: expected hx to be the pair (h_0, c_0), got {len(hx)} items")
-        first = [] if hx is None else [state.to(dtype) for state in (hx if is_lstm else [hx])]
+        first = (
+            []
+            if hx is None
+            else [state if state.dtype == dtype else state.to(dtype) for state in (hx if is_lstm else [hx])]
+        )
         dropout = float(self.dropout) if self.training and self.num_layers > 1 else 0.0
 
-        def run(
-            x: Tensor, first: list[Tensor], lengths: Tensor | None, resets: Tensor | None
-        ) -> tuple[Tensor, list[Tensor]]:
+        def run(x: Tensor, first: list[Tensor], lengths: Tensor | None, resets: Tensor | None) -> _Results:
             h_0, c_0 = (*first, None, None)[:2]
-            inputs = Inputs(x.to(dtype).contiguous(), weights, h_0, c_0, lengths, resets, dropout)
+            if x.dtype != dtype or not x.is_contiguous():
+                x = x.to(dtype, memory_format=torch.contiguous_format).contiguous()
+            inputs = Inputs(x, weights, h_0, c_0, lengths, resets, dropout)
             y, h_n, c_n = _operator.run(description, inputs) if description else _stepwise.run(self, inputs)
             return y, [h_n, c_n] if is_lstm else [h_n]
 
@@ -92,19 +107,19 @@ class _Recurrent(nn.RNNBase):
 
     def _choose(self, x: Tensor, weight_dtype: torch.dtype) -> tuple[str, torch.dtype]:
         """The description of the library's stack, or "" to use PyTorch's kernels; and the results' type."""
-        dtype = x.dtype
+        dtype, device = x.dtype, x.device
         if not (x.is_cpu or x.is_cuda) or dtype not in TYPES or weight_dtype not in TYPES or x.numel() == 0:
             return "", dtype
         # torch.func and the TorchScript tracer, which ONNX export may use, know only PyTorch's own operators.
         if torch._C._are_functorch_transforms_active() or torch.jit.is_tracing():
             return "", dtype
-        if torch.is_autocast_enabled(x.device.type):
-            dtype = torch.get_autocast_dtype(x.device.type)
+        if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(device.type):
+            dtype = torch.get_autocast_dtype(device.type)
         elif dtype != weight_dtype:
             raise ValueError(f"the input is {dtype} and the weights are {weight_dtype}; convert one of them")
         sizes = (self.input_size, self.hidden_size, self.proj_size, self.num_layers)
-        layers = (self.mode.lower(), *sizes, bool(self.bidirectional), bool(self.bias), bool(self.recompute))
-        return describe(x.device, dtype, weight_dtype, self.precision, *layers), dtype
+        flags = (bool(self.bidirectional), bool(self.bias), bool(self.recompute), bool(self.graphs))
+        return describe(device, dtype, weight_dtype, self.precision, self.mode.lower(), *sizes, *flags), dtype
 
     def _time_major(self, resets: Tensor, steps: int, batch: int, device: torch.device) -> Tensor:
         shape = (batch, steps) if self.batch_first else (steps, batch)
@@ -115,12 +130,14 @@ class _Recurrent(nn.RNNBase):
 
     def _run_padded(
         self, run: Any, x: Tensor, first: list[Tensor], lengths: _Lengths, resets: Tensor | None
-    ) -> tuple[Tensor, list[Tensor]]:
-        if x.dim() not in (2, 3):
-            raise ValueError(f"{self.mode}: Expected input to be 2D or 3D, got {x.dim()}D instead")
-        if any(state.dim() != x.dim() for state in first):
-            raise RuntimeError(f"{self.mode}: for {x.dim()}-D input, the first state must be {x.dim()}-D too")
-        batched = x.dim() == 3
+    ) -> _Results:
+        rank = x.dim()
+        if rank not in (2, 3):
+            raise ValueError(f"{self.mode}: Expected input to be 2D or 3D, got {rank}D instead")
+        for state in first:
+            if state.dim() != rank:
+                raise RuntimeError(f"{self.mode}: for {rank}-D input, the first state must be {rank}-D too")
+        batched = rank == 3
         if not batched:
             x, first = x.unsqueeze(1), [state.unsqueeze(1) for state in first]
             resets = None if resets is None else resets.unsqueeze(0 if self.batch_first else -1)
@@ -169,6 +186,9 @@ class LSTM(_Recurrent):
     least as exact as the tensors' type, autocast and PyTorch's TF32 setting ask for.
 
     `recompute` keeps far less for backward, which then runs forward again in chunks.
+
+    `graphs` lets the library replay a pass that repeats as a CUDA graph. Turn it off if other threads call
+    torch.cuda.synchronize(), which fails while a graph is being captured.
     """
 
     _original = nn.LSTM
@@ -192,10 +212,11 @@ class LSTM(_Recurrent):
         *,
         precision: str = "auto",
         recompute: bool = False,
+        graphs: bool = True,
     ) -> None:
         options = (num_layers, bias, batch_first, dropout, bidirectional, proj_size, device, dtype)
         super().__init__("LSTM", input_size, hidden_size, *options)
-        self.precision, self.recompute = _checked_precision(precision), recompute
+        self.precision, self.recompute, self.graphs = _checked_precision(precision), recompute, graphs
 
     @overload
     def forward(
@@ -243,10 +264,11 @@ class GRU(_Recurrent):
         *,
         precision: str = "auto",
         recompute: bool = False,
+        graphs: bool = True,
     ) -> None:
         options = (num_layers, bias, batch_first, dropout, bidirectional, 0, device, dtype)
         super().__init__("GRU", input_size, hidden_size, *options)
-        self.precision, self.recompute = _checked_precision(precision), recompute
+        self.precision, self.recompute, self.graphs = _checked_precision(precision), recompute, graphs
 
     @overload
     def forward(
@@ -268,7 +290,9 @@ class GRU(_Recurrent):
         return self._forward(input, hx, lengths, resets)
 
 
-def convert(model: _Module, *, precision: str = "auto", recompute: bool = False) -> _Module:
+def convert(
+    model: _Module, *, precision: str = "auto", recompute: bool = False, graphs: bool = True
+) -> _Module:
     """Turns every nn.LSTM and nn.GRU of the model, or the model itself, into libtrainer's. Returns the model.
 
     Each module stays the same object and only changes its class, so its parameters, its hooks and an existing
@@ -285,5 +309,5 @@ def convert(model: _Module, *, precision: str = "auto", recompute: bool = False)
             module.__class__ = type(type(module).__name__, (ours,), dict(vars(type(module))))
         else:
             module.__class__ = ours
-        module.precision, module.recompute = precision, recompute
+        module.precision, module.recompute, module.graphs = precision, recompute, graphs
     return model
