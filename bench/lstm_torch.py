@@ -5,10 +5,11 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import libtrainer.torch
 import torch
+from torch import Tensor, nn
 
 
 class Shape(NamedTuple):
@@ -37,71 +38,92 @@ SHAPES = {
 GPU_TYPES = {"tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-def make_pass(shape: Shape, device: str, dtype: torch.dtype, precision: str | None) -> Callable[[], None]:
-    """Without a precision, the module stays PyTorch's."""
-    options = {"device": device, "dtype": dtype}
-    lstm = torch.nn.LSTM(
-        shape.input, shape.hidden, shape.layers, bidirectional=shape.directions == 2, **options
-    )
-    if precision is not None:
-        libtrainer.torch.convert(lstm, precision=precision)
-    x = torch.randn(shape.steps, shape.batch, shape.input, requires_grad=True, **options)
-    dy = torch.randn(shape.steps, shape.batch, shape.directions * shape.hidden, **options)
+class Nothing(torch.autograd.Function):
+    """Takes the tensors of a pass and makes room for its results, but computes none."""
 
-    def run() -> None:
-        lstm.zero_grad()
-        x.grad = None
-        lstm(x)[0].backward(dy)
+    @staticmethod
+    def forward(ctx: Any, width: int, x: Tensor, *weights: Tensor) -> Tensor:
+        ctx.save_for_backward(x, *weights)
+        return x.new_empty((*x.shape[:2], width))
 
-    return run
+    @staticmethod
+    def backward(ctx: Any, _dy: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *map(torch.empty_like, ctx.saved_tensors)
 
 
-def median_ms(run: Callable[[], None], device: str) -> float:
-    """After one run to warm up, of as many as fill a tenth of a second. Each is awaited."""
-    times: list[float] = []
-    while sum(times[1:]) < 0.1:
-        start = time.perf_counter()
-        run()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[1:])
+class Floor(nn.LSTM):
+    """What any LSTM that is called from Python costs, before it does its work."""
+
+    def forward(self, x: Tensor) -> tuple[Tensor]:
+        return (Nothing.apply(self.hidden_size * (1 + self.bidirectional), x, *self._flat_weights),)
 
 
-def eager(shape: Shape, dtype: torch.dtype, precision: str | None) -> tuple[float, float]:
+class Pass:
+    """A module with its data."""
+
+    def __init__(self, kind: Callable[..., nn.Module], shape: Shape, device: str, dtype: torch.dtype) -> None:
+        options: dict[str, Any] = {"device": device, "dtype": dtype}
+        two_way = shape.directions == 2
+        self.module = kind(shape.input, shape.hidden, shape.layers, bidirectional=two_way, **options)
+        self.x = torch.randn(shape.steps, shape.batch, shape.input, requires_grad=True, **options)
+        self.dy = torch.randn(shape.steps, shape.batch, shape.directions * shape.hidden, **options)
+
+    def run(self) -> None:
+        self.module(self.x)[0].backward(self.dy)
+
+    def median_ms(self, run: Callable[[], None]) -> float:
+        """Each run is awaited. The first ones don't count."""
+        warm_up, runs = (2, 7) if self.x.is_cuda else (1, 3)
+        times = []
+        for _ in range(warm_up + runs):
+            self.module.zero_grad()
+            start = time.perf_counter()
+            run()
+            if self.x.is_cuda:
+                torch.cuda.synchronize()
+            times.append(time.perf_counter() - start)
+        return 1000 * statistics.median(times[warm_up:])
+
+
+def eager(kind: Callable[..., nn.Module], shape: Shape, dtype: torch.dtype) -> tuple[float, float]:
     """The time, and the peak of memory in MiB."""
-    run = make_pass(shape, "cuda", dtype, precision)
+    work = Pass(kind, shape, "cuda", dtype)
     torch.cuda.reset_peak_memory_stats()
-    return median_ms(run, "cuda"), torch.cuda.max_memory_allocated() / 2**20
+    return work.median_ms(work.run), torch.cuda.max_memory_allocated() / 2**20
 
 
-def graphed(shape: Shape, precision: str | None) -> float:
-    run = make_pass(shape, "cuda", torch.float16, precision)
-    run()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        run()
-    return median_ms(graph.replay, "cuda")
-
-
-def gpu_row(shape: Shape) -> dict[str, str]:
-    theirs = {name: eager(shape, dtype, None) for name, dtype in GPU_TYPES.items()}
-    ours = {name: eager(shape, dtype, "auto") for name, dtype in GPU_TYPES.items()}
-    ours["fp32 as bf16"] = eager(shape, torch.float32, "bf16")
+def eager_row(shape: Shape) -> dict[str, str]:
+    theirs = {name: eager(nn.LSTM, shape, dtype) for name, dtype in GPU_TYPES.items()}
+    ours = {name: eager(libtrainer.torch.LSTM, shape, dtype) for name, dtype in GPU_TYPES.items()}
     fastest = min(theirs, key=lambda name: theirs[name][0])
     return {
         "PyTorch": f"{theirs[fastest][0]:.3g} ({fastest})",
         **{name: f"{ms:.3g}" for name, (ms, _) in ours.items()},
         "Speed-up": f"{theirs[fastest][0] / min(ours.values())[0]:.1f}",
-        "Graphs in fp16: PyTorch": f"{graphed(shape, None):.3g}",
-        "Graphs: ours": f"{graphed(shape, 'auto'):.3g}",
-        "MiB in fp16: PyTorch": f"{theirs['fp16'][1]:.0f}",
-        "MiB: ours": f"{ours['fp16'][1]:.0f}",
+        "Floor": f"{eager(Floor, shape, torch.float16)[0]:.2g}",
+        "Peak MiB in fp16: PyTorch": f"{theirs['fp16'][1]:.0f}",
+        "Ours": f"{ours['fp16'][1]:.0f}",
     }
 
 
-def cpu_row(shape: Shape) -> dict[str, str]:
-    theirs, ours = (median_ms(make_pass(shape, "cpu", torch.float32, p), "cpu") for p in (None, "auto"))
+def graphed(kind: Callable[..., nn.Module], shape: Shape) -> float:
+    work = Pass(kind, shape, "cuda", torch.float16)
+    work.run()
+    work.module.zero_grad()
+    work.x.grad = None
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work.run()
+    return work.median_ms(graph.replay)
+
+
+def on_cpu(kind: Callable[..., nn.Module], shape: Shape) -> float:
+    work = Pass(kind, shape, "cpu", torch.float32)
+    return work.median_ms(work.run)
+
+
+def pair_row(measure: Callable[..., float], shape: Shape) -> dict[str, str]:
+    theirs, ours = measure(nn.LSTM, shape), measure(libtrainer.torch.LSTM, shape)
     return {"PyTorch": f"{theirs:.4g}", "Ours": f"{ours:.4g}", "Speed-up": f"{theirs / ours:.2f}"}
 
 
@@ -109,16 +131,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", metavar="SHAPE", help=f"of {', '.join(SHAPES)}; all by default")
     parser.add_argument(
-        "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
+        "--mode",
+        choices=["eager", "graphs", "cpu"],
+        default="eager" if torch.cuda.is_available() else "cpu",
+        help="on the GPU in each type; there in fp16, with each side captured in a CUDA graph; or on the CPU",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.shapes) - set(SHAPES):
         parser.error(f"unknown shapes: {', '.join(sorted(unknown))}")
-    on_gpu = arguments.device == "cuda"
-    machine = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} threads"
+    mode = arguments.mode
+    machine = f"{torch.get_num_threads()} threads" if mode == "cpu" else torch.cuda.get_device_name()
     print(f"PyTorch {torch.__version__}, libtrainer {libtrainer.__version__}, {machine}")
     for index, name in enumerate(arguments.shapes or SHAPES):
-        row = {"Shape": f"`{name}`", **(gpu_row if on_gpu else cpu_row)(SHAPES[name])}
+        shape = SHAPES[name]
+        cells = eager_row(shape) if mode == "eager" else pair_row(on_cpu if mode == "cpu" else graphed, shape)
+        row = {"Shape": f"`{name}`", **cells}
         if index == 0:
             print("|", " | ".join(row), "|\n|" + " --- |" * len(row))
         print("|", " | ".join(row.values()), "|", flush=True)
