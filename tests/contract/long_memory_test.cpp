@@ -166,52 +166,76 @@ std::pair<Arrays, double> train_to_hold(const reference::StackShape& stack) {
   return {without_prefix(weights, "0."), 3 * totals.loss / totals.count};
 }
 
-/// To so many significant bits.
-Arrays rounded(Arrays arrays, int bits) {
-  for (auto& [name, array] : arrays) {
-    for (double& value : array.values) {
+/// How far the reference's own gradients move when its matrices and input are rounded to so many significant
+/// bits. No engine of that precision can be expected to do better.
+double cost_of_rounding(const reference::StackShape& stack, const Solution& exact, int bits) {
+  Arrays rounded = exact.given;
+  for (const char* name : {"input", "weight_ih_l0", "weight_hh_l0"}) {
+    for (double& value : rounded.at(name).values) {
       int exponent = 0;
       const double fraction = std::frexp(value, &exponent);
       value = std::ldexp(std::round(std::ldexp(fraction, bits)), exponent - bits);
     }
   }
-  return arrays;
+  const Arrays moved = solve(stack, rounded);
+  double worst = 0;
+  for (const auto& [name, array] : exact.expected)
+    worst = std::max(worst, relative_error(get(moved, name), array));
+  return worst;
+}
+
+struct Trained {
+  Case test_case;
+  Solution solution;
+  double cost_of_8_bits;
+  double cost_of_11_bits;
+};
+
+Trained make_trained(bool gru, int hidden) {
+  const RecurrentSpec spec{{.gru = gru, .input = 2, .hidden = hidden}, 200, 12};
+  auto [given, error] = train_to_hold(spec.stack);
+  CHECK(error < 0.05);
+  reference::Random random(3);
+  given["input"] = draw_held_values(random, spec.steps, spec.batch)["input"];
+  given["d_output"] = random.uniform({spec.steps, spec.batch, hidden});
+  Solution solution{given, solve(spec.stack, given)};
+  std::erase_if(solution.expected, [](const auto& entry) { return entry.first.ends_with("_n"); });
+  return {make_case(spec), solution, cost_of_rounding(spec.stack, solution, 8),
+          cost_of_rounding(spec.stack, solution, 11)};
+}
+
+double allowed_in_gradients(const Target& target, const Trained& each) {
+  const Precision precision = target.precision();
+  if (precision == Precision::fp32) {
+    // cuDNN's kernel for small layers is less exact than its others.
+    return is_cudnn(target) && each.test_case.stack.hidden <= 128 ? 5e-5 : tolerance(precision);
+  }
+  const double cost = precision == Precision::bf16 ? each.cost_of_8_bits : each.cost_of_11_bits;
+  // In 16 bits cuDNN rounds its gates and c as well, which costs as much again.
+  return tolerance(precision) + (is_cudnn(target) && precision != Precision::tf32 ? 2 : 1) * cost;
+}
+
+void check_trained(Target& target, const std::vector<Trained>& cases) {
+  for (const Trained& each : cases) {
+    target.attempt(each.test_case.name + " trained", each.test_case.stack, [&] {
+      // Weights so sensitive that anything would pass make no test.
+      target.expect(each.cost_of_11_bits < 2 * tolerance(Precision::fp16), "the weights are not chaotic");
+      const Arrays found = run(target.context(), each.test_case, each.solution.given);
+      for (const auto& [name, array] : each.solution.expected) {
+        target.expect_within(
+            name, get(found, name), array,
+            name == "output" ? tolerance(target.precision()) : allowed_in_gradients(target, each));
+      }
+    });
+  }
 }
 
 void trained(Target& target) {
-  static const std::vector<Case> cases = [] {
-    std::vector<Case> made;
-    for (const bool gru : {false, true}) {
-      const RecurrentSpec spec{{.gru = gru, .input = 2, .hidden = 40}, 200, 12};
-      const auto [weights, error] = train_to_hold(spec.stack);
-      CHECK(error < 0.05);
-      reference::Random random(3);
-      Arrays given = weights;
-      given["input"] = draw_held_values(random, spec.steps, spec.batch)["input"];
-      given["d_output"] = random.uniform({spec.steps, spec.batch, spec.stack.hidden});
-      // A trained memory is sensitive to its weights, so both sides get ones that every format holds.
-      given = rounded(given, 8);
-      Case& test_case = made.emplace_back(make_case(spec));
-      test_case.name += " trained";
-      test_case.solution = later([=] {
-        Arrays expected = solve(spec.stack, given);
-        std::erase_if(expected, [](const auto& entry) { return entry.first.ends_with("_n"); });
-        return Solution{given, expected};
-      });
-    }
-    return made;
-  }();
-  if (!is_cudnn(target)) return target.check(cases);
-  // cuDNN rounds its gates in 16 bits, and in fp32 its kernel for small layers is less exact.
-  const double allowed = (target.precision() == Precision::fp32 ? 5 : 2) * tolerance(target.precision());
-  for (const Case& test_case : cases) {
-    target.attempt(test_case.name, test_case.stack, [&] {
-      const Solution& solution = test_case.solution.get();
-      const Arrays found = run(target.context(), test_case, solution.given);
-      for (const auto& [name, array] : solution.expected)
-        target.expect_within(name, get(found, name), array, allowed);
-    });
-  }
+  static const std::vector<Trained> narrow{make_trained(false, 40), make_trained(true, 40)};
+  check_trained(target, narrow);
+  if (target.context().location() == Location::host) return;
+  static const std::vector<Trained> wide{make_trained(false, 160), make_trained(true, 160)};
+  check_trained(target, wide);
 }
 
 void saturated_on_gpu(Target& target) {

@@ -10,6 +10,7 @@
 #include "handles.hpp"
 #include "libraries.hpp"
 #include "partial_sums.hpp"
+#include "split_k.hpp"
 
 namespace trainer::internal::cuda {
 namespace {
@@ -68,6 +69,24 @@ std::size_t library_workspace(const Gemm& p) {
   // Room for the partial sums of a long GEMM that cuBLASLt splits itself.
   const std::int64_t splits = std::min<std::int64_t>(p.k / 256, 128);
   return std::clamp<std::size_t>(4 * p.m * p.n * p.count * splits, 64_KiB, 16_MiB);
+}
+
+/// Takes splits away from an algorithm until it sums all of k.
+void keep_all_terms(cublasLtMatmulAlgo_t& algorithm, const Gemm& p) {
+  const auto setting = [&](cublasLtMatmulAlgoConfigAttributes_t attribute) {
+    std::int32_t value = 0;
+    std::size_t written = 0;
+    TRAINER_CUBLASLT(cublasLtMatmulAlgoConfigGetAttribute, &algorithm, attribute, &value, sizeof value,
+                     &written);
+    return value;
+  };
+  if (setting(CUBLASLT_ALGO_CONFIG_ID) != faulty_split_k_algorithm) return;
+  std::int32_t splits = setting(CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
+  while (splits > 1 && split_drops_terms(p.k, splits, p.a.format)) {
+    --splits;
+    TRAINER_CUBLASLT(cublasLtMatmulAlgoConfigSetAttribute, &algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM,
+                     &splits, sizeof splits);
+  }
 }
 
 }  // namespace
@@ -148,6 +167,7 @@ const GemmRunner::Prepared& GemmRunner::prepare(const Gemm& p, std::size_t works
                                      " x ", p.n, "; try another precision"));
   }
   prepared->algorithm = best.algo;
+  keep_all_terms(prepared->algorithm, p);
   if (prepared_.size() == max_prepared) prepared_.clear();  // graphs hold kernels, not these descriptors
   return *prepared_.emplace(key, std::move(prepared)).first->second;
 }

@@ -12,21 +12,21 @@
 namespace trainer::internal::cuda {
 namespace {
 
-// A thread per sequence.
-__global__ void find_sources(StepWindow window, std::int32_t* sources) {
-  const int batch = window.whole.batch;
+// A thread per spread sequence.
+__global__ void find_sources(StepWindow window, Rows spread, std::int32_t* sources) {
+  const int batch = spread.batch;
   const std::int64_t sequence = thread_index();
   if (sequence >= batch) return;
-  const int length = window.length(sequence);
+  const int length = sequence < window.whole.batch ? window.length(sequence) : 0;
   std::int64_t row = sequence;
   for (int step = 0; step < length; ++step, row += batch) {
     if (window.resets_at(step, sequence)) {
       sources[row] = -1 - blank_mark;
       row += batch;
     }
-    sources[row] = step * batch + sequence;
+    sources[row] = step * window.whole.batch + sequence;
   }
-  for (; row < 2 * window.whole.count(); row += batch) sources[row] = -1 - padding_mark;
+  for (; row < spread.count(); row += batch) sources[row] = -1 - padding_mark;
 }
 
 // A thread per element of `to`.
@@ -53,9 +53,9 @@ __global__ void collect_steps(const std::int32_t* sources, std::int64_t rows, Ma
 
 }  // namespace
 
-BlankSteps::BlankSteps(const Queue& queue, const StepWindow& window)
-    : rows_(2 * window.whole.count()), sources_(queue.arena.take<std::int32_t>(rows_, Use::activations)) {
-  launch(queue, find_sources, threads_for(window.whole.batch), window, sources_.get());
+BlankSteps::BlankSteps(const Queue& queue, const StepWindow& window, const Rows& spread)
+    : rows_(spread.count()), sources_(queue.arena.take<std::int32_t>(rows_, Use::activations)) {
+  launch(queue, find_sources, threads_for(spread.batch), window, spread, sources_.get());
 }
 
 void BlankSteps::spread(const Queue& queue, const Matrix& from, const Matrix& to, int width) const {

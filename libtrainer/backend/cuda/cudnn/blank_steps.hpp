@@ -12,10 +12,11 @@ enum Mark { padding_mark, real_mark, blank_mark, mark_count };
 /// every gate. Resets lie on the device, so there is room for one at every step: twice the steps.
 class BlankSteps {
  public:
-  /// For the whole of a batch, in the order of one direction.
-  BlankSteps(const Queue& queue, const StepWindow& window);
+  /// For the whole of a batch, in the order of one direction. `spread` may also have more sequences, which
+  /// are all padding, and without resets it needs no more steps.
+  BlankSteps(const Queue& queue, const StepWindow& window, const Rows& spread);
 
-  /// to [2 * steps, batch] = `width` columns of from [steps, batch] in the real steps, and zeros in the
+  /// to [spread] = `width` columns of from [steps, batch] in the real steps, and zeros in the
   /// others. Any further columns of `to` get the marks, and then zeros.
   void spread(const Queue& queue, const Matrix& from, const Matrix& to, int width) const;
   /// The other way. The padding of `to` is left alone.

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <limits>
+#include <vector>
 
 #include <trainer/detail/concat.hpp>
 
 #include "cudnn/blank_steps.hpp"
 #include "libraries.hpp"
+#include "split_k.hpp"
 
 namespace trainer::internal::cuda {
 
@@ -20,10 +22,21 @@ constexpr int max_elements = std::numeric_limits<int>::max();
 
 /// cuDNN indexes a call's arrays with an int, and doesn't check that they fit. With 9.14, an LSTM's gradients
 /// were wrong past 2^31 gates, and a GRU faulted at three quarters of that. Eight numbers a unit keep clear
-/// of both.
+/// of both. The other bounds leave room for a batch that feed_for pads.
 int max_rows_per_call(const RecurrentShape& shape) {
   const int widest_input = round_up(std::max(shape.input, shape.output()) + mark_count, 8);
-  return max_elements / std::max(8 * shape.hidden, widest_input);
+  return max_elements / std::max(8 * shape.hidden, 2 * widest_input);
+}
+
+/// The precision that was asked for, unless one of the stack's own sizes is a k at which cuDNN's GEMMs may
+/// drop terms. The faulty kernels take only multiples of 8 there, so that needs a size of over 9,000.
+Precision safe_precision(const RecurrentShape& shape, Precision asked) {
+  std::vector<int> sizes{shape.state()};
+  for (int gates = 1; gates <= shape.gates(); ++gates) sizes.push_back(gates * shape.hidden);
+  for (const int input : {shape.input, shape.input_of(shape.layers - 1)})
+    sizes.insert(sizes.end(), {input, round_up(input + 1, 8), round_up(input + mark_count, 8)});
+  const auto is_unsafe = [&](int k) { return k % 8 == 0 && may_drop_terms(k, format_of(asked)); };
+  return std::ranges::any_of(sizes, is_unsafe) ? Precision::tf32 : asked;
 }
 
 }  // namespace
@@ -31,18 +44,39 @@ int max_rows_per_call(const RecurrentShape& shape) {
 int CudnnEngine::max_batch_of(const RecurrentShape& shape, int steps) {
   return std::min({max_grid_rows / 2 / steps,     // resets double the steps
                    max_rows_per_call(shape) / 8,  // the fewest steps that a call is cut to
-                   max_elements / (shape.layers * shape.directions * shape.hidden)});
+                   max_elements / 2 / (shape.layers * shape.directions * shape.hidden)});
 }
 
-int CudnnEngine::steps_per_call(const Rows& rows) const {
-  const int most = std::min(max_steps_per_call, max_rows_per_call(shape_) / rows.batch);
-  return rows.steps <= most ? rows.steps : std::min(steps_per_chunk, most / 8 * 8);
+// A call's weight gradients are three sums: over all its rows, over those after the first step, and over that
+// step's. Where one may drop its last rows, a wide batch gets a few more sequences, and a narrow one is cut
+// at another step. Eight steps of a narrow one are too few rows to be split.
+CudnnEngine::Feed CudnnEngine::feed_for(int steps, int batch, bool training) const {
+  constexpr int narrowest_padded = 256;
+  const auto feed_of = [&](int sequences) {
+    const int most = std::clamp(max_rows_per_call(shape_) / sequences, 8, max_steps_per_call);
+    return Feed{{steps, sequences}, steps <= most ? steps : std::min(steps_per_chunk, most / 8 * 8)};
+  };
+  const auto is_unsafe = [&](const Feed& feed) {
+    const int last = (steps - 1) % feed.steps_per_call + 1;
+    return std::ranges::any_of(
+        std::array{feed.steps_per_call, feed.steps_per_call - 1, last, last - 1, 1},
+        [&](std::int64_t summed) { return may_drop_terms(summed * feed.rows.batch, format()); });
+  };
+  Feed feed = feed_of(batch);
+  while (training && is_unsafe(feed)) {
+    if (batch >= narrowest_padded) {
+      feed = feed_of(feed.rows.batch + 1);
+    } else {
+      feed.steps_per_call = (feed.steps_per_call - 1) / 8 * 8;
+    }
+  }
+  return feed;
 }
 
 bool CudnnEngine::has_bf16() { return TRAINER_SYMBOL(cudnn_library(), cudnnGetVersion)() >= 91300; }
 
 CudnnEngine::CudnnEngine(const Device& device, const RecurrentShape& shape, Precision precision)
-    : device_(device), shape_(shape), precision_(precision) {
+    : device_(device), shape_(shape), precision_(safe_precision(shape, precision)) {
   if (!has_bf16() && precision == Precision::bf16) {
     throw Unavailable("recurrent layers in bf16 need cuDNN 9.13 or later; update it, or use fp16");
   }

@@ -28,9 +28,12 @@ class CudnnEngine final : public RecurrentEngine {
   const Device& device() const { return device_; }
   const RecurrentShape& shape() const { return shape_; }
   Format format() const { return format_of(precision_); }
-  /// How many of these steps one call takes: all, or else a multiple of 8, which keeps each call's rows
-  /// aligned.
-  int steps_per_call(const Rows& rows) const;
+  /// How cuDNN is to get these steps and sequences, so that it indexes and sums them rightly.
+  struct Feed {
+    Rows rows;           ///< Empty sequences may follow the batch's own.
+    int steps_per_call;  ///< All, or else a multiple of 8, which keeps each call's rows aligned.
+  };
+  Feed feed_for(int steps, int batch, bool training) const;
   /// The network for a part of the stack, with the algorithm that suits it and these rows.
   Network& network(cudnnHandle_t handle, const RecurrentShape& part, const Rows& rows);
 

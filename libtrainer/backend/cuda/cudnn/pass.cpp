@@ -2,11 +2,12 @@
 // input.
 //
 // Where cuDNN can do it all, there is one stage with one lane, and it overlaps layers and directions itself.
-// Otherwise (dropout, resets, lengths that it would need, or too many steps for one call) each layer is a
+// Otherwise (dropout, resets, lengths that it would need, or two directions in several calls) each layer is a
 // stage and each direction a one-way lane, the two on two streams. The reverse lane gets every sequence
 // backwards within its own length, so padding always comes last and can't reach a real step. The final h is
 // then read from the output. For the final c, one more input marks padding and closes the gates there. With
-// resets, cuDNN is fed a copy of the lane's rows with blank steps among them.
+// resets, cuDNN is fed a copy of the lane's rows with blank steps among them. Such a copy also holds
+// any empty sequences that CudnnEngine::feed_for adds.
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -54,20 +55,21 @@ struct Piece {
 
 class CudnnPass final : public RecurrentTape {
  public:
-  CudnnPass(CudnnEngine& engine, const RecurrentForward& pass)
+  CudnnPass(CudnnEngine& engine, const RecurrentForward& pass, const CudnnEngine::Feed& feed)
       : engine_(engine),
         device_(engine.device()),
         shape_(engine.shape()),
         pass_(pass),
         rows_(pass.rows),
-        fed_rows_{has_resets() ? 2 * rows_.steps : rows_.steps, rows_.batch},
-        steps_per_call_(engine.steps_per_call(fed_rows_)) {}
+        fed_rows_(feed.rows),
+        steps_per_call_(feed.steps_per_call) {}
 
   void forward(Arena& arena) {
     const bool needs_lengths =
         ragged() && (shape_.directions == 2 || pass_.h_n != nullptr || pass_.c_n != nullptr);
     const bool drops = pass_.dropout.rate > 0 && shape_.layers > 1;
-    whole_ = !needs_lengths && !drops && !has_resets() && steps_per_call_ == rows_.steps;
+    whole_ = !needs_lengths && !drops && !has_resets() &&
+             (shape_.directions == 1 || steps_per_call_ == rows_.steps);
     const auto handles = lease();
 
     std::vector<Piece> pieces{{Matrix::of(pass_.x, shape_.input, pass_.data_type), shape_.input, false}};
@@ -136,6 +138,7 @@ class CudnnPass final : public RecurrentTape {
   using Handles = std::vector<decltype(lease_cudnn(0, nullptr))>;
 
   bool has_resets() const { return pass_.resets != nullptr; }
+  bool has_empty_sequences() const { return fed_rows_.batch > rows_.batch; }
   /// Whether padding may follow a sequence's last step in what cuDNN is fed.
   bool ragged() const { return rows_.lengths != nullptr || has_resets(); }
 
@@ -149,7 +152,11 @@ class CudnnPass final : public RecurrentTape {
 
   State new_state(Arena& arena, const Lane& lane, bool with_h, bool with_c) const {
     const auto make = [&](int width) {
-      return Operand(arena, lane.cells() * rows_.batch, width, engine_.format(), Use::activations);
+      const std::int64_t rows = lane.cells() * fed_rows_.batch;
+      Operand state(arena, rows, width, engine_.format(), Use::activations);
+      if (has_empty_sequences())
+        queue_zeros(device_.queue(arena), state.data, rows * width * size_of(state.format));
+      return state;
     };
     return {with_h ? make(shape_.state()) : Operand(),
             with_c && shape_.has_cell_state() ? make(shape_.hidden) : Operand()};
@@ -167,10 +174,13 @@ class CudnnPass final : public RecurrentTape {
     for (const auto& [ours, theirs] : {std::pair(&state.h, h), std::pair(&state.c, c)}) {
       if (ours->data == nullptr || theirs == nullptr) continue;
       const auto width = static_cast<int>(ours->stride);
-      Transfer& transfer =
-          transfers.emplace_back(Transfer{Matrix::of(part_of(theirs, lane, width), width), *ours,
-                                          plain_rows(lane.cells() * rows_.batch), width});
-      if (!into_lane) std::swap(transfer.from, transfer.to);
+      const Matrix of_stack = Matrix::of(part_of(theirs, lane, width), width);
+      for (std::int64_t cell = 0; cell < lane.cells(); ++cell) {
+        Transfer& transfer =
+            transfers.emplace_back(Transfer{of_stack.at(cell * rows_.batch), ours->at(cell * fed_rows_.batch),
+                                            plain_rows(rows_.batch), width});
+        if (!into_lane) std::swap(transfer.from, transfer.to);
+      }
     }
   }
 
@@ -189,9 +199,9 @@ class CudnnPass final : public RecurrentTape {
         Operand(arena, 1, ceil_div<std::int64_t>(lane.network->weight_bytes(), size_of(format)), format);
     lane.x = lane.fed_x = Operand(arena, fed_rows_.count(), part.input, format, Use::activations);
     lane.y = lane.fed_y = Operand(arena, fed_rows_.count(), part.output(), format, Use::activations);
-    if (has_resets()) {
+    if (has_resets() || has_empty_sequences()) {
       lane.blanks.emplace(device_.queue(arena),
-                          StepWindow{rows_, 0, rows_.steps, lane.reversed, pass_.resets});
+                          StepWindow{rows_, 0, rows_.steps, lane.reversed, pass_.resets}, fed_rows_);
       lane.x = Operand(arena, rows_.count(), input, format, Use::activations);
       lane.y = Operand(arena, rows_.count(), part.output(), format, Use::activations);
     }
@@ -199,14 +209,14 @@ class CudnnPass final : public RecurrentTape {
     for (int first = 0; first < fed_rows_.steps; first += steps_per_call_) {
       const int steps = std::min(steps_per_call_, fed_rows_.steps - first);
       const bool goes_on = first + steps < fed_rows_.steps;
-      const Network::Extent& extent = lane.network->extent(handle, steps, rows_.batch);
+      const Network::Extent& extent = lane.network->extent(handle, steps, fed_rows_.batch);
       lane.states.push_back(new_state(arena, lane, goes_on || (pass_.h_n != nullptr && !ragged()),
                                       goes_on || pass_.c_n != nullptr));
       lane.reserves.push_back(pass_.training ? arena.take_bytes(extent.reserve_bytes, Use::activations)
                                              : nullptr);
       const State& before = lane.states[lane.calls.size()];
       const State& after = lane.states.back();
-      const std::int64_t row = std::int64_t{first} * rows_.batch;
+      const std::int64_t row = std::int64_t{first} * fed_rows_.batch;
       lane.calls.push_back({&extent, lane.weights.data, lane.fed_x.at(row).data, lane.fed_y.at(row).data,
                             before.h.data, before.c.data, after.h.data, after.c.data,
                             lane.reserves.back().get()});
@@ -307,7 +317,7 @@ class CudnnPass final : public RecurrentTape {
       if (lane.blanks) {
         fed_dy[i] = Operand(arena, fed_rows_.count(), lane.fed_y.stride, engine_.format());
         fed_dx[i] = Operand(arena, fed_rows_.count(), lane.fed_x.stride, engine_.format());
-        lane.blanks->spread(queue, dy[i], fed_dy[i], width);
+        lane.blanks->spread(queue, dy[i], fed_dy[i], lane.output());
       }
       if (pass.gradients.empty()) continue;
       dweights[i] = Operand(arena, 1, lane.weights.stride, engine_.format());
@@ -317,7 +327,7 @@ class CudnnPass final : public RecurrentTape {
 
     run_lanes(arena, handles, stage, [&](cudnnHandle_t handle, std::size_t i, void* workspace) {
       for (std::size_t call = stage[i].calls.size(); call-- > 0;) {
-        const auto row = static_cast<std::int64_t>(call) * steps_per_call_ * rows_.batch;
+        const auto row = static_cast<std::int64_t>(call) * steps_per_call_ * fed_rows_.batch;
         const State& before = dstates[i][call];
         const State& after = dstates[i][call + 1];
         stage[i].network->backward(handle, stage[i].calls[call],
@@ -359,7 +369,8 @@ class CudnnPass final : public RecurrentTape {
 }  // namespace
 
 std::unique_ptr<RecurrentTape> CudnnEngine::forward(Arena& arena, const RecurrentForward& pass) {
-  auto tape = std::make_unique<CudnnPass>(*this, pass);
+  const int steps = (pass.resets != nullptr ? 2 : 1) * pass.rows.steps;
+  auto tape = std::make_unique<CudnnPass>(*this, pass, feed_for(steps, pass.rows.batch, pass.training));
   tape->forward(arena);
   return pass.training ? std::move(tape) : nullptr;
 }
