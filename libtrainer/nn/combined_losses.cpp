@@ -104,6 +104,9 @@ LossResult Heads::evaluate(Pass& pass, const Sequences& output) {
                       {AddHead{view_of(terms.values), view_of(sums), factors.data(), head.weight, slot == 1}},
                       view_of(terms.values)});
     if (!pass.training()) continue;
+    if (state.head_totals != nullptr)
+      state.run(op::AddTerms{static_cast<const LossTerm*>(sums.address()), output.batch(),
+                             state.head_totals + slots + slot});
     const Tensor part = evaluate_head(pass, *loss, head, found.value, factors.data() + 1).gradient;
     if (found.link >= 0) {
       state.add_gradient(found.link, part);

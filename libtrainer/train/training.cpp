@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <new>
 #include <utility>
 
 #include <trainer/custom.hpp>
@@ -107,12 +108,7 @@ void TrainerState::write_running(const TrainingState& state) const {
 void TrainerState::apply_given_gradients(Pass& pass) {
   pass.state().run(op::AddTerms{static_cast<const LossTerm*>(pass.batch()["input"].values.address()), 1,
                                 &on_device()->step});
-  // The update undoes a loss scale that these never had.
-  float* all = model.state().gradients.data();
-  const Rows rows{1, static_cast<int>(model.state().gradients.size() / 16)};
-  if (model.precision() == Precision::fp16 && all != nullptr)
-    pass.state().copy({rows, 16, {all, 16}, {all, 16}, {}, &on_device()->loss_scale});
-  queue_update(pass);
+  queue_update(pass, /*scaled=*/false);
 }
 
 void TrainerState::queue_gradients(Pass& pass) {
@@ -126,7 +122,8 @@ void TrainerState::queue_gradients(Pass& pass) {
   model.layers().backward(pass, result.gradient, false);
 }
 
-void TrainerState::clear_totals() const {
+void TrainerState::clear_totals() {
+  head_totals.warn_of_idle_heads();
   Backend& backend = model.context().state().backend();
   backend.zero(&on_device()->totals, sizeof on_device()->totals);
   backend.zero(&on_device()->uncounted, sizeof on_device()->uncounted + sizeof on_device()->miscounted);
@@ -139,11 +136,15 @@ void TrainerState::note_frozen_layers() {
   ++model.state().revision;
 }
 
-void TrainerState::queue_update(Pass& pass) {
-  const UpdateRule rule{static_cast<UpdateRule::Kind>(optimizer.kind), static_cast<float>(optimizer.beta1),
-                        static_cast<float>(optimizer.beta2),           static_cast<float>(optimizer.epsilon),
-                        static_cast<float>(optimizer.weight_decay),    static_cast<float>(options.clip),
-                        model.precision() == Precision::fp16};
+void TrainerState::queue_update(Pass& pass, bool scaled) {
+  const UpdateRule rule{static_cast<UpdateRule::Kind>(optimizer.kind),
+                        static_cast<float>(optimizer.beta1),
+                        static_cast<float>(optimizer.beta2),
+                        static_cast<float>(optimizer.epsilon),
+                        static_cast<float>(optimizer.weight_decay),
+                        static_cast<float>(options.clip),
+                        scaled && model.precision() == Precision::fp16,
+                        scaled};
   const std::vector<TrainedRange> trainable = missed.trained(model.state(), sparse_updates);
   require(!trainable.empty(), "the model has nothing to train: no parameter, or all are frozen");
   pass.state().run(Update{rule, trainable, model.state().values.data(), model.state().gradients.data(),
@@ -229,8 +230,14 @@ void Trainer::update(double count) {
   const float term[] = {0, static_cast<float>(count), 0};
   require(term[1] > 0 && std::isfinite(term[1]), "count must be positive, not ", count);
   state_->note_frozen_layers();
-  state_->update_alone.run(Batch({Tensor::view(term, {1, 1, 3})}),
-                           {.step = state_->steps, .rate = static_cast<float>(state_->rate)});
+  try {
+    state_->update_alone.run(Batch({Tensor::view(term, {1, 1, 3})}),
+                             {.step = state_->steps, .rate = static_cast<float>(state_->rate)});
+  } catch (const std::bad_alloc&) {
+    // The count may have been added already, and the next call would add it again.
+    model().context().state().backend().zero(&state_->on_device()->step, sizeof(internal::LossTotals));
+    throw;
+  }
   ++state_->steps;
 }
 

@@ -158,6 +158,14 @@ TEST_CASE("a trainer that runs out of host memory stays whole") {
   };
   check_survives_each_allocation(make, [&](Trainer& trainer) { trainer.step(batch); }, observe);
   check_survives_each_allocation(make, [&](Trainer& trainer) { trainer.evaluate(batch); }, observe);
+
+  const auto with_gradients = [&] {
+    Trainer trainer = make();
+    for (const NamedTensor& gradient : trainer.model().gradients())
+      std::ranges::fill(gradient.tensor.values(), 1);
+    return trainer;
+  };
+  check_survives_each_allocation(with_gradients, [](Trainer& trainer) { trainer.update(2); }, observe);
 }
 
 TEST_CASE("a data set that runs out of host memory stays whole") {

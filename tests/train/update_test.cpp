@@ -121,4 +121,12 @@ TEST_CASE("a loss that counts nothing doesn't pass in silence") {
   forgetful.step(batch);
   CHECK_ERROR(forgetful.take_progress(), InvalidArgument, "counted no target");
   CHECK_NOTHROW(forgetful.take_progress());
+
+  log.clear();
+  Trainer two_heads(model, Heads().add(CrossEntropy()).add(Forgetful()), Sgd());
+  for (int look = 0; look < 2; ++look) {
+    two_heads.step({{Tensor({1, 1, 1})}, {Tensor({1, 1}, DType::int32)}});
+    CHECK(two_heads.take_progress().totals.count == 1);
+  }
+  CHECK(log == "head 1 of the loss has counted no target so far, so it has trained nothing");
 }

@@ -66,7 +66,7 @@ struct PassState {
   std::string target_field = "target";  ///< What the caller's batch calls the field that is "target" now.
   bool counting = false;                ///< Only the terms are wanted, though the pass may be training.
   bool loss_has_parameters = false;     ///< Set by a loss that adds to gradients of parameters itself.
-  LossTotals* head_totals = nullptr;    ///< HeadFactors::whole
+  LossTotals* head_totals = nullptr;    ///< HeadFactors::whole, then as many for all of training.
   bool gathers_head_totals = false;     ///< The pass is to add its own to those.
 
   Demands demands;

@@ -53,6 +53,7 @@ struct UpdateRule {
   float weight_decay;
   float clip;  ///< The largest global norm; 0 for none.
   bool scales_loss;
+  bool gradients_are_scaled = true;  ///< By the state's loss scale, which those of a Program never had.
 };
 
 /// One step's decisions, the same for every parameter.
@@ -99,7 +100,7 @@ TRAINER_HOST_DEVICE inline UpdatePlan plan_update(const UpdateRule& rule, double
     state.miscounted += std::fabs(step.loss) > 0 || sum_of_squares > 0 ? 1 : 0;
     return {};
   }
-  const double unscale = 1 / (step.count * state.loss_scale);
+  const double unscale = 1 / (step.count * (rule.gradients_are_scaled ? state.loss_scale : 1));
   const double norm = std::sqrt(sum_of_squares) * unscale;
   state.gradient_norm = static_cast<float>(norm);
   if (!(norm + std::fabs(step.loss) < 1e300)) {

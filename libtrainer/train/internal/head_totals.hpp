@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include <trainer/detail/messages.hpp>
@@ -28,7 +29,9 @@ class HeadTotals {
         }) {
     if (heads_ == nullptr) return;
     const auto words = static_cast<std::int64_t>((heads_->size() + 1) * sizeof(LossTotals) / 4);
-    totals_ = model.context().tensor({words}, DType::int32, Use::optimizer_state);
+    const Tensor both = model.context().tensor({2 * words}, DType::int32, Use::optimizer_state);
+    totals_ = both.slice(0, words);
+    trained_ = both.slice(words, words);
   }
 
   bool are_needed() const { return heads_ != nullptr; }
@@ -52,6 +55,23 @@ class HeadTotals {
     context.copy(view, totals_);
   }
 
+  /// The other heads keep the loss's count from 0, so one that never counts a target would go unnoticed. This
+  /// waits for the device, until it has seen a step with a target.
+  void warn_of_idle_heads() {
+    if (heads_ == nullptr || has_looked_) return;
+    std::vector<LossTotals> sums(trained_.bytes() / sizeof(LossTotals));
+    model_.context().copy(trained_,
+                          Tensor::view(reinterpret_cast<std::int32_t*>(sums.data()), trained_.shape()));
+    has_looked_ = std::ranges::any_of(sums, [](const LossTotals& head) { return head.count != 0; });
+    for (std::size_t slot = 1; has_looked_ && slot < sums.size(); ++slot) {
+      if (sums[slot].count != 0) continue;
+      model_.context().log(
+          LogLevel::warning,
+          detail::concat("head ", slot - 1,
+                         " of the loss has counted no target so far, so it has trained nothing"));
+    }
+  }
+
   void offer(const Pass& pass) const {
     pass.state().head_totals = static_cast<LossTotals*>(totals_.address());
   }
@@ -59,8 +79,10 @@ class HeadTotals {
  private:
   const Model& model_;
   Heads* heads_;
-  Tensor totals_;  ///< HeadFactors::whole
+  Tensor totals_;   ///< HeadFactors::whole
+  Tensor trained_;  ///< The same for all steps so far.
   bool are_set_ = false;
+  bool has_looked_ = false;
   Runner trial_;
 };
 

@@ -37,8 +37,9 @@ struct TrainerState {
   /// Waits for the queued steps.
   TrainingState read_running() const;
   void write_running(const TrainingState& state) const;
-  /// Queues the clearing of the totals, and of the counts of steps without a target.
-  void clear_totals() const;
+  /// Queues the clearing of the totals, and of the counts of steps without a target. The first time, it warns
+  /// of any head that has had none.
+  void clear_totals();
   /// Must come before an update is planned or run. It waits if a layer was frozen or thawed since its last
   /// call.
   void note_frozen_layers();
@@ -76,7 +77,7 @@ struct TrainerState {
   int part_size(const Batch& batch);
   void apply_given_gradients(Pass& pass);
   void queue_gradients(Pass& pass);
-  void queue_update(Pass& pass);
+  void queue_update(Pass& pass, bool scaled = true);
 };
 
 }  // namespace trainer::internal
