@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include <trainer/custom.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/program.hpp>
 #include <trainer/recurrent.hpp>
@@ -157,6 +158,23 @@ TEST_CASE("a deep bidirectional stack that a GPU recomputes by layers needs unde
 
 TEST_CASE("a sequence that doesn't fit is recomputed, with the same result and one log line") {
   check_recomputing({.device = "cpu"});
+}
+
+TEST_CASE("a batch that a loss needs whole is recomputed where it doesn't fit") {
+  struct Whole final : CustomLoss {
+    bool needs_whole_batch() const override { return true; }
+    void compute(const Arguments& arguments) override {
+      arguments.result.terms.data()[1] = static_cast<float>(arguments.output.batch());
+    }
+  };
+  const Batch batch = regression(200, 32);
+  const Logged roomy({.device = "cpu"});
+  const std::size_t needed = Trainer(roomy.model, Whole(), Sgd{}).bytes_needed(batch);
+  Logged cramped({.device = "cpu", .memory_limit = needed * 3 / 4});
+  Trainer training(cramped.model, Whole(), Sgd{});
+  training.step(batch);
+  CHECK(training.take_progress().totals.count == 32);
+  CHECK(cramped.log.find("recompute") != std::string::npos);
 }
 
 TEST_CASE("a sequence that doesn't fit the GPU is recomputed", "[gpu]") {

@@ -6,6 +6,7 @@
 
 #include "cudnn/network.hpp"
 #include "device.hpp"
+#include "teardown.hpp"
 
 namespace trainer::internal::cuda {
 
@@ -15,6 +16,8 @@ class CudnnEngine final : public RecurrentEngine {
  public:
   /// Loads cuDNN. Throws Unavailable if it is missing or too old for the precision.
   CudnnEngine(const Device& device, const RecurrentShape& shape, Precision precision);
+  /// A network may have compiled kernels, which go with it.
+  ~CudnnEngine() override { teardown_.begin(device_.ordinal); }
 
   static bool has_bf16();
   /// As max_batch(), without loading cuDNN.
@@ -41,6 +44,7 @@ class CudnnEngine final : public RecurrentEngine {
   cudnnRNNAlgo_t fastest_algorithm(const RecurrentShape& part, const Rows& rows) const;
   void try_out(cudnnHandle_t handle, Network& network, int batch) const;
 
+  Teardown teardown_;
   const Device& device_;
   RecurrentShape shape_;
   Precision precision_;
