@@ -1,11 +1,18 @@
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
+#include <system_error>
 #include <utility>
+
+#include <trainer/detail/concat.hpp>
 
 #include "common/splits.hpp"
 #include "forecast/history.hpp"
 
 namespace trainer::internal {
+
+using detail::concat;
+using Counts = std::vector<std::size_t>;
 
 namespace {
 
@@ -62,9 +69,8 @@ void append(const Timeline& from, RowRange rows, bool has_offsets, Timeline& to)
   }
 }
 
-}  // namespace
-
-void prepend_history(const SequenceData& earlier, SequenceData& data, std::vector<std::size_t>& added) {
+/// Adds the number of rows that a series gains to its entry in `added`.
+void prepend_history(const SequenceData& earlier, SequenceData& data, Counts& added) {
   if (earlier.inputs.width() != data.inputs.width()) return;
   if (data.targets.width() > 0 && earlier.targets.width() != data.targets.width()) return;
   std::vector<RowRange> before;
@@ -96,6 +102,61 @@ void prepend_history(const SequenceData& earlier, SequenceData& data, std::vecto
   data.timeline = std::move(timeline);
   data.starts = std::move(starts);
   data.file_rows.clear();
+}
+
+}  // namespace
+
+SequenceData SeriesFiles::read(Source source, Labels labels, bool quietly) const {
+  if (source.options.future.empty()) {
+    const std::vector<InputColumn> columns = encoder.columns();
+    for (const std::int64_t column : shape.future) source.options.future.push_back(columns[column].name);
+  }
+  SequenceData data = open_sequences(source.name, encoder.options_for(source.options), labels);
+  for (const std::string& warning : data.warnings) {
+    if (!quietly) context.log(LogLevel::warning, warning);
+  }
+  data.inputs.load();
+  data.targets.load();
+  return data;
+}
+
+SequenceData SeriesFiles::read_training_file(const TrainJob& job) const {
+  const std::string& history = job.reading.history;
+  SequenceData first = read({history.empty() ? job.data.string() : history, job.reading}, Labels::required);
+  if (history.empty()) return first;
+  first.options.whiten = false;
+  SequenceData data = read({job.data, InputEncoder(first, {}).options_for(job.reading)}, Labels::required);
+  Counts added(data.sequences());
+  prepend_history(first, data, added);
+  if (data.sequences() - std::ranges::count(added, 0) < first.sequences())
+    throw DataError(concat(job.data, " doesn't continue every series of ", history,
+                           "; put all rows to train on in one file"));
+  return data;
+}
+
+std::vector<SequenceData> SeriesFiles::read_history(const Source& source, bool wanted) const {
+  if (!source.options.history.empty())
+    return {read({source.options.history, source.options}, Labels::required)};
+  std::vector<SequenceData> earlier;
+  for (auto file = source.training_files.rbegin(); wanted && file != source.training_files.rend(); ++file) {
+    try {
+      if (std::error_code absent; std::filesystem::is_regular_file(*file, absent))
+        earlier.push_back(read({*file, source.options}, Labels::required, true));
+    } catch (const DataError& error) {
+      context.log(LogLevel::warning, concat("the training file gives no history: ", error.what()));
+    }
+  }
+  return earlier;
+}
+
+Counts SeriesFiles::take_history(SequenceData& data, const std::vector<SequenceData>& earlier,
+                                 const std::string& file) const {
+  Counts added(data.sequences());
+  for (const SequenceData& history : earlier) prepend_history(history, data, added);
+  if (const std::size_t count = added.size() - std::ranges::count(added, 0); count > 0)
+    context.log(LogLevel::info, concat(file, " continues ", count,
+                                       " series of the data before it, which gives their history"));
+  return added;
 }
 
 }  // namespace trainer::internal

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "common/features.hpp"
+
+namespace trainer::internal {
+
+/// What a forecast reads and gives, and how that is chosen from the training rows.
+struct ForecastShape : detail::Windows {
+  int season = 0;  ///< That scores go by; 0 until it is known.
+
+  ForecastShape() = default;
+  ForecastShape(const detail::Json& state, bool first_release);
+  detail::Json state(bool first_release) const;
+
+  /// Settles all but the horizon and the spreads. One that `is_settled` only follows the options.
+  void choose(const SequenceData& data, const DataOptions& options, std::span<const RowRange> training,
+              bool is_settled, bool first_release);
+  /// Throws InvalidArgument for steps beyond the limits.
+  void check(std::size_t targets) const;
+  /// The fields of the model's batches. All after the first go straight to the head.
+  Preprocessing preprocessing(const InputEncoder& encoder, const Scaler& targets, std::vector<double> levels,
+                              bool first_release) const;
+};
+
+inline constexpr int max_forecast_steps = 65'536;
+
+/// Horizon times targets times quantiles.
+std::int64_t output_width(const Preprocessing& stated);
+/// Whether the head can afford weights for this field.
+bool fits_head(const Preprocessing& stated, detail::Field field);
+
+}  // namespace trainer::internal
