@@ -14,6 +14,9 @@
 
 namespace trainer::internal {
 
+/// A larger mapped file stays on the disk, and is encoded batch by batch.
+inline constexpr std::size_t max_loaded_values = std::size_t{1} << 26;
+
 /// Rows `first` up to `end` of a table.
 struct RowRange {
   std::size_t first = 0;

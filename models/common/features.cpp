@@ -117,30 +117,47 @@ FeatureTables::FeatureTables(Preprocessing preprocessing, const SequenceData& da
   for (const Features features : {Features::numbers, Features::categories, Features::changes}) {
     const auto width = static_cast<int>(encoder[features].size());
     if (width == 0 || std::ranges::count(input_, features) == 0) continue;
-    const bool ids = features == Features::categories;
-    if (inputs.mapped) {
-      const auto reader = [=, starts = data.starts](const RowTable::Request& request) {
+    std::vector<int> one_hot =
+        features == Features::categories ? preprocessing.categories : std::vector<int>();
+    std::erase(one_hot, 0);
+    RowTable::Reader reader = [&](const auto& request) {
+      encode(encoder, features, inputs, data.starts, request);
+    };
+    if (inputs.mapped)  // the table outlives the data
+      reader = [=, starts = data.starts](const auto& request) {
         encode(encoder, features, inputs, starts, request);
       };
-      tables_.insert({features, {RowTable(rows, width, DType::float32, reader)}});
-      continue;
-    }
-    const Tensor table({rows, width}, ids ? DType::int32 : DType::float32);
-    if (rows > 0) encode(encoder, features, inputs, data.starts, {0, rows, table.address(), width});
-    std::vector<int> one_hot = ids ? preprocessing.categories : std::vector<int>();
-    std::erase(one_hot, 0);
-    set(features, table, std::move(one_hot));
+    set(features, rows, width, std::move(reader), inputs.mapped != nullptr, std::move(one_hot));
   }
+}
+
+void FeatureTables::set(Features features, std::int64_t rows, int width, RowTable::Reader reader, bool lazy,
+                        std::vector<int> one_hot) {
+  const DType dtype = one_hot.empty() ? DType::float32 : DType::int32;
+  const Tensor stored = lazy ? Tensor() : Tensor({rows, width}, dtype);
+  if (!lazy && rows > 0) reader({0, rows, stored.address(), width});
+  const RowTable table = lazy ? RowTable(rows, width, dtype, reader) : RowTable(stored);
+  tables_.insert({features, {{table, std::move(one_hot)}, stored, lazy ? std::move(reader) : nullptr}});
+}
+
+RowView FeatureTables::view(Features features, RowRange range) const {
+  const Entry& entry = tables_.at(features);
+  const int width = entry.source.table.width();
+  if (!entry.reader) return {entry.stored.data() + range.first * width, static_cast<std::size_t>(width)};
+  std::vector<float> rows(range.size() * width);
+  entry.reader(
+      {static_cast<std::int64_t>(range.first), static_cast<std::int64_t>(range.size()), rows.data(), width});
+  return {std::move(rows), static_cast<std::size_t>(width)};
 }
 
 std::optional<Gather::Source> FeatureTables::source(Features features) const {
   const auto found = tables_.find(features);
-  return found != tables_.end() ? std::optional(found->second) : std::nullopt;
+  return found != tables_.end() ? std::optional(found->second.source) : std::nullopt;
 }
 
 Tensor FeatureTables::rows(Features features, RowRange range) const {
   const RowSpan span{static_cast<std::int64_t>(range.first), static_cast<std::int32_t>(range.size())};
-  const RowTable& table = tables_.at(features).table;
+  const RowTable& table = tables_.at(features).source.table;
   return materialize(defer({.sources = {{table}}, .steps = span.count, .spans = {span}}))
       .reshaped({span.count, table.width()});
 }

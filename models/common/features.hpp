@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <trainer/detail/preprocessing.hpp>
@@ -34,26 +36,51 @@ class RowEncoder {
   bool started_ = false;
 };
 
+/// Consecutive rows of floats: a view of stored ones, or else its own copy.
+class RowView {
+ public:
+  RowView(const float* stored, std::size_t width) : stored_(stored), width_(width) {}
+  RowView(std::vector<float> own, std::size_t width) : own_(std::move(own)), width_(width) {}
+
+  /// Steps before the first row repeat it.
+  int lead = 0;
+  const float* operator[](std::int64_t step) const {
+    return (stored_ != nullptr ? stored_ : own_.data()) + std::max<std::int64_t>(step - lead, 0) * width_;
+  }
+
+ private:
+  const float* stored_ = nullptr;
+  std::vector<float> own_;
+  std::size_t width_;
+};
+
 /// A table for each kind of feature, with a row for each of a file's. Copies share the tables. The rows of a
 /// mapped file are encoded when they are needed, and all others at once.
 class FeatureTables {
  public:
   FeatureTables(Preprocessing preprocessing, const SequenceData& data);
 
-  /// For the kinds that don't come from the input columns: [rows, width].
-  void set(Features features, const Tensor& rows, std::vector<int> one_hot = {}) {
-    tables_.insert_or_assign(features, Gather::Source{RowTable(rows), std::move(one_hot)});
-  }
+  /// For the kinds that don't come from the input columns. Unless they are `lazy`, it reads all rows now.
+  void set(Features features, std::int64_t rows, int width, RowTable::Reader reader, bool lazy,
+           std::vector<int> one_hot = {});
   /// Nothing if there is no such feature.
   std::optional<Gather::Source> source(Features features) const;
   /// A copy of these rows.
   Tensor rows(Features features, RowRange range) const;
+  /// These rows of a kind that has floats.
+  RowView view(Features features, RowRange range) const;
   /// The field "input" for these sequences.
   Gather input(std::vector<RowSpan> spans) const;
 
  private:
+  struct Entry {
+    Gather::Source source;
+    Tensor stored{};  ///< None if the rows come from the reader.
+    RowTable::Reader reader{};
+  };
+
   std::vector<Features> input_;
-  std::map<Features, Gather::Source> tables_;
+  std::map<Features, Entry> tables_;
 };
 
 /// Throws InvalidArgument for a value in a caller's rows that is infinite, or no id of its column's

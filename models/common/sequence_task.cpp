@@ -11,8 +11,6 @@ namespace trainer::internal {
 using detail::concat;
 
 SequenceData SequenceTask::read_file(const Source& source, std::string_view task, Labels labels) const {
-  // A larger mapped file stays on the disk, and is encoded batch by batch.
-  constexpr std::size_t max_loaded_values = std::size_t{1} << 26;
   DataOptions options = source.options;
   // A reader that infers the task by itself, to the same result, says where that was a close call.
   if (restored() || !options.task.empty()) options.task = task;

@@ -101,6 +101,7 @@ void ForecastPlots::add(std::size_t example, std::span<const double> forecasts) 
   if (end == ends_.end() || (end->row - row) % shape.horizon != 0 || end->row - row > 300) return;
   const std::size_t targets = data.targets.width(), levels = forecasts.size() / shape.horizon / targets,
                     shown = plots.size() / ends_.size();
+  const RowView season = windows_.past(example, season_);
   for (std::size_t target = 0; target < shown; ++target) {
     Plot& plot = plots[(end - ends_.begin()) * shown + target];
     const auto shown_value = [&](double value) { return in_file_units(windows_, example, target, value); };
@@ -110,7 +111,7 @@ void ForecastPlots::add(std::size_t example, std::span<const double> forecasts) 
       if (!data.timeline.times.empty()) plot.x_labels.push_back(data.timeline.label(row + step));
       plot.lines[0].y.push_back(shown_value(data.targets.at(row + step, target)));
       plot.lines[1].y.push_back(shown_value(quantiles[shape.median()]));
-      plot.lines[2].y.push_back(shown_value(windows_.repeated(example, step, season_)[target]));
+      plot.lines[2].y.push_back(shown_value(season[step % season_][target]));
       if (levels == 1) continue;
       plot.band.low.push_back(shown_value(quantiles.front()));
       plot.band.high.push_back(shown_value(quantiles.back()));

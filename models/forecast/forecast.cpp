@@ -44,13 +44,11 @@ class ForecastTask final : public SequenceTask {
     choose_shape(data, job.reading, rows[0]);
 
     const auto series = make_series(std::move(data), job.data);
-    const auto train = windows(series, rows[0], concat("the training part of ", job.data));
     if (shape_.own_spread < 1 && has_new_targets) {
-      shape_.spreads.clear();
-      for (std::size_t target = 0; target < targets_.width(); ++target)
-        shape_.spreads.push_back(train->usual_spread(target));
-      series->preprocessing.windows.spreads = shape_.spreads;
+      series->preprocessing.windows.spreads = shape_.spreads =
+          ForecastWindows::usual_spreads(*series, ForecastWindows::origins_in(*series, rows[0]));
     }
+    const auto train = windows(series, rows[0], concat("the training part of ", job.data));
     choose_defaults(train->size());
 
     const auto held_out = [&](int index, const std::string& name) {
@@ -231,6 +229,7 @@ class ForecastTask final : public SequenceTask {
     if (data.targets.width() == 0)
       throw DataError(file +
                       " has no past values to forecast from; name a file that has them with --history");
+    if (follows_first_release) data.targets.load();
     follows_first_release ? targets_.apply(data.targets, file) : targets_.check(data.targets, file);
     if (!shape_.cycles.empty() && !data.timeline.dates)
       throw DataError(file + " has no dates, which the model uses; name their column with --time");

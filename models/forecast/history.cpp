@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <filesystem>
 #include <system_error>
 #include <utility>
@@ -69,14 +70,16 @@ void append(const Timeline& from, RowRange rows, bool has_offsets, Timeline& to)
   }
 }
 
-/// Adds the number of rows that a series gains to its entry in `added`.
-void prepend_history(const SequenceData& earlier, SequenceData& data, Counts& added) {
+/// Adds the number of rows that a series gains to its entry in `added`: `most` at most.
+void prepend_history(const SequenceData& earlier, SequenceData& data, Counts& added, std::size_t most) {
   if (earlier.inputs.width() != data.inputs.width()) return;
   if (data.targets.width() > 0 && earlier.targets.width() != data.targets.width()) return;
   std::vector<RowRange> before;
   before.reserve(data.sequences());
-  for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence)
-    before.push_back(rows_before(earlier, data, sequence));
+  for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
+    const RowRange rows = rows_before(earlier, data, sequence);
+    before.push_back({rows.end - std::min(rows.size(), most), rows.end});
+  }
   if (std::ranges::all_of(before, [](RowRange rows) { return rows.size() == 0; })) return;
 
   Table inputs{earlier.inputs.columns}, targets{earlier.targets.columns};
@@ -115,8 +118,10 @@ SequenceData SeriesFiles::read(Source source, Labels labels, bool quietly) const
   for (const std::string& warning : data.warnings) {
     if (!quietly) context.log(LogLevel::warning, warning);
   }
-  data.inputs.load();
-  data.targets.load();
+  if (data.starts.back() * (data.inputs.width() + data.targets.width()) <= max_loaded_values) {
+    data.inputs.load();
+    data.targets.load();
+  }
   return data;
 }
 
@@ -127,7 +132,7 @@ SequenceData SeriesFiles::read_training_file(const TrainJob& job) const {
   first.options.whiten = false;
   SequenceData data = read({job.data, InputEncoder(first, {}).options_for(job.reading)}, Labels::required);
   Counts added(data.sequences());
-  prepend_history(first, data, added);
+  prepend_history(first, data, added, SIZE_MAX);
   if (data.sequences() - std::ranges::count(added, 0) < first.sequences())
     throw DataError(concat(job.data, " doesn't continue every series of ", history,
                            "; put all rows to train on in one file"));
@@ -152,7 +157,13 @@ std::vector<SequenceData> SeriesFiles::read_history(const Source& source, bool w
 Counts SeriesFiles::take_history(SequenceData& data, const std::vector<SequenceData>& earlier,
                                  const std::string& file) const {
   Counts added(data.sequences());
-  for (const SequenceData& history : earlier) prepend_history(history, data, added);
+  for (const SequenceData& history : earlier) {
+    // The joined rows are held in memory, so a file that was too large for that gives only its latest.
+    const std::size_t width = history.inputs.width() + history.targets.width();
+    const std::size_t latest = max_loaded_values / 16 / std::max<std::size_t>(width * data.sequences(), 1);
+    prepend_history(history, data, added,
+                    history.targets.mapped ? std::max<std::size_t>(latest, shape.context()) : SIZE_MAX);
+  }
   if (const std::size_t count = added.size() - std::ranges::count(added, 0); count > 0)
     context.log(LogLevel::info, concat(file, " continues ", count,
                                        " series of the data before it, which gives their history"));

@@ -50,16 +50,16 @@ ForecastScores::ForecastScores(const ForecastWindows& windows, const Yardsticks&
       steps_(windows.series().preprocessing.windows.horizon) {}
 
 void ForecastScores::add(std::size_t example, std::span<const double> forecasts) {
-  const Table& truths = windows_.series().data.targets;
   const Preprocessing& stated = windows_.series().preprocessing;
-  const std::size_t targets = truths.width(), levels = forecasts.size() / steps_.size() / targets,
+  const std::size_t targets = stated.targets.width(), levels = forecasts.size() / steps_.size() / targets,
                     median = stated.windows.median();
-  const auto [sequence, row] = windows_.origin(example);
-  const float* last = windows_.repeated(example, 0, 1);
+  const std::size_t sequence = windows_.origin(example).sequence;
+  const RowView truths = windows_.truths(example), season = windows_.past(example, yardsticks_.season);
+  const float* last = season[yardsticks_.season - 1];
   for (int step = 0; step < std::ssize(steps_); ++step) {
-    const float* last_season = windows_.repeated(example, step, yardsticks_.season);
+    const float* last_season = season[step % yardsticks_.season];
     for (std::size_t target = 0; target < targets; ++target) {
-      const double truth = truths.values[(row + step) * targets + target];
+      const double truth = truths[step][target];
       if (std::isnan(truth)) continue;
       const auto quantiles = forecasts.subspan((step * targets + target) * levels, levels);
       const double unit = stated.targets.deviations[target], mean = stated.targets.means[target];

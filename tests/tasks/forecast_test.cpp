@@ -1,10 +1,14 @@
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <utility>
 
 #include <trainer/detail/concat.hpp>
 
+#include "common/splits.hpp"
+#include "forecast/forecast_windows.hpp"
 #include "forecast/seasons.hpp"
+#include "forecast/shape.hpp"
 #include "trained.hpp"
 
 using namespace trainer;
@@ -177,5 +181,51 @@ TEST_CASE("a season is found where there is one") {
       CAPTURE(seed);
       CHECK(internal::find_season(data, all) == season);
     }
+  }
+}
+
+TEST_CASE("a mapped file gives the batches that a loaded one does") {
+  // Two series of 150 steps and 4 columns, with gaps at the start, across the series' border and over many rows.
+  const test::TemporaryFolder folder;
+  std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 150, 4), }";
+  header.resize(117, ' ');
+  std::string bytes = concat(std::string("\x93NUMPY\1\0\x76\0", 10), header, '\n');
+  Random random(7);
+  for (int i = 0; i < 1200; ++i) {
+    const int row = i / 4, column = i % 4;
+    const bool gap = random.uniform() < 0.1 || (column == 1 && (row < 70 || (row > 145 && row < 155)));
+    const float value = gap ? NAN : static_cast<float>(random.normal());
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+  const SequenceData mapped =
+      open_sequences(folder.write("series.npy", bytes), {.task = "forecast", .target = {"1", "2"}});
+  REQUIRE(mapped.targets.mapped);
+  SequenceData loaded = mapped;
+  loaded.inputs.load();
+  loaded.targets.load();
+
+  const auto rows = internal::rows_of(loaded, internal::all_sequences(loaded));
+  internal::ForecastShape shape;
+  static_cast<detail::Windows&>(shape) = {.window = 8, .horizon = 3, .period = 5, .scales_numbers = true, .future = {1}};
+  const auto stated = shape.preprocessing({loaded, rows}, {loaded.targets, rows}, {}, false);
+  const auto batch_of = [&](const SequenceData& data) {
+    const auto series = std::make_shared<internal::Series>(data, stated, false);
+    internal::ForecastWindows windows(series, internal::ForecastWindows::origins_in(*series, rows));
+    windows.start({.batch_size = 1000, .training = true});
+    // A gap takes the value before it, or at a series' start the first that there is.
+    const internal::RowView history = series->tables.view(internal::Features::history, {0, 300});
+    for (const int row : {0, 69, 150}) {
+      int next = row;
+      while (std::isnan(data.targets.at(next, 1))) ++next;
+      CHECK(history[row][1] == data.targets.at(next, 1));
+    }
+    CHECK(history[149][1] == history[145][1]);
+    return materialize(windows.batch(0));
+  };
+  const Batch lazy = batch_of(mapped), eager = batch_of(loaded);
+  REQUIRE(eager.fields().size() == 4);
+  for (const auto& [name, field] : eager.fields()) {
+    CAPTURE(name);
+    CHECK(std::ranges::equal(std::as_bytes(field.values.values()), std::as_bytes(lazy[name].values.values())));
   }
 }
