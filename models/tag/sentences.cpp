@@ -8,16 +8,6 @@ namespace trainer::internal {
 
 namespace {
 
-void spell(std::string_view word, std::int32_t* letters) {
-  constexpr std::size_t room = Sentences::letters;
-  constexpr std::size_t start = 8;
-  std::fill_n(letters, room, -1);
-  const std::size_t left_out = std::max(word.size(), room) - room;
-  for (std::size_t i = 0; i < word.size() - left_out; ++i) {
-    letters[i] = static_cast<unsigned char>(word[i < start ? i : i + left_out]);
-  }
-}
-
 Tensor padding(const Shape& shape) {
   Tensor tensor(shape, DType::int32);
   std::fill_n(tensor.data<std::int32_t>(), tensor.size(), -1);
@@ -56,16 +46,22 @@ std::vector<Passage> passages_of(const TaggedText& text, std::span<const std::si
   return passages;
 }
 
-Sentences::Sentences(std::shared_ptr<const TaggedText> text, std::vector<Passage> passages,
-                     const Words& words, const Vocabulary& tags, bool spelled)
-    : text_(std::move(text)), passages_(std::move(passages)) {
-  if (spelled) {
-    const auto reader = [text = text_](const RowTable::Request& request) {
-      for (std::int64_t i = 0; i < request.count; ++i)
-        spell(text->words[request.first + i], request.row<std::int32_t>(i));
-    };
-    spellings_.emplace(text_->words.size(), letters, DType::int32, reader);
+RowTable spell(const Vocabulary& words) {
+  constexpr std::size_t room = 20, start = 8;
+  const Tensor table = padding({words.size(), room});
+  for (int id = 0; id < words.size(); ++id) {
+    const std::string_view word = words[id];
+    const std::size_t left_out = std::max(word.size(), room) - room;
+    for (std::size_t i = 0; i < word.size() - left_out; ++i)
+      table.data<std::int32_t>()[id * room + i] =
+          static_cast<unsigned char>(word[i < start ? i : i + left_out]);
   }
+  return RowTable(table);
+}
+
+Sentences::Sentences(std::shared_ptr<const TaggedText> text, std::vector<Passage> passages,
+                     const Words& words, const Vocabulary& tags, std::optional<RowTable> spellings)
+    : text_(std::move(text)), passages_(std::move(passages)), spellings_(std::move(spellings)) {
   for (int id = 0; id < text_->words.size(); ++id) words_.push_back(words.row(text_->words[id]));
   for (int id = 0; id < text_->tags.size(); ++id) tags_.push_back(tags.find(text_->tags[id]));
 }

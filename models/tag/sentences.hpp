@@ -26,15 +26,16 @@ struct Passage {
 inline constexpr std::uint32_t longest_passage = 1000;
 std::vector<Passage> passages_of(const TaggedText& text, std::span<const std::size_t> sentences);
 
-/// Batches of a file's sentences in a model's ids: "input", "letters" if asked for, and "target" if the
-/// file has tags. Word 0 stands for those that the model doesn't know, and such tags are -1.
+/// A row of bytes for each word, filled with -1. A long word keeps its start and its end, where the affixes
+/// are.
+RowTable spell(const Vocabulary& words);
+
+/// Batches of a file's sentences in a model's ids: "input", "letters" if given its words' spellings, and
+/// "target" if the file has tags. Word 0 stands for those that the model doesn't know, and such tags are -1.
 class Sentences final : public Examples {
  public:
-  /// A word of more bytes keeps its start and its end, where the affixes are.
-  static constexpr int letters = 20;
-
   Sentences(std::shared_ptr<const TaggedText> text, std::vector<Passage> passages, const Words& words,
-            const Vocabulary& tags, bool spelled);
+            const Vocabulary& tags, std::optional<RowTable> spellings);
 
   std::vector<float> hiding;  ///< As word_dropout() gives it.
 

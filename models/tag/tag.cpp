@@ -2,11 +2,13 @@
 #include <array>
 #include <map>
 #include <numeric>
+#include <optional>
 
 #include <trainer/crf.hpp>
 #include <trainer/detail/concat.hpp>
 #include <trainer/layers.hpp>
 
+#include "common/sorted_batches.hpp"
 #include "common/splits.hpp"
 #include "common/task.hpp"
 #include "tag/entities.hpp"
@@ -18,6 +20,8 @@ namespace {
 using detail::concat;
 
 constexpr int max_tags = 10'000;
+/// From here on, padding costs a GPU more than the steps of the longest sentence do.
+constexpr int least_sorted_batch = 128;
 
 /// Small sets get smaller batches and more epochs, so that they too see well over a thousand steps.
 Settings defaults_for(std::size_t sentences) {
@@ -70,9 +74,16 @@ class TagTask final : public Task {
     const std::vector<double> counts = learn(*text, parts[0], defaults.embedding);
     use_defaults(defaults);
     iob1_ = settings().crf && !follows_first_release && opens_entities_inside(*text);
-    const auto train = sentences(text, std::move(parts[0]));
+    sorts_ = settings().batch >= least_sorted_batch && !follows_first_release;
+    const std::optional<RowTable> spelled = spellings(*text);
+    const auto sentences = [&](int index) {
+      return std::make_shared<Sentences>(text, std::move(parts[index]), words_, tags_, spelled);
+    };
+    const auto train = sentences(0);
     train->hiding = word_dropout(counts, settings());
-    return with_files({part(train), part(sentences(text, parts[1])), part(sentences(text, parts[2]))}, job);
+    Parts all{part(train), part(sentences(1)), part(sentences(2))};
+    if (sorts_) all.train.data = std::make_shared<SortedBatches>(train);
+    return with_files(std::move(all), job);
   }
 
   Json state() const override {
@@ -81,7 +92,7 @@ class TagTask final : public Task {
                      .set("tag_counts", tag_counts_)
                      .set("words", words_.known.words())
                      .set("usual_tags", usual_tags_);
-    return iob1_ ? marked(state.set("iob1", true)) : state;
+    return iob1_ || sorts_ ? marked(state.set("iob1", iob1_)) : state;
   }
   bool needs_second_format() const override { return iob1_; }
 
@@ -91,7 +102,7 @@ class TagTask final : public Task {
     words_.known = Vocabulary(state["words"].as<std::vector<std::string>>());
     usual_tags_ = state["usual_tags"].as<std::vector<int>>();
     iob1_ = !follows_first_release && state["iob1"].as<bool>();
-    follows_first_release = false;  // which made no other difference
+    follows_first_release = false;  // which makes no difference to a new run
     const auto is_tag = [&](int tag) { return tag >= 0 && tag < tags_.size(); };
     if (std::ssize(tag_counts_) != tags_.size() || std::ssize(usual_tags_) != words_.rows() ||
         !std::all_of(usual_tags_.begin(), usual_tags_.end(), is_tag)) {
@@ -235,16 +246,14 @@ class TagTask final : public Task {
     return text;
   }
 
-  std::shared_ptr<Sentences> sentences(std::shared_ptr<const TaggedText> text,
-                                       std::vector<Passage> passages) const {
-    return std::make_shared<Sentences>(std::move(text), std::move(passages), words_, tags_,
-                                       settings().spelling > 0);
+  std::optional<RowTable> spellings(const TaggedText& text) const {
+    return settings().spelling > 0 ? std::optional(spell(text.words)) : std::nullopt;
   }
 
   std::shared_ptr<Sentences> all_sentences(const std::shared_ptr<const TaggedText>& text) const {
     std::vector<std::size_t> all(text->sentences());
     std::iota(all.begin(), all.end(), std::size_t{0});
-    return sentences(text, passages_of(*text, all));
+    return std::make_shared<Sentences>(text, passages_of(*text, all), words_, tags_, spellings(*text));
   }
 
   /// A restored model's words keep their ids, and its tags too unless the text has new ones. Returns how
@@ -297,6 +306,7 @@ class TagTask final : public Task {
   std::vector<double> tag_counts_;
   std::vector<int> usual_tags_;  // the baseline, by row of the embedding
   bool iob1_ = false;
+  bool sorts_ = false;
   Crf* crf_ = nullptr;
 };
 

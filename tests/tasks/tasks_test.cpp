@@ -6,6 +6,7 @@
 #include <trainer/tasks.hpp>
 
 #include "common/predictions.hpp"
+#include "common/sorted_batches.hpp"
 #include "common/splits.hpp"
 #include "lm/characters.hpp"
 #include "report/figures.hpp"
@@ -139,6 +140,28 @@ TEST_CASE("text streams make every character but the first a target once, in any
     CHECK(seen == streams.counts());
     CHECK(std::count(seen.begin() + 2, seen.end(), 1) == characters - 1);
   }
+}
+
+TEST_CASE("sorted batches hold each example once, with little padding, in a new order each epoch") {
+  const auto examples = std::make_shared<InMemoryDataset>();
+  for (int i = 0; i < 203; ++i) examples->add(Tensor({1 + i * 7 % 50, 1}), i);
+  SortedBatches sorted(examples);
+  const auto labels_of = [&](const Epoch& epoch, int most_steps) {
+    std::vector<std::int32_t> labels;
+    int steps = 0;
+    for (std::size_t index = 0, count = sorted.start(epoch); index < count; ++index) {
+      const Batch batch = sorted.batch(index);
+      steps += batch["input"].steps();
+      std::ranges::copy(batch["target"].values.values<std::int32_t>(), std::back_inserter(labels));
+    }
+    CHECK(steps <= most_steps);
+    return labels;
+  };
+  const auto plain = labels_of({10}, 21 * 50), first = labels_of({10, true, 1}, 21 * 29);
+  CHECK(std::ranges::is_sorted(plain));
+  CHECK(std::ranges::is_permutation(first, plain));
+  CHECK(first != labels_of({10, true, 2}, 21 * 29));
+  CHECK(first == labels_of({10, true, 1}, 21 * 29));
 }
 
 TEST_CASE("class weights move the decision") {
