@@ -201,13 +201,14 @@ bool Feeder::gather_on_device(void* block, std::size_t plain_bytes,
       return false;
     }
     inbox_bytes_ = capacity;
+    inbox_is_new_ = true;
     list_jobs();
   }
-  backend_.upload(inbox_, bytes, [&](std::byte* staging) {
+  backend_.gather(jobs, inbox_, inbox_is_new_, bytes, [&](std::byte* staging) {
     write_plain(staging);
     for (const auto& [array, offset] : arrays) std::memcpy(staging + offset, array.data(), array.size());
   });
-  backend_.gather(jobs);
+  inbox_is_new_ = false;
   return true;
 }
 

@@ -33,7 +33,8 @@ double Random::normal() {
 std::vector<std::size_t> Random::permutation(std::size_t count) {
   std::vector<std::size_t> order(count);
   std::iota(order.begin(), order.end(), std::size_t{0});
-  for (std::size_t left = count; left > 1; --left) std::swap(order[left - 1], order[below(left)]);
+  for (std::size_t left = count; left > 1; --left)
+    std::swap(order[left - 1], order[internal::mix(key_, drawn_++) % left]);
   return order;
 }
 
@@ -45,9 +46,13 @@ std::size_t Examples::start(const Epoch& epoch) {
   if (epoch.batch_size < 1) {
     throw InvalidArgument(concat("the batch size must be at least 1, not ", epoch.batch_size));
   }
-  order_ = Random(epoch.seed).permutation(size());
+  if (!epoch.training) {
+    order_.resize(size());
+    std::iota(order_.begin(), order_.end(), std::size_t{0});
+  } else if (!epoch_.training || epoch.seed != epoch_.seed || order_.size() != size()) {
+    order_ = Random(epoch.seed).permutation(size());  // a GPU may be waiting for this
+  }
   epoch_ = epoch;
-  if (!epoch.training) std::iota(order_.begin(), order_.end(), std::size_t{0});
   return (order_.size() + epoch.batch_size - 1) / epoch.batch_size;
 }
 
@@ -68,8 +73,9 @@ Batch Examples::batch(std::size_t index) {
 std::vector<std::size_t> Examples::largest_examples() const {
   if (order_.empty()) throw InvalidArgument("the data set is empty, or start() was not called");
   std::size_t longest = 0;
+  int most = steps(0);
   for (std::size_t example = 1; example < order_.size(); ++example) {
-    if (steps(example) > steps(longest)) longest = example;
+    if (const int own = steps(example); own > most) most = own, longest = example;
   }
   std::vector<std::size_t> examples(std::min<std::size_t>(epoch_.batch_size, order_.size()));
   std::iota(examples.begin(), examples.end(), std::size_t{0});

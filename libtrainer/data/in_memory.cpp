@@ -124,8 +124,11 @@ Batch InMemoryDataset::deferred_batch(std::size_t index) {
 }
 
 Batch InMemoryDataset::deferred_largest() {
-  if (typeid(*this) != typeid(InMemoryDataset)) return largest();
-  return with_longest_fields(deferred_gather(largest_examples()),
+  if (typeid(*this) != typeid(InMemoryDataset) || order_.empty()) return largest();
+  std::vector<std::size_t> first(examples_of(0).size());
+  std::iota(first.begin(), first.end(), std::size_t{0});
+  first.back() = std::max(first.back(), columns_[0].longest);
+  return with_longest_fields(deferred_gather(first),
                              [&](const auto& examples) { return deferred_gather(examples); });
 }
 

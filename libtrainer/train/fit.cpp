@@ -101,6 +101,9 @@ class Fit {
  private:
   const Tensor& weights() const { return trainer_.model().state().values; }
   bool validates() const { return options_.validate || options_.validation != nullptr; }
+  bool shuffles_ahead() const {
+    return !validates() && !options_.on_epoch && dynamic_cast<const Examples*>(&data_) != nullptr;
+  }
   /// Ranks that differ would end up waiting for each other, or silently train on a mixture.
   void join_ranks() {
     const Schedule& schedule = options_.schedule;
@@ -249,7 +252,7 @@ class Fit {
 
   /// The losses of an epoch's steps say nothing about its last update, so that is tried on some batches.
   bool weights_are_sound() {
-    if (validates()) data_.start(epoch_of(state_.epochs_done));  // it may have served validation too
+    if (validates() || shuffles_ahead()) data_.start(epoch_of(state_.epochs_done));  // it may have moved on
     bool counted = false;
     for (std::size_t back = 1; back <= std::min(trial_batches, status_.batches); ++back) {
       run_batch(status_.batches - back, internal::trial_rate);
@@ -291,6 +294,9 @@ class Fit {
   bool end_epoch() {
     // Reading the memory takes the host a while, and the device still has steps to work on.
     if (folder_ || options_.on_epoch) status_.memory = memory_usage(context_);
+    // So does shuffling, which Examples don't do twice. Validation or a callback might use the data first.
+    if (shuffles_ahead() && state_.epochs_done + 1 < options_.epochs)
+      data_.start(epoch_of(state_.epochs_done + 1));
     const TrainingState running = trainer_.state().read_running();
     internal::refuse_divergence(running);
     internal::refuse_miscounting(running);

@@ -148,19 +148,24 @@ void CudaBackend::zero(void* to, std::size_t bytes) {
   TRAINER_CUDA(cudaMemsetAsync(to, 0, bytes, device_.stream));
 }
 
+void CudaBackend::refuse_callers_capture() const {
+  if (own_stream_) return;
+  cudaStreamCaptureStatus capturing = cudaStreamCaptureStatusNone;
+  TRAINER_CUDA(cudaStreamIsCapturing(device_.home, &capturing));
+  if (capturing != cudaStreamCaptureStatusNone)
+    throw InvalidArgument("a step can't be part of the caller's graph; end the capture of its stream first");
+}
+
 void CudaBackend::upload(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill) {
-  if (!own_stream_) {
-    cudaStreamCaptureStatus capturing = cudaStreamCaptureStatusNone;
-    TRAINER_CUDA(cudaStreamIsCapturing(device_.home, &capturing));
-    if (capturing != cudaStreamCaptureStatusNone) {
-      throw InvalidArgument(
-          "a step can't be part of the caller's graph; end the capture of its stream first");
-    }
-  }
+  refuse_callers_capture();
   uploader_.upload(to, bytes, fill);
 }
 
-void CudaBackend::gather(std::span<const GatherJob> jobs) { cuda::gather(jobs, device_.home); }
+void CudaBackend::gather(std::span<const GatherJob> jobs, void* inbox, bool is_new, std::size_t bytes,
+                         const std::function<void(std::byte*)>& fill) {
+  refuse_callers_capture();
+  uploader_.upload_ahead(inbox, is_new, bytes, fill, [&] { cuda::gather(jobs, device_.home); });
+}
 
 std::unique_ptr<Stopwatch> CudaBackend::make_stopwatch() { return std::make_unique<CudaStopwatch>(device_); }
 

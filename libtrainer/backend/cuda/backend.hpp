@@ -33,7 +33,8 @@ class CudaBackend final : public GpuBackend {
             std::size_t rows) override;
   void zero(void* to, std::size_t bytes) override;
   void upload(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill) override;
-  void gather(std::span<const GatherJob> jobs) override;
+  void gather(std::span<const GatherJob> jobs, void* inbox, bool is_new, std::size_t bytes,
+              const std::function<void(std::byte*)>& fill) override;
   std::unique_ptr<Stopwatch> make_stopwatch() override;
   void synchronize() override;
   void trim() override;
@@ -52,6 +53,8 @@ class CudaBackend final : public GpuBackend {
   std::unique_ptr<GradientReducer> make_reducer(const Group& group) override;
 
  private:
+  void refuse_callers_capture() const;
+
   Teardown teardown_;
   Engine engine_;
   Precision precision_;

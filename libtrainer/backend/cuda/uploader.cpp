@@ -33,24 +33,41 @@ void Uploader::grow(std::size_t bytes) {
   TRAINER_CUDA(cudaEventRecord(landing_free_.get(), device_.home));
 }
 
-void Uploader::upload(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill) {
+const Uploader::Slot& Uploader::fill_slot(std::size_t bytes, const std::function<void(std::byte*)>& fill) {
   if (bytes > capacity_) grow(bytes);
   const Slot& slot = slots_[next_];
   next_ = (next_ + 1) % slots_.size();
   TRAINER_CUDA(cudaEventSynchronize(slot.read.get()));
   fill(slot.memory);
+  return slot;
+}
 
+void Uploader::send_on_bus(const Slot& slot, void* to, std::size_t bytes, cudaEvent_t to_is_free,
+                           const std::function<void()>& read) {
+  TRAINER_CUDA(cudaStreamWaitEvent(bus_.get(), to_is_free, 0));
+  TRAINER_CUDA(cudaMemcpyAsync(to, slot.memory, bytes, cudaMemcpyHostToDevice, bus_.get()));
+  TRAINER_CUDA(cudaEventRecord(slot.read.get(), bus_.get()));
+  TRAINER_CUDA(cudaStreamWaitEvent(device_.home, slot.read.get(), 0));
+  read();
+  TRAINER_CUDA(cudaEventRecord(to_is_free, device_.home));
+}
+
+void Uploader::upload(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill) {
+  const Slot& slot = fill_slot(bytes, fill);
   if (landing_ == nullptr || bytes < smallest_overlapped) {
     TRAINER_CUDA(cudaMemcpyAsync(to, slot.memory, bytes, cudaMemcpyHostToDevice, device_.home));
     TRAINER_CUDA(cudaEventRecord(slot.read.get(), device_.home));
     return;
   }
-  TRAINER_CUDA(cudaStreamWaitEvent(bus_.get(), landing_free_.get(), 0));
-  TRAINER_CUDA(cudaMemcpyAsync(landing_, slot.memory, bytes, cudaMemcpyHostToDevice, bus_.get()));
-  TRAINER_CUDA(cudaEventRecord(slot.read.get(), bus_.get()));
-  TRAINER_CUDA(cudaStreamWaitEvent(device_.home, slot.read.get(), 0));
-  TRAINER_CUDA(cudaMemcpyAsync(to, landing_, bytes, cudaMemcpyDeviceToDevice, device_.home));
-  TRAINER_CUDA(cudaEventRecord(landing_free_.get(), device_.home));
+  send_on_bus(slot, landing_, bytes, landing_free_.get(), [&] {
+    TRAINER_CUDA(cudaMemcpyAsync(to, landing_, bytes, cudaMemcpyDeviceToDevice, device_.home));
+  });
+}
+
+void Uploader::upload_ahead(void* to, bool is_new, std::size_t bytes,
+                            const std::function<void(std::byte*)>& fill, const std::function<void()>& read) {
+  if (is_new) TRAINER_CUDA(cudaEventRecord(ahead_free_.get(), device_.home));
+  send_on_bus(fill_slot(bytes, fill), to, bytes, ahead_free_.get(), read);
 }
 
 }  // namespace trainer::internal::cuda

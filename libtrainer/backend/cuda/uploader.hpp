@@ -18,6 +18,10 @@ class Uploader {
   ~Uploader() { release(); }
 
   void upload(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill);
+  /// The same into a buffer that only the work queued by `read` ever reads. Unless the buffer is new, the
+  /// transfer waits for nothing but the last such work.
+  void upload_ahead(void* to, bool is_new, std::size_t bytes, const std::function<void(std::byte*)>& fill,
+                    const std::function<void()>& read);
   /// Returns the buffers to their allocators.
   void release() noexcept;
 
@@ -28,6 +32,9 @@ class Uploader {
   };
 
   void grow(std::size_t bytes);
+  const Slot& fill_slot(std::size_t bytes, const std::function<void(std::byte*)>& fill);
+  void send_on_bus(const Slot& slot, void* to, std::size_t bytes, cudaEvent_t to_is_free,
+                   const std::function<void()>& read);
 
   const Device& device_;
   CachingAllocator& pinned_;
@@ -37,6 +44,7 @@ class Uploader {
   OwnedStream bus_ = make_stream();
   void* landing_ = nullptr;  // on the device: where a large batch waits until the arena is free for it
   OwnedEvent landing_free_ = make_event();
+  OwnedEvent ahead_free_ = make_event();
 };
 
 }  // namespace trainer::internal::cuda

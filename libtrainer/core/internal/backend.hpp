@@ -74,8 +74,11 @@ class Backend {
   virtual void upload(void* to, std::size_t /*bytes*/, const std::function<void(std::byte*)>& fill) {
     fill(static_cast<std::byte*>(to));
   }
-  /// Queues gathers from tables in a GPU's memory. On the CPU, tables are read where they are.
-  virtual void gather(std::span<const GatherJob> /*jobs*/) {}
+  /// Uploads to `inbox`, and queues gathers from it and from tables in a GPU's memory. Only gathers may use
+  /// the inbox, so that the upload needn't wait for other work unless the inbox `is_new`. On the CPU, tables
+  /// are read where they are.
+  virtual void gather(std::span<const GatherJob> /*jobs*/, void* /*inbox*/, bool /*is_new*/,
+                      std::size_t /*bytes*/, const std::function<void(std::byte*)>& /*fill*/) {}
   virtual std::unique_ptr<Stopwatch> make_stopwatch() = 0;
   virtual void synchronize() {}
   /// Gives back all that the backend and its allocators hold in reserve.

@@ -68,6 +68,7 @@ class Feeder {
   std::vector<Copy> copies_;
   void* inbox_ = nullptr;  // on the device: a batch's plain bytes and the arrays that its gathers read
   std::size_t inbox_bytes_ = 0;
+  bool inbox_is_new_ = false;
 
   std::unique_ptr<Stopwatch> stopwatch_;
   Timing timing_ = Timing::idle;
