@@ -91,9 +91,10 @@ void Feeder::feed(void* block, std::size_t bytes, std::size_t plain_bytes,
       gather_on_host(parts, staging, threads_);
     });
   }
-  if (timing_ != Timing::started) return;
-  stopwatch_->stop();
-  timing_ = Timing::stopped;
+  if (timing_ != Timing::waiting) return;
+  wait_->stop();
+  work_->start();
+  timing_ = Timing::working;
 }
 
 Feeder::Copy* Feeder::find(const RowTable& table) {
@@ -249,21 +250,29 @@ void Feeder::try_again() {
 }
 
 void Feeder::time_next_batch() {
-  collect_wait();
-  if (!stopwatch_) stopwatch_ = backend_.make_stopwatch();
-  stopwatch_->start();
-  timing_ = Timing::started;
+  collect_times();
+  for (std::unique_ptr<Stopwatch>* stopwatch : {&wait_, &work_}) {
+    if (!*stopwatch) *stopwatch = backend_.make_stopwatch();
+  }
+  wait_->start();
+  timing_ = Timing::waiting;
 }
 
-void Feeder::collect_wait() {
+void Feeder::end_timing() {
+  if (timing_ == Timing::working) work_->stop();
+  timing_ = timing_ == Timing::working ? Timing::stopped : Timing::idle;
+}
+
+void Feeder::collect_times() {
   if (std::exchange(timing_, Timing::idle) != Timing::stopped) return;
-  waited_ += stopwatch_->seconds();
-  ++waits_;
+  waited_ += wait_->seconds();
+  worked_ += work_->seconds();
 }
 
-double Feeder::take_mean_wait() {
-  collect_wait();
-  return std::exchange(waited_, 0) / std::max(std::exchange(waits_, 0), 1);
+double Feeder::take_wait_share() {
+  collect_times();
+  const double waited = std::exchange(waited_, 0), worked = std::exchange(worked_, 0);
+  return waited > 0 ? waited / (waited + worked) : 0;
 }
 
 }  // namespace trainer::internal

@@ -146,7 +146,6 @@ class Fit {
     status_.epochs = options_.epochs;
     epoch_start_ = seconds();
     epoch_sequences_ = 0;
-    epoch_steps_ = 0;
   }
 
   /// False if it was cancelled.
@@ -179,13 +178,14 @@ class Fit {
   }
 
   void step() {
-    if (state_.batches_done % steps_per_timing == std::min(steps_per_timing, status_.batches) / 2)
-      feeder_.time_next_batch();
+    const bool is_timed =
+        state_.batches_done % steps_per_timing == std::min(steps_per_timing, status_.batches) / 2;
+    if (is_timed) feeder_.time_next_batch();
     status_.rate = rate_of(state_.batches_done);
     epoch_sequences_ += run_batch(state_.batches_done, static_cast<float>(status_.rate));
+    if (is_timed) feeder_.end_timing();
     ++trainer_.state().steps;
     ++state_.batches_done;
-    ++epoch_steps_;
     if (trainer_.steps() == state_.first_step + 1 ||
         std::isnan(state_.first_loss)) {  // it may have had no targets
       state_.first_loss = metrics_of(trainer_.state().read_running().totals)["loss"];
@@ -304,8 +304,7 @@ class Fit {
             "the training data has no targets");
     status_.rate = rate_of(status_.batches - 1);
     update_status(metrics_of(running.totals), running.skipped);
-    status_.data_wait =
-        std::min(1.0, feeder_.take_mean_wait() * epoch_steps_ / (status_.seconds - epoch_start_));
+    status_.data_wait = feeder_.take_wait_share();
     if (validates() && !validate_unless_cancelled()) return false;
 
     const bool wild = is_wild(running);
@@ -371,7 +370,6 @@ class Fit {
   double first_position_ = -1;
   double epoch_start_ = 0;
   double epoch_sequences_ = 0;
-  double epoch_steps_ = 0;
   double last_look_ = 0;
   double last_save_ = 0;
   bool saved_ = false;

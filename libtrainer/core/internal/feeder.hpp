@@ -39,10 +39,12 @@ class Feeder {
   bool give_way() noexcept;
   void try_again();
 
-  /// Starts measuring how long the device has nothing to do until the next batch lies in its block.
+  /// Measures how long the device has nothing to do until the next batch lies in its block, and then how long
+  /// it works until end_timing().
   void time_next_batch();
-  /// The mean of those times since the last call, in seconds; 0 if there were none.
-  double take_mean_wait();
+  void end_timing();
+  /// The first of those times as a share of both, over the batches timed since the last call; 0 for none.
+  double take_wait_share();
 
  private:
   struct Copy {
@@ -50,7 +52,7 @@ class Feeder {
     void* memory = nullptr;  ///< Null if there was no room.
     std::size_t bytes = 0;
   };
-  enum class Timing { idle, started, stopped };
+  enum class Timing { idle, waiting, working, stopped };
 
   Copy* find(const RowTable& table);
   bool make_resident(std::span<const DeferredPart> parts);
@@ -59,7 +61,7 @@ class Feeder {
                         const std::function<void(std::byte*)>& write_plain,
                         std::span<const DeferredPart> parts);
   void* allocate_if_possible(std::size_t bytes);
-  void collect_wait();
+  void collect_times();
 
   Backend& backend_;
   LogSink log_;
@@ -70,10 +72,9 @@ class Feeder {
   std::size_t inbox_bytes_ = 0;
   bool inbox_is_new_ = false;
 
-  std::unique_ptr<Stopwatch> stopwatch_;
+  std::unique_ptr<Stopwatch> wait_, work_;
   Timing timing_ = Timing::idle;
-  double waited_ = 0;
-  int waits_ = 0;
+  double waited_ = 0, worked_ = 0;
 };
 
 }  // namespace trainer::internal
