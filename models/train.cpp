@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <trainer/detail/concat.hpp>
+#include <trainer/detail/save_into.hpp>
 #include <trainer/inspect.hpp>
 #include <trainer/tasks.hpp>
 
@@ -242,6 +243,7 @@ class Run {
     result_.fit = fit(job_, folder);
     if (leads_) folder_ = detail::Folder(folder);
     if (leads_ && type_.forecasts) internal::write_training_files(folder_, job_);
+    if (calibrate()) save_model();
     score(parts.valid, result_.valid, "validation");
     if (!job_.refit || job_.test.empty()) score(parts.test, result_.test, "test");
     if (job_.refit && !on_any_rank(result_.fit.cancelled)) refit();
@@ -279,8 +281,10 @@ class Run {
   }
 
   void begin(const TrainJob& job, bool follows_first_release) {
+    const std::unique_ptr<Task> first = training_ ? std::move(training_->task) : nullptr;
     training_.reset();  // so that two never take memory at once
     std::unique_ptr<Task> task = origin_.make_task(type_, context_, job);
+    if (first) task->follow(*first);
     task->cancel = hooks_.cancel;
     task->follows_first_release = task->follows_first_release || follows_first_release;
     training_ = std::make_unique<Training>(std::move(task), job, origin_, context_);
@@ -302,6 +306,21 @@ class Run {
       throw Diverged(concat("training diverged: ", divergence.what(), ". The last good model is in ",
                             result_.run.folder));
     }
+  }
+
+  bool calibrate() {
+    try {
+      return leads_ && !result_.fit.cancelled &&
+             training_->task->calibrate(training_->trainer.model(), training_->parts.valid);
+    } catch (const internal::Cancelled&) {
+      result_.fit.cancelled = true;
+      return false;
+    }
+  }
+
+  void save_model() const {
+    detail::save_into(folder_, "model.safetensors", training_->trainer.model(),
+                      StoredTask::metadata(type_.name, *training_->task));
   }
 
   /// The figures, and any warning, are of the part that training saw least of.
@@ -344,8 +363,8 @@ class Run {
     const fs::path folder = leads_ ? result_.run.folder / concat("refit-", job.settings.epochs) : "";
     result_.fit.cancelled = fit(job, folder).cancelled;
     if (!leads_ || result_.fit.cancelled) return;
-    save(training_->trainer.model(), result_.run.folder / "model.safetensors",
-         StoredTask::metadata(type_.name, *training_->task));
+    calibrate();
+    save_model();
     account_->notice =
         concat("The saved model was then trained anew on all the data, for ", job.settings.epochs,
                " epochs. The curves, and the scores of parts that it has seen since, are the first model's.");

@@ -1,6 +1,7 @@
 #include <charconv>
 
 #include <trainer/detail/messages.hpp>
+#include <trainer/detail/save_into.hpp>
 #include <trainer/model_file.hpp>
 
 #include "internal/layer_description.hpp"
@@ -70,9 +71,15 @@ Model rebuild(const Context& context, TensorFile file) {
 }  // namespace
 
 void save(const Model& model, const std::filesystem::path& path, const Metadata& metadata) {
+  detail::save_into({}, path, model, metadata);
+}
+
+void detail::save_into(const Folder& folder, const std::filesystem::path& name, const Model& model,
+                       const Metadata& metadata) {
   const std::vector<NamedTensor> parameters = model.parameters();
   model.state().require_finite("save");
-  internal::write_tensors(path, "model", model.context(), parameters,
+  AtomicFile file(folder, name);
+  internal::write_tensors(file, "model", model.context(), parameters,
                           internal::model_metadata(model, metadata));
 }
 

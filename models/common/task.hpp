@@ -85,7 +85,8 @@ bool is_of_first_release(const Json& state);
 
 /// One kind of work, from files to predictions. The members are called in these orders:
 ///
-///     train:    prepare, build, initialise, loss, each part's score..., state
+///     train:    prepare, build, initialise, loss, state, calibrate, each part's score
+///     --refit:  follow, then as train
 ///     --from:   restore, then as train (restored() is true: keep the input vocabularies and scalers)
 ///     eval:     restore, build, loss, read, the part's score
 ///     predict:  restore, build, predict
@@ -96,6 +97,8 @@ class Task {
   Task(Context context, Settings settings) : context_(std::move(context)), settings_(std::move(settings)) {}
   virtual ~Task() = default;
 
+  /// Takes over what a first training of the same type has chosen and learnt from its validation part.
+  virtual void follow(const Task& /*first*/) {}
   /// Reads and splits the job's files, learns vocabularies and scalers from the training part alone, and
   /// calls use_defaults().
   virtual Parts prepare(const TrainJob& job) = 0;
@@ -113,6 +116,8 @@ class Task {
   /// For the model that was built last.
   virtual std::shared_ptr<Loss> loss() = 0;
   virtual Goal goal() const = 0;
+  /// Adjusts the trained model to its errors on the validation part. False if there was nothing to do.
+  virtual bool calibrate(const Model& /*model*/, const Part& /*valid*/) { return false; }
 
   /// A whole labelled file.
   virtual Part read(const Source& source) = 0;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <iterator>
 #include <optional>
 
@@ -9,6 +10,7 @@
 
 #include "common/sequence_task.hpp"
 #include "common/settings.hpp"
+#include "forecast/calibration.hpp"
 #include "forecast/display.hpp"
 #include "forecast/history.hpp"
 #include "forecast/scores.hpp"
@@ -29,6 +31,13 @@ std::size_t known_rows(const SequenceData& data, std::size_t sequence) {
 class ForecastTask final : public SequenceTask {
  public:
   using SequenceTask::SequenceTask;
+
+  void follow(const Task& first) override {
+    const auto& validated = dynamic_cast<const ForecastTask&>(first);
+    shape_ = validated.shape_;
+    shifts_ = validated.shifts_;
+    is_refit_ = true;
+  }
 
   Parts prepare(const TrainJob& job) override {
     SequenceData data = files_.read_training_file(job);
@@ -66,6 +75,8 @@ class ForecastTask final : public SequenceTask {
       *own = continued_part(next, earlier, *file);
       if (!follows_first_release) earlier.insert(earlier.begin(), std::move(next));
     }
+    if (!parts.valid.data && !is_refit_ && !settings().quantiles.empty())
+      warn({"without a validation part the quantiles are not calibrated, and may be far too narrow"});
     return parts;
   }
 
@@ -129,6 +140,22 @@ class ForecastTask final : public SequenceTask {
     if (settings().quantiles.empty()) return regression_loss(settings());
     const std::vector<double> levels = preprocessing().windows.quantiles;
     return std::make_shared<QuantileLoss>(QuantileLoss::Options{{levels.begin(), levels.end()}});
+  }
+
+  /// The shifts go into the head's bias, so every form of the model has them.
+  bool calibrate(const Model& model, const Part& valid) override {
+    if (valid.data && !settings().quantiles.empty()) {
+      auto& held_out = dynamic_cast<ForecastWindows&>(*valid.data);
+      Calibration calibration(held_out);
+      infer(model, held_out, [&](const Output& output) { calibration.add(output.example, output[0]); });
+      shifts_ = calibration.shifts();
+    }
+    if (shifts_.empty()) return false;
+    const Tensor& bias = heads[0]->parameters()[1].value;
+    const Tensor shifted = model.context().download(bias);
+    std::ranges::transform(shifted.values(), shifts_, shifted.data(), std::plus());
+    model.context().copy(shifted, bias);
+    return true;
   }
 
   Goal goal() const override {
@@ -199,7 +226,7 @@ class ForecastTask final : public SequenceTask {
 
   void choose_shape(const SequenceData& data, const DataOptions& options,
                     std::span<const RowRange> training) {
-    shape_.choose(data, options, training, restored(), follows_first_release);
+    shape_.choose(data, options, training, restored() || is_refit_, follows_first_release);
     if (!shape_.future.empty() && !encoder.preprocessing().whitening.empty())
       throw InvalidArgument("--whiten mixes the columns, so it can't take --future");
     context().log(LogLevel::info, concat("forecasting with --window ", shape_.window, ", --horizon ",
@@ -321,6 +348,8 @@ class ForecastTask final : public SequenceTask {
 
   ForecastShape shape_;
   Scaler targets_;
+  std::vector<float> shifts_;  // of the quantiles
+  bool is_refit_ = false;
   SeriesFiles files_{context(), encoder, shape_};
 };
 

@@ -82,13 +82,13 @@ TEST_CASE("a later file takes its history from the data, and is scored as M4 is"
 }
 
 TEST_CASE("a refit trains on all the data, and resumes") {
-  Trained run("date,y\n" + days(0, 100), {.horizon = 3}, {.epochs = 3});
+  Trained run("date,y\n" + days(0, 100), {.window = 20, .horizon = 3}, {.epochs = 3});
   run.job.valid = run.write("valid.csv", "date,y\n" + days(100, 120));
   run.job.refit = true;
   run.run();
   CHECK(run.log.find("refit: 120 rows") != std::string::npos);
   const std::string unbroken = test::read_file(run.job.out / "model.safetensors");
-  const Trained whole("date,y\n" + days(0, 120), {.horizon = 3, .split = {1, 0, 0}},
+  const Trained whole("date,y\n" + days(0, 120), {.window = 20, .horizon = 3, .split = {1, 0, 0}},
                       {.epochs = run.result.fit.best_epoch});
   CHECK(run.predict("date,y\n" + days(0, 60)) == whole.predict("date,y\n" + days(0, 60)));
 
@@ -123,6 +123,8 @@ TEST_CASE("inputs known in advance move the forecast, from a file and from memor
     CHECK(std::stof(written.at(step + 1).at(1)) == prediction.values[step]);
   }
   CHECK_ERROR(run.predict(table), DataError, "known in advance");
+  CHECK(Trained(table, run.job.reading, {.epochs = 1, .quantiles = {0.1, 0.9}}).result.valid["coverage"] >=
+        0.8);
 }
 
 TEST_CASE("several other columns, of any sizes, serve series of any sizes") {
@@ -156,6 +158,33 @@ TEST_CASE("quantiles don't cross, and cover their share") {
   }
 }
 
+TEST_CASE("quantiles that training left too narrow are widened, in the saved model and in a refit") {
+  // Steps of deviation 1 need a width of 2.6 after one step and 5.1 after four. One update learns next to
+  // none.
+  Random random(4);
+  std::string table = "y\n";
+  double level = 0;
+  for (int t = 0; t < 2000; ++t) table += concat(level += random.normal(), '\n');
+  Trained run(table, {.window = 8, .horizon = 4}, {.epochs = 1, .batch = 2000, .quantiles = {0.1, 0.9}});
+  CHECK(run.result.valid["coverage"] >= 0.8);
+  for (const auto& [step, scores] : run.result.breakdowns.at(0).rows)
+    CHECK(std::abs(scores["coverage"] - 0.8) < 0.1);
+  const auto saved_coverage = [&] { return run.model().evaluate(run.job.data)["coverage"]; };
+  const double first = saved_coverage();
+  CHECK(std::abs(first - 0.8) < 0.06);
+
+  run.job.resume = true;  // which must not widen them again
+  train(test::one_thread, run.job);
+  CHECK(saved_coverage() == first);
+  run.job.refit = true;
+  run.run();
+  CHECK(std::abs(saved_coverage() - 0.8) < 0.06);
+  run.job.reading.split = {1, 0, 0};
+  run.run();
+  CHECK(run.log.find("not calibrated") != std::string::npos);
+  CHECK(saved_coverage() < 0.5);
+}
+
 TEST_CASE("constant, exactly repeating and far-off series are forecast exactly") {
   for (const int season : {1, 20}) {
     std::string table = "y\n";
@@ -185,7 +214,8 @@ TEST_CASE("a season is found where there is one") {
 }
 
 TEST_CASE("a mapped file gives the batches that a loaded one does") {
-  // Two series of 150 steps and 4 columns, with gaps at the start, across the series' border and over many rows.
+  // Two series of 150 steps and 4 columns, with gaps at the start, across the series' border and over many
+  // rows.
   const test::TemporaryFolder folder;
   std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 150, 4), }";
   header.resize(117, ' ');
@@ -206,7 +236,8 @@ TEST_CASE("a mapped file gives the batches that a loaded one does") {
 
   const auto rows = internal::rows_of(loaded, internal::all_sequences(loaded));
   internal::ForecastShape shape;
-  static_cast<detail::Windows&>(shape) = {.window = 8, .horizon = 3, .period = 5, .scales_numbers = true, .future = {1}};
+  static_cast<detail::Windows&>(shape) = {
+      .window = 8, .horizon = 3, .period = 5, .scales_numbers = true, .future = {1}};
   const auto stated = shape.preprocessing({loaded, rows}, {loaded.targets, rows}, {}, false);
   const auto batch_of = [&](const SequenceData& data) {
     const auto series = std::make_shared<internal::Series>(data, stated, false);
@@ -226,6 +257,7 @@ TEST_CASE("a mapped file gives the batches that a loaded one does") {
   REQUIRE(eager.fields().size() == 4);
   for (const auto& [name, field] : eager.fields()) {
     CAPTURE(name);
-    CHECK(std::ranges::equal(std::as_bytes(field.values.values()), std::as_bytes(lazy[name].values.values())));
+    CHECK(
+        std::ranges::equal(std::as_bytes(field.values.values()), std::as_bytes(lazy[name].values.values())));
   }
 }

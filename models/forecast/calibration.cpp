@@ -1,0 +1,79 @@
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <numeric>
+
+#include "forecast/calibration.hpp"
+
+namespace trainer::internal {
+
+Calibration::Calibration(const ForecastWindows& held_out)
+    : held_out_(held_out),
+      levels_(held_out.series().preprocessing.windows.quantiles),
+      horizon_(held_out.series().preprocessing.windows.horizon),
+      targets_(held_out.series().data.targets.width()),
+      median_(held_out.series().preprocessing.windows.median()) {
+  constexpr std::size_t max_errors = 1 << 23;
+  // Odd, so that it meets each hour and month.
+  stride_ = (held_out.size() * horizon_ * targets_ * levels_.size() / max_errors + 1) | 1U;
+}
+
+void Calibration::add(std::size_t example, std::span<const float> output) {
+  if (example % stride_ != 0) return;
+  const Tensor truths = held_out_.future({&example, 1});
+  for (std::size_t i = 0; i < output.size(); ++i) {
+    const std::size_t value = i / levels_.size();
+    errors_.push_back(held_out_.unit(example, value % targets_) > 0 ? truths.data()[value] - output[i] : NAN);
+  }
+}
+
+/// The median's mean absolute error at each step ahead. With few windows it tends to that of all steps.
+std::vector<double> Calibration::usual_errors(std::size_t target) const {
+  constexpr double prior_windows = 10;
+  std::vector<double> sums(horizon_), counts(horizon_);
+  for (std::size_t window = 0; window < windows(); ++window) {
+    for (std::size_t step = 0; step < horizon_; ++step) {
+      const float size = std::abs(error(window, step, target, median_));
+      if (std::isnan(size)) continue;
+      sums[step] += size;
+      ++counts[step];
+    }
+  }
+  const double overall =
+      std::reduce(sums.begin(), sums.end()) / std::max(std::reduce(counts.begin(), counts.end()), 1.0);
+  for (std::size_t step = 0; step < horizon_; ++step)
+    sums[step] = (sums[step] + prior_windows * overall) / (counts[step] + prior_windows);
+  return sums;
+}
+
+std::vector<float> Calibration::shifts() const {
+  std::vector<float> shifts(horizon_ * targets_ * levels_.size());
+  for (std::size_t target = 0; target < targets_; ++target) {
+    const std::vector<double> usual = usual_errors(target);
+    for (std::size_t level = 0; level < levels_.size(); ++level) {
+      if (level == median_ || usual[0] == 0) continue;
+      const double outward = level > median_ ? 1 : -1;
+      std::vector<double> excesses;
+      for (std::size_t window = 0; window < windows(); ++window) {
+        for (std::size_t step = 0; step < horizon_; ++step) {
+          const double excess = outward * error(window, step, target, level) / usual[step];
+          if (!std::isnan(excess)) excesses.push_back(excess);
+        }
+      }
+      if (excesses.empty()) continue;
+      // The next value is one more among these, hence the count plus one.
+      const auto count = static_cast<double>(excesses.size());
+      const double rank =
+          std::min(std::ceil((count + 1) * std::max(levels_[level], 1 - levels_[level])), count);
+      const auto bound = excesses.begin() + static_cast<std::ptrdiff_t>(rank) - 1;
+      std::ranges::nth_element(excesses, bound);
+      for (std::size_t step = 0; step < horizon_; ++step) {
+        shifts[(step * targets_ + target) * levels_.size() + level] =
+            static_cast<float>(outward * std::max(*bound, 0.0) * usual[step]);
+      }
+    }
+  }
+  return shifts;
+}
+
+}  // namespace trainer::internal
