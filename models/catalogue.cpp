@@ -29,8 +29,6 @@ constexpr TaskType task_types[] = {
 
 constexpr std::int64_t max_parameters = 1'000'000'000;
 
-constexpr const char* training_files_name = "training-files.json";
-
 std::filesystem::path model_file(const std::filesystem::path& model) {
   std::error_code absent;
   return std::filesystem::is_directory(model, absent) ? model / "model.safetensors" : model;

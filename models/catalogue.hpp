@@ -34,6 +34,7 @@ struct StoredTask {
   Json state;
 };
 
+inline constexpr const char* training_files_name = "training-files.json";
 /// A forecast's run folder names the files that it was trained on, so that later files can continue them. The
 /// model file itself holds neither paths nor data.
 void write_training_files(const detail::Folder& folder, const TrainJob& job);

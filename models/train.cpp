@@ -65,6 +65,17 @@ fs::path new_folder(std::string_view task) {
   throw IoError("can't make a folder under runs/: " + failure.message() + "; name another with --out");
 }
 
+/// A new run writes these at its end. Fit guards its own files.
+void refuse_to_overwrite(const fs::path& folder) {
+  std::error_code absent;
+  if (fs::exists(folder / "checkpoint.safetensors", absent)) return;
+  for (const char* name : {"report.html", "backtest.csv", internal::training_files_name}) {
+    if (fs::exists(folder / name, absent))
+      throw InvalidArgument(
+          concat(folder, " holds a file ", name, ", which a run would replace; choose another folder"));
+  }
+}
+
 bool was_begun_by_first_release(const fs::path& folder) {
   try {
     return !folder.empty() && internal::is_of_first_release(StoredTask(folder).state);
@@ -164,7 +175,12 @@ struct Training {
       throw InvalidArgument(
           "--class-weights is for tagging and classifying with cross-entropy; leave it out");
     }
+    if (job.reading.burn_in.value_or(0) > 0 && !task->warms_up())
+      context.log(LogLevel::warning, "--burn-in has no effect on this task and data");
     task->initialise(trainer.model());
+    if (origin.stored &&
+        !std::ranges::is_permutation(origin.stored->settings.quantiles, task->settings().quantiles))
+      task->has_new_targets = true;
     if (origin.stored) start_from(*task, trainer.model(), origin.stored->file);
     if (origin.state_dict) origin.state_dict->start(trainer.model());
   }
@@ -232,6 +248,7 @@ class Run {
     const auto start = training_->start;
     result_.run = internal::describe_run(type_.name, *training_->task, training_->trainer.model());
     if (leads_) folder = !job_.out.empty() ? job_.out : !earlier.empty() ? earlier : new_folder(type_.name);
+    if (leads_) refuse_to_overwrite(folder);
     const internal::Parts& parts = training_->parts;
     note_part("training", parts.train);
     note_part("validation", parts.valid);

@@ -21,6 +21,13 @@ internal::Source source_of(const std::filesystem::path& file, DataOptions option
       .name = file, .options = std::move(options), .training_files = internal::read_training_files(folder)};
 }
 
+/// Before, since the last call may have thrown halfway, and after, for those who run the raw model.
+void run_afresh(const Model& model, const auto& work) {
+  model.reset_carried_states();
+  work();
+  model.reset_carried_states();
+}
+
 }  // namespace
 
 TrainedModel::TrainedModel(const Context& context, const std::filesystem::path& path) : model_(context) {
@@ -80,8 +87,8 @@ Metrics TrainedModel::evaluate(const std::filesystem::path& file, const DataOpti
   const internal::Part part = task_->read(source_of(file, options, info_.task, folder_));
   Trainer trainer(model_, task_->loss(), Sgd());
   internal::Figures figures;
-  Metrics metrics = part.score(trainer, &figures);
-  model_.reset_carried_states();
+  Metrics metrics;
+  run_afresh(model_, [&] { metrics = part.score(trainer, &figures); });
   internal::warn_if_beaten(model_.context(), task_->goal(), metrics, "given");
   breakdowns = std::move(figures.breakdowns);
   return metrics;
@@ -90,8 +97,7 @@ Metrics TrainedModel::evaluate(const std::filesystem::path& file, const DataOpti
 void TrainedModel::predict(const std::filesystem::path& file, const Write& write, const DataOptions& options,
                            PredictionFormat format) const {
   internal::PredictionWriter writer(write, format == PredictionFormat::json, all_probabilities_);
-  task_->predict(model_, source_of(file, options, info_.task, folder_), writer);
-  model_.reset_carried_states();
+  run_afresh(model_, [&] { task_->predict(model_, source_of(file, options, info_.task, folder_), writer); });
   writer.finish();
 }
 
@@ -101,14 +107,14 @@ Prediction TrainedModel::predict(const Sample& sample) const {
 
 std::vector<Prediction> TrainedModel::predict_all(std::span<const Sample> samples) const {
   internal::PredictionList list(samples.size());
-  if (!samples.empty()) task_->predict(model_, {.name = "the input", .samples = samples}, list);
-  model_.reset_carried_states();
+  run_afresh(model_, [&] {
+    if (!samples.empty()) task_->predict(model_, {.name = "the input", .samples = samples}, list);
+  });
   return std::move(list.all);
 }
 
 void TrainedModel::generate(const GenerateOptions& options, const Write& write) const {
-  task_->generate(model_, options, write);
-  model_.reset_carried_states();
+  run_afresh(model_, [&] { task_->generate(model_, options, write); });
 }
 
 }  // namespace trainer

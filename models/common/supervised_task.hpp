@@ -15,6 +15,8 @@ class SupervisedTask : public SequenceTask {
  public:
   using SequenceTask::SequenceTask;
 
+  bool warms_up() const override { return burn_in > 0; }
+
  protected:
   static constexpr std::size_t uncut = std::numeric_limits<int>::max() / 2;
 

@@ -41,6 +41,8 @@ void refuse_idle_options(const TaskType& type, const Settings& settings, const D
   refuse("--quantiles", !settings.quantiles.empty(), type.forecasts, "forecast");
   refuse("--future", !reading.future.empty(), type.forecasts, "forecast");
   refuse("--season", reading.season != 0, type.forecasts, "forecast");
+  refuse("--per-step or --per-sequence", reading.per_step.has_value(), type.classifies || type.regresses,
+         "classify or regress");
   refuse("--history", !reading.history.empty(), type.forecasts, "forecast");
 }
 

@@ -136,6 +136,8 @@ class Task {
   }
 
   const Settings& settings() const { return settings_; }
+  /// After prepare(): whether a sequence's first steps go unscored.
+  virtual bool warms_up() const { return false; }
   /// After loss(): whether that heeds the settings' class weights.
   bool weighs_classes() const { return weighs_classes_; }
   void set_beam(int beam) { settings_.beam = beam; }

@@ -185,6 +185,24 @@ TEST_CASE("quantiles that training left too narrow are widened, in the saved mod
   CHECK(saved_coverage() < 0.5);
 }
 
+TEST_CASE(
+    "a forecast heeds other quantiles than those of --from, names idle options, and spares a user's files") {
+  Trained run("date,y\n" + days(0, 60), {.burn_in = 3}, {.epochs = 1, .quantiles = {0.1, 0.9}});
+  CHECK(run.log.find("--burn-in has no effect") != std::string::npos);
+  run.job.from = run.job.out;
+  for (const double low : {0.1, 0.3}) {
+    run.job.settings.quantiles = {0.9, low};
+    run.run();
+    CHECK((run.log.find("starts anew") != std::string::npos) == (low == 0.3));
+  }
+
+  TrainJob job{
+      .data = run.write("backtest.csv", "date,y\n" + days(0, 60)), .out = run.path(), .backtest = true};
+  CHECK_ERROR(train(test::one_thread, job), InvalidArgument, "backtest.csv");
+  job.reading = {.task = "forecast", .per_step = true};
+  CHECK_ERROR(train(test::one_thread, job), InvalidArgument, "--per-step");
+}
+
 TEST_CASE("constant, exactly repeating and far-off series are forecast exactly") {
   for (const int season : {1, 20}) {
     std::string table = "y\n";

@@ -269,6 +269,23 @@ TEST_CASE("words and text in memory give what a file does") {
   CHECK(letters.run("b") == first.labels.at(0));
 }
 
+TEST_CASE("a writer that throws leaves no state behind") {
+  const Run run(repeated("the cat sleeps\n", 20), [](TrainJob& job) {
+    job.reading.task = "lm";
+    job.settings = {.hidden = 6, .embedding = 3, .epochs = 1};
+  });
+  const TrainedModel model(Context(cpu), run.job.out);
+  const auto generated = [&] {
+    std::string text;
+    model.generate({.length = 200}, [&](std::string_view next) { text += next; });
+    return text;
+  };
+  const std::string first = generated();
+  CHECK_THROWS(
+      model.generate({.prompt = "the cat"}, [](std::string_view) { throw std::runtime_error("full"); }));
+  CHECK(generated() == first);
+}
+
 TEST_CASE("a sentence of any length is tagged whole") {
   const Run run(pets);
   const std::string tagged = run.predict(repeated("dogs bark ", 1200));
