@@ -21,7 +21,7 @@ struct TrainedStream::State {
         features(model.input()),
         scores(model.output()) {}
 
-  void encode(std::span<const float> row) {
+  void encode(std::span<const double> row) {
     encoder.advance(row);
     auto next = features.begin();
     for (const Features kind : preprocessing.fields[0].features) {
@@ -58,7 +58,7 @@ TrainedStream::TrainedStream(TrainedStream&&) noexcept = default;
 TrainedStream& TrainedStream::operator=(TrainedStream&&) noexcept = default;
 TrainedStream::~TrainedStream() = default;
 
-void TrainedStream::run(std::span<const float> rows, std::span<float> outputs) {
+void TrainedStream::run(std::span<const double> rows, std::span<double> outputs) {
   State& state = *state_;
   const detail::Preprocessing& stated = state.preprocessing;
   const std::size_t columns = stated.columns.width(), width = state.scores.size();
@@ -70,11 +70,12 @@ void TrainedStream::run(std::span<const float> rows, std::span<float> outputs) {
   internal::check_rows(rows, stated.categories);
   for (std::size_t step = 0; step < rows.size() / columns; ++step) {
     state.encode(rows.subspan(step * columns, columns));
-    const std::span<float> output = outputs.subspan(step * width, width);
-    state.predictor.run(state.features, output);
-    if (stated.targets.width() == 0) internal::softmax(output);
-    for (std::size_t i = 0; i < stated.targets.width(); ++i)
-      output[i] = static_cast<float>(internal::original(stated.targets, i, output[i]));
+    state.predictor.run(state.features, state.scores);
+    const bool classifies = stated.targets.width() == 0;
+    if (classifies) internal::softmax(state.scores);
+    for (std::size_t i = 0; i < width; ++i)
+      outputs[step * width + i] =
+          classifies ? state.scores[i] : internal::original(stated.targets, i, state.scores[i]);
   }
 }
 

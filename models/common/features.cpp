@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <memory>
 #include <numeric>
@@ -44,6 +45,7 @@ namespace {
 void encode(RowEncoder encoder, Features features, const Table& inputs, std::span<const std::uint32_t> starts,
             const RowTable::Request& request) {
   std::vector<float> values(inputs.width());
+  std::vector<double> widened(inputs.width());
   const auto is_whole = [&](std::int64_t row) {
     inputs.copy_rows(row, 1, values.data());
     return std::ranges::none_of(values, [](float value) { return std::isnan(value); });
@@ -55,7 +57,8 @@ void encode(RowEncoder encoder, Features features, const Table& inputs, std::spa
   for (; row < request.first + request.count; ++row) {
     for (; row == *next_start; ++next_start) encoder.restart();
     inputs.copy_rows(row, 1, values.data());
-    encoder.advance(values);
+    std::ranges::copy(values, widened.begin());
+    encoder.advance(widened);
     if (row < request.first) continue;
     if (features == Features::categories) {
       std::ranges::copy(encoder[features], request.row<std::int32_t>(row - request.first));
@@ -82,13 +85,13 @@ void RowEncoder::restart() {
   started_ = false;
 }
 
-void RowEncoder::advance(std::span<const float> row) {
+void RowEncoder::advance(std::span<const double> row) {
   const std::size_t size = numeric_.size();
   for (std::size_t i = 0; i < ids_.size(); ++i) {
-    if (!std::isnan(row[categorical_[i]])) ids_[i] = row[categorical_[i]];
+    if (!std::isnan(row[categorical_[i]])) ids_[i] = static_cast<float>(row[categorical_[i]]);
   }
   for (std::size_t i = 0; i < size; ++i) {
-    const float value = row[numeric_[i]];
+    const double value = row[numeric_[i]];
     if (!std::isnan(value)) standardised_[i] = standardised(preprocessing_.columns, numeric_[i], value);
   }
   const std::vector<float>& whitening = preprocessing_.whitening;
@@ -170,16 +173,16 @@ Gather FeatureTables::input(std::vector<RowSpan> spans) const {
   return gather;
 }
 
-void check_rows(std::span<const float> values, std::span<const int> categories) {
+void check_rows(std::span<const double> values, std::span<const int> categories) {
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const float value = values[i];
-    const auto count = static_cast<float>(categories[i % categories.size()]);
+    const double value = values[i], count = categories[i % categories.size()];
     if (std::isnan(value) ||
-        (count > 0 ? value == std::floor(value) && value >= -1 && value < count : std::isfinite(value)))
+        (count > 0 ? value == std::floor(value) && value >= -1 && value < count : std::abs(value) <= FLT_MAX))
       continue;
-    throw InvalidArgument(detail::concat(
-        "row ", i / categories.size(), ", column ", i % categories.size(), " holds ", value,
-        count > 0 ? ", which is no index of its categories" : "; give NaN where there is no value"));
+    throw InvalidArgument(
+        detail::concat("row ", i / categories.size(), ", column ", i % categories.size(), " holds ", value,
+                       count > 0 ? ", which is no index of its categories"
+                                 : ", which no float holds; give NaN where there is no value"));
   }
 }
 

@@ -25,7 +25,7 @@ class RowEncoder {
 
   void restart();
   /// Takes the next row, with the model's ids for categories.
-  void advance(std::span<const float> row);
+  void advance(std::span<const double> row);
   /// That row's numbers, their changes, or its categories' ids.
   std::span<const float> operator[](Features features) const;
 
@@ -83,9 +83,9 @@ class FeatureTables {
   std::map<Features, Entry> tables_;
 };
 
-/// Throws InvalidArgument for a value in a caller's rows that is infinite, or no id of its column's
-/// categories.
-void check_rows(std::span<const float> values, std::span<const int> categories);
+/// Throws InvalidArgument for a value in a caller's rows that is beyond the range of floats, or no id of its
+/// column's categories.
+void check_rows(std::span<const double> values, std::span<const int> categories);
 
 /// The steps of the longest span, and at least 1.
 int longest(std::span<const RowSpan> spans);

@@ -10,6 +10,22 @@ namespace trainer::internal {
 
 using detail::concat;
 
+namespace {
+
+/// What to take from a column so that floats keep its differences; 0 if they do so anyway.
+double offset_of(std::span<const Sample> samples, std::size_t column, std::size_t width) {
+  double lowest = NAN, highest = NAN;
+  for (const Sample& sample : samples) {
+    for (std::size_t i = column; i < sample.values.size(); i += width) {
+      lowest = std::fmin(lowest, sample.values[i]);
+      highest = std::fmax(highest, sample.values[i]);
+    }
+  }
+  return std::abs(lowest) > 1024 * (highest - lowest) ? lowest : 0;
+}
+
+}  // namespace
+
 SequenceData SequenceTask::read_file(const Source& source, std::string_view task, Labels labels) const {
   DataOptions options = source.options;
   // A reader that infers the task by itself, to the same result, says where that was a close call.
@@ -58,12 +74,21 @@ SequenceData SequenceTask::data_of(std::span<const Sample> samples) const {
                                    " rows needs its time in seconds since 1970"));
     }
     check_rows(sample.values, categories);
-    for (std::size_t i = 0; i < sample.values.size(); ++i)
-      (i % width < targets ? data.targets : data.inputs).values.push_back(sample.values[i]);
     if (data.timeline.dates)
       data.timeline.times.insert(data.timeline.times.end(), sample.times.begin(), sample.times.end());
     data.text += sample.text;
     data.starts.push_back(data.starts.back() + steps);
+  }
+  data.targets.values.resize(data.starts.back() * targets);
+  data.inputs.values.resize(data.starts.back() * (width - targets));
+  for (std::size_t i = 0; i < width; ++i) {
+    Table& table = i < targets ? data.targets : data.inputs;
+    std::size_t at = i < targets ? i : i - targets;
+    const double offset = table.columns[at].offset = categories[i] > 0 ? 0 : offset_of(samples, i, width);
+    for (const Sample& sample : samples) {
+      for (std::size_t from = i; from < sample.values.size(); from += width, at += table.width())
+        table.values[at] = static_cast<float>(sample.values[from] - offset);
+    }
   }
   return data;
 }

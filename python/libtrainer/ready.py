@@ -106,7 +106,7 @@ class ReadyModel:
                 raise InvalidArgument("words must be a list of strings, and come without values")
             sample.steps, sample.words = len(words), (c_char_p * len(words))(*map(_encoded, words))
         if values is not None:
-            rows = np.ascontiguousarray(values, np.float32)
+            rows = np.ascontiguousarray(values, np.float64)
             if rows.shape[1:] != (len(self.inputs),) and not (rows.ndim == 1 and len(self.inputs) == 1):
                 raise InvalidArgument(
                     f"values must have a column for each of {self.inputs}, not {rows.shape}"

@@ -51,7 +51,7 @@ struct First {
   }
 
   std::size_t steps = 0;
-  std::vector<float> values;
+  std::vector<double> values;
   std::vector<double> times;
   std::vector<std::string> words;
   std::string text;
@@ -117,7 +117,7 @@ TEST_CASE("every ready task predicts from memory, in C++ and C, as it does from 
   const bool streams = task == "regress" || task == "lm";
   REQUIRE(trainer_ready_stream_create(ready, &stream) == (streams ? TRAINER_OK : TRAINER_INVALID_ARGUMENT));
   if (task == "regress") {
-    std::vector<float> streamed(prediction.values.size());
+    std::vector<double> streamed(prediction.values.size());
     CHECK(trainer_ready_stream_run(stream, first.values.data(), sample.steps, streamed.data()) == TRAINER_OK);
     for (std::size_t i = 0; i < streamed.size(); ++i)
       CHECK(std::abs(streamed[i] - prediction.values[i]) < 1e-4 * (1 + std::abs(streamed[i])));

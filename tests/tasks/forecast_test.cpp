@@ -106,10 +106,10 @@ TEST_CASE("a refit trains on all the data, and resumes") {
 TEST_CASE("inputs known in advance move the forecast, from a file and from memory") {
   Random random(1);
   std::string table = "y,promo\n", ahead = ",0\n,1\n,0\n";
-  std::vector<float> rows;
+  std::vector<double> rows;
   for (int day = 0; day < 400; ++day) {
-    const float promo = random.uniform() < 0.3 ? 1 : 0;
-    rows.insert(rows.end(), {100 + 80 * promo + static_cast<float>(random.below(3)), promo});
+    const double promo = random.uniform() < 0.3 ? 1 : 0;
+    rows.insert(rows.end(), {100 + 80 * promo + static_cast<double>(random.below(3)), promo});
     table += concat(rows[rows.size() - 2], ',', promo, '\n');
   }
   const Trained run(table,
@@ -210,6 +210,9 @@ TEST_CASE("constant, exactly repeating and far-off series are forecast exactly")
     const Trained run(table, {.task = "forecast", .horizon = 2}, {.epochs = 1});
     CHECK(run.result.test["mase"] == 0);
     CHECK(std::stod(run.predict(table).at(2).at(1)) == 1'000'000'000 + 1 % season);
+    std::vector<double> rows(400);
+    for (int t = 0; t < 400; ++t) rows[t] = 1'000'000'000 + t % season;
+    CHECK(run.model().predict({.values = rows}).values.at(1) == 1'000'000'000 + 1 % season);
   }
 }
 

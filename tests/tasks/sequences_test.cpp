@@ -174,11 +174,11 @@ TEST_CASE("a regression gives one number for a whole sequence, or reads both way
 TEST_CASE("each step of a stream gets a class, from a file, from memory and step by step") {
   Random random(5);
   std::string table = "x,shoe,label\n";
-  std::vector<float> rows;
+  std::vector<double> rows;
   for (int t = 0; t < 600; ++t) {
     const bool walks = t / 15 % 2 == 1;
     rows.insert(rows.end(),
-                {static_cast<float>(random.below(8) + (walks ? 120 : 100)), static_cast<float>(t % 2)});
+                {static_cast<double>(random.below(8) + (walks ? 120 : 100)), static_cast<double>(t % 2)});
     table += concat(rows[2 * t], t % 2 ? ",boot," : ",clog,", walks ? "walk\n" : "rest\n");
   }
   const Trained run(table, {.task = "classify", .window = 16, .per_step = true}, {.epochs = 10, .batch = 4});
@@ -189,10 +189,10 @@ TEST_CASE("each step of a stream gets a class, from a file, from memory and step
   REQUIRE(model.inputs().at(1).categories == std::vector<std::string>{"clog", "boot"});
   const Rows written = run.predict(table);
   const Prediction whole = model.predict({.values = rows});
-  std::vector<float> streamed(rows.size());
+  std::vector<double> streamed(rows.size());
   TrainedStream stream(model);
   stream.run(std::span(rows).first(10), std::span(streamed).first(10));
-  CHECK_ERROR(stream.run(std::vector<float>{100, 2}, std::span(streamed).first(2)), InvalidArgument,
+  CHECK_ERROR(stream.run(std::vector<double>{100, 2}, std::span(streamed).first(2)), InvalidArgument,
               "categories");
   stream.run(std::span(rows).subspan(10), std::span(streamed).subspan(10));
   for (std::size_t t = 0; t < 600; t += 7) {
@@ -232,12 +232,22 @@ TEST_CASE("predictions keep the user's ids and names, beside ours") {
   CHECK(std::abs(row["probability_cold"].as<double>() + row["probability"].as<double>() - 1) < 1e-6);
 }
 
-TEST_CASE("a regression keeps the digits of targets far from zero") {
+TEST_CASE(
+    "a regression keeps the digits of columns far from zero, from a file, from memory and step by step") {
   std::string table = "x,y\n";
-  for (int t = 0; t < 600; ++t) table += concat(t * 7 % 20, ',', 1'000'000'000 + t * 7 % 20, '\n');
-  const Trained run(table, {.task = "regress", .window = 8}, {.epochs = 15});
+  std::vector<double> rows;
+  for (int t = 0; t < 600; ++t) {
+    rows.push_back(2'000'000'000 + t * 7 % 20);
+    table += concat(2'000'000'000 + t * 7 % 20, ',', 1'000'000'000 + t * 7 % 20, '\n');
+  }
+  const Trained run(table, {.task = "regress", .time = {"none"}, .window = 8}, {.epochs = 15});
   CHECK(run.result.test["naive_rmse"] > 5);
-  CHECK(std::abs(std::stod(run.predict(table).at(102).at(1)) - 1'000'000'007) < 2);
+  const double written = std::stod(run.predict(table).at(102).at(1));
+  CHECK(std::abs(written - 1'000'000'007) < 2);
+  CHECK(std::abs(run.model().predict({.values = rows}).values.at(101) - written) < 1e-3);
+  std::vector<double> streamed(rows.size());
+  TrainedStream(run.model()).run(rows, streamed);
+  CHECK(std::abs(streamed[101] - written) < 1e-3);
 }
 
 TEST_CASE("a split is stratified and keeps equal sequences together") {

@@ -120,8 +120,8 @@ trainer_status trainer_ready_stream_create(const trainer_ready_model* model, tra
 
 void trainer_ready_stream_destroy(trainer_ready_stream* stream) { delete stream; }
 
-trainer_status trainer_ready_stream_run(trainer_ready_stream* stream, const float* rows, int64_t steps,
-                                        float* outputs) {
+trainer_status trainer_ready_stream_run(trainer_ready_stream* stream, const double* rows, int64_t steps,
+                                        double* outputs) {
   return guarded([&] {
     required(stream, "stream");
     stream->stream.run({required(rows, "rows"), count_of(steps) * stream->inputs},

@@ -19,7 +19,7 @@ struct InputColumn {
 struct Sample {
   /// [steps, TrainedModel::inputs()], in the units of the training file. NaN marks a missing value. A
   /// forecast starts after the last row that has a target; later rows hold the inputs known in advance.
-  std::span<const float> values{};
+  std::span<const double> values{};
   /// For a forecast that was trained with dates: each row's local time, in seconds since 1970.
   std::span<const double> times{};
   std::span<const std::string> words{};  ///< To tag.

@@ -140,7 +140,7 @@ class TRAINER_API TrainedStream {
 
   /// Any number of steps: [steps, inputs()] to [steps, outputs()]. It neither allocates nor locks, except to
   /// throw, which leaves the state as it was.
-  void run(std::span<const float> rows, std::span<float> outputs);
+  void run(std::span<const double> rows, std::span<double> outputs);
   /// A tagger takes a word and gives its tag. A language model takes text and gives the likeliest next
   /// character.
   std::string run(std::string_view text);

@@ -305,7 +305,7 @@ typedef struct trainer_ready_stream trainer_ready_stream;
 typedef struct trainer_sample {
   size_t size;
   int64_t steps;            /* the rows of `values` and `times`, or the number of `words` */
-  const float* values;      /* [steps, input columns]; a category is its index, and NaN is a missing value */
+  const double* values;     /* [steps, input columns]; a category is its index, and NaN is a missing value */
   const double* times;      /* for a forecast that was trained with dates: local time in seconds since 1970 */
   const char* const* words; /* to tag */
   const char* text;         /* to classify, or for a language model to score */
@@ -347,8 +347,8 @@ TRAINER_API trainer_status trainer_ready_stream_create(const trainer_ready_model
                                                        trainer_ready_stream** stream);
 TRAINER_API void trainer_ready_stream_destroy(trainer_ready_stream* stream);
 /* [steps, input columns] to [steps, output columns]. It neither allocates nor locks. */
-TRAINER_API trainer_status trainer_ready_stream_run(trainer_ready_stream* stream, const float* rows,
-                                                    int64_t steps, float* outputs);
+TRAINER_API trainer_status trainer_ready_stream_run(trainer_ready_stream* stream, const double* rows,
+                                                    int64_t steps, double* outputs);
 /* A tagger takes a word and gives its tag; a language model takes text and gives the likeliest next
  * character. The label is the stream's, until its next call. */
 TRAINER_API trainer_status trainer_ready_stream_run_text(trainer_ready_stream* stream, const char* text,
