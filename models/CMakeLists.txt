@@ -1,3 +1,4 @@
 add_subdirectory(readers)
-trainer_component(models PUBLIC_ONLY USES train streaming linalg readers
+trainer_component(models PUBLIC_ONLY HOT "features|series|forecast_windows|scores|sequence_sets|sentences"
+                  USES train streaming linalg readers
                   FOLDERS common report tag classify forecast regress lm ctc)

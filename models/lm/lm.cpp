@@ -4,7 +4,8 @@
 #include <numbers>
 #include <numeric>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
+#include <trainer/detail/utf8.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/text_data.hpp>
 
@@ -123,6 +124,9 @@ class LanguageTask final : public Task {
 
   std::vector<std::string> outputs() const override { return {"loss"}; }
   Ids ids_of(std::string_view text, bool at_start) const override {
+    std::string whole;
+    for (const char32_t character : detail::decode_utf8(text)) detail::append_utf8(whole, character);
+    require(whole == text, "the text is not UTF-8; a stream takes only whole characters");
     return at_start ? from_line_start(text) : alphabet_.encode(text);
   }
   std::string label_of(std::span<const float> scores) const override {

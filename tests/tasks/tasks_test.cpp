@@ -269,7 +269,7 @@ TEST_CASE("words and text in memory give what a file does") {
   CHECK(letters.run("b") == first.labels.at(0));
 }
 
-TEST_CASE("a writer that throws leaves no state behind") {
+TEST_CASE("a writer that throws leaves no state behind, and a stream refuses half a character") {
   const Run run(repeated("the cat sleeps\n", 20), [](TrainJob& job) {
     job.reading.task = "lm";
     job.settings = {.hidden = 6, .embedding = 3, .epochs = 1};
@@ -284,6 +284,7 @@ TEST_CASE("a writer that throws leaves no state behind") {
   CHECK_THROWS(
       model.generate({.prompt = "the cat"}, [](std::string_view) { throw std::runtime_error("full"); }));
   CHECK(generated() == first);
+  CHECK_ERROR(TrainedStream(model).run("caf\xC3"), InvalidArgument, "whole characters");
 }
 
 TEST_CASE("a sentence of any length is tagged whole") {
