@@ -34,7 +34,7 @@ class ClassifyTask final : public SupervisedTask {
     if (per_step) state.set("steps", Json().set("window", window).set("burn_in", burn_in));
     return marked(state);
   }
-  bool needs_second_format() const override { return per_step; }
+  bool needs_second_format() const override { return per_step || SupervisedTask::needs_second_format(); }
 
   void restore(const Json& state) override {
     classes_ = {Vocabulary(state["labels"].as<std::vector<std::string>>()),
@@ -168,15 +168,13 @@ class ClassifyTask final : public SupervisedTask {
       hiding_ = word_dropout(counts, settings());
     } else {
       learn_change(data, training, job.data);
-      const int convolutions = usual_convolutions(training);
-      use_defaults({.hidden = convolutions > 0 ? 64 : 128,
-                    .dropout = 0.3,
-                    .epochs = convolutions > 0 ? epochs_for(2400, labels.size(), 16, 20, 800)
-                                               : epochs_for(1000, labels.size(), 16, 20, 300),
-                    .batch = 16,
-                    .rate = 3e-3,
-                    .schedule = "cosine",
-                    .convolutions = convolutions});
+      use_defaults(with_convolutions({.hidden = 128,
+                                      .dropout = 0.3,
+                                      .epochs = epochs_for(1000, labels.size(), 16, 20, 300),
+                                      .batch = 16,
+                                      .rate = 3e-3,
+                                      .schedule = "cosine"},
+                                     training));
     }
     const Ids classes = classes_.translate(data);
     if (!sequences[1].empty() &&
@@ -311,7 +309,7 @@ class ClassifyTask final : public SupervisedTask {
       for (std::size_t i = 0; i < sequences.size(); ++i) all->add(rows_of(data, sequences[i]), label(i));
       // Many columns make up for each other's noise, and a single one can't.
       all->jitter = std::min(0.4, 0.12 * std::sqrt(preprocessing().width(Features::numbers)));
-      if (settings().convolutions > 0) all->jitter = 0.5;  // which average it over many steps
+      all->distorts = settings().convolutions > 0;
       return all;
     }
     const auto all = std::make_shared<Texts>();

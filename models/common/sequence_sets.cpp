@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstdint>
 #include <limits>
+#include <utility>
 
 #include "common/sequence_sets.hpp"
 
@@ -21,6 +24,50 @@ Tensor jittered(Gather input, double jitter, Random* noise) {
   return defer(std::move(input));
 }
 
+/// Plays each quarter of a sequence at a speed of its own, and moves both ends a little. The length stays.
+void warp(Gather& input, Random& random) {
+  constexpr int pieces = 4;
+  constexpr double speed_deviation = 0.2, max_move = 0.07;
+  const auto is_far = [](const RowSpan& span) { return span.first + span.count > INT32_MAX; };
+  if (std::ranges::any_of(input.spans, is_far)) return;  // a gather's row numbers have 32 bits
+  const std::vector<RowSpan> spans = std::exchange(input.spans, {});
+  input.rows = Tensor({input.steps, std::ssize(spans)}, DType::int32);
+  const std::span<std::int32_t> rows = input.rows.values<std::int32_t>();
+  std::ranges::fill(rows, -1);
+  for (std::size_t place = 0; place < spans.size(); ++place) {
+    std::array<double, pieces + 1> knots{};
+    for (int i = 0; i < pieces; ++i) knots[i + 1] = knots[i] + std::exp(speed_deviation * random.normal());
+    const double start = max_move * (2 * random.uniform() - 1),
+                 end = 1 + max_move * (2 * random.uniform() - 1);
+    const int last = spans[place].count - 1;
+    for (double& knot : knots) knot = last * std::lerp(start, end, knot / knots.back());
+    for (int step = 0; step <= last; ++step) {
+      const double at = 1.0 * pieces * step / std::max(last, 1);
+      const int piece = std::min(static_cast<int>(at), pieces - 1);
+      const double source = knots[piece] + (at - piece) * (knots[piece + 1] - knots[piece]);
+      rows[step * spans.size() + place] =
+          static_cast<std::int32_t>(spans[place].first + std::clamp<long>(std::lround(source), 0, last));
+    }
+  }
+}
+
+/// Gives each sequence a level of its own in each column, and one gain. The numbers are the first source.
+void shift_and_scale(Gather& input, Random& random) {
+  constexpr double deviation = 0.1;
+  std::vector<float> gains(input.spans.size());
+  for (float& gain : gains) gain = static_cast<float>(std::exp(deviation * random.normal()));
+  for (Gather::Source& source : input.sources) {
+    if (!source.one_hot.empty()) continue;
+    const int width = source.table.width();
+    source.divisors = Tensor({std::ssize(gains), width});
+    for (std::size_t i = 0; i < gains.size(); ++i)
+      std::fill_n(source.divisors.data() + i * width, width, gains[i]);
+    if (&source != &input.sources.front()) continue;
+    source.offsets = Tensor(source.divisors.shape());
+    for (float& offset : source.offsets.values()) offset = static_cast<float>(deviation * random.normal());
+  }
+}
+
 }  // namespace
 
 void WholeSequences::add(RowRange rows, const Tensor& target) {
@@ -33,7 +80,12 @@ void WholeSequences::add(RowRange rows, const Tensor& target) {
 Batch WholeSequences::gather(std::span<const std::size_t> examples, Random* noise) {
   std::vector<RowSpan> spans;
   for (const std::size_t example : examples) spans.push_back(spans_[example]);
-  Batch batch({jittered(tables_.input(spans), jitter, noise), lengths_of(spans)});
+  Gather input = tables_.input(spans);
+  if (distorts && noise != nullptr) {
+    shift_and_scale(input, *noise);
+    warp(input, *noise);
+  }
+  Batch batch({jittered(std::move(input), jitter, noise), lengths_of(spans)});
   if (targets_.size() > 0) batch.set("target", targets_.gather(examples, nullptr)["target"]);
   return batch;
 }
@@ -80,7 +132,18 @@ Batch Chunks::assemble(const std::vector<InMemoryDataset::Piece>& pieces, Random
     targets.push_back(rows > 0 ? RowSpan{from, rows, per_step_ ? static_cast<int>(from - start) : 0}
                                : RowSpan{});
   }
-  Batch batch({jittered(tables_.input(inputs), jitter, noise), lengths_of(inputs)});
+  Gather input = tables_.input(inputs);
+  if (noise != nullptr && level_jitter > 0) {
+    Gather::Source& numbers = input.sources.front();
+    numbers.offsets = Tensor({std::ssize(pieces), numbers.table.width()});
+    for (std::int64_t place = 0; place < std::ssize(pieces); ++place) {
+      Random levels(~epoch_.seed, pieces[place].example);
+      const Tensor offsets = numbers.offsets.slice(place, 1);
+      for (float& offset : offsets.values())
+        offset = static_cast<float>(level_jitter * std::sqrt(12.0) * (levels.uniform() - 0.5));
+    }
+  }
+  Batch batch({jittered(std::move(input), jitter, noise), lengths_of(inputs)});
   if (targets_) {
     const Tensor values = defer(
         {.sources = {{*targets_}}, .steps = per_step_ ? longest(inputs) : 1, .spans = targets, .fill = NAN});

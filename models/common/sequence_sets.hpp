@@ -17,7 +17,8 @@ class WholeSequences final : public Examples {
   explicit WholeSequences(FeatureTables tables) : tables_(std::move(tables)) {}
 
   void add(RowRange rows, const Tensor& target = {});
-  double jitter = 0;  ///< The deviation of the noise that training adds.
+  double jitter = 0;      ///< The deviation of the noise that training adds.
+  bool distorts = false;  ///< Whether training also warps each sequence in time, and shifts and scales it.
 
   std::size_t size() const override { return spans_.size(); }
   int steps(std::size_t example) const override { return spans_[example].count; }
@@ -46,6 +47,8 @@ class Chunks final : public Dataset {
          std::optional<int> steps);
 
   double jitter = 0;  ///< As in WholeSequences.
+  /// The deviation of what training adds to each column of numbers, all through a stretch.
+  double level_jitter = 0;
 
   std::size_t start(const Epoch& epoch) override { return schedule_.start(epoch_ = epoch); }
   Batch batch(std::size_t index) override;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include <trainer/detail/concat.hpp>
@@ -46,30 +47,51 @@ bool SupervisedTask::picks_epoch(const TrainJob& job, std::size_t sequences) con
   return false;
 }
 
-int SupervisedTask::usual_convolutions(std::span<const RowRange> training) const {
+Settings SupervisedTask::with_convolutions(Settings defaults, std::span<const RowRange> training) const {
   std::vector<std::size_t> lengths;
   for (const RowRange& rows : training) lengths.push_back(rows.size());
   std::ranges::sort(lengths);
-  const std::size_t usual = lengths[lengths.size() / 2];
-  if (follows_first_release || restored() || per_step || usual < 96) return Settings::unset;
-  return std::min(static_cast<int>(std::lround(std::log2(static_cast<double>(usual) / 24))), 10);
+  const auto usual = static_cast<double>(lengths[lengths.size() / 2]);
+  if (!follows_first_release && !restored() && !per_step && usual >= 96)
+    defaults.convolutions = std::min(static_cast<int>(std::lround(std::log2(usual / 64))), 10);
+  if ((settings().convolutions != Settings::unset ? settings() : defaults).convolutions <= 0) return defaults;
+
+  // A recurrent layer learns a few sequences by heart before the convolutions have found anything.
+  defaults.hidden = static_cast<int>(std::clamp<std::size_t>(std::bit_floor(training.size() / 32), 8, 64));
+  defaults.dropout = defaults.hidden == 8 ? 0.8 : 0.5;
+  defaults.epochs = epochs_for(2000, training.size(), 16, 20, 800);
+  return defaults;
 }
 
 void SupervisedTask::add_layers(Model& model, int width, int outputs) {
-  constexpr int channels = 32, kernel = 7;
-  if (per_step && settings().convolutions > 0)
+  if (settings().convolutions <= 0) {
+    width = add_recurrent(model.layers(), width, carries_state() ? settings().batch : 0).output();
+    if (!per_step) model.add<MeanPool>();
+    return add_head(model, width, outputs, per_step);
+  }
+  if (per_step)
     throw InvalidArgument("--convolutions shorten a sequence, so they can't serve an answer for each step");
-  for (int i = 0; i < settings().convolutions; ++i) {
+  const auto convolve = [&](const std::string& name, int channels, int kernel, int stride) {
     model
         .add<Conv1d>(
-            {.input = width, .output = channels, .kernel = kernel, .stride = 2, .padding = kernel / 2})
-        .set_name(concat("convolution", i));
+            {.input = width, .output = channels, .kernel = kernel, .stride = stride, .padding = kernel / 2})
+        .set_name(name);
+    model.add<LayerNorm>({channels}).set_name(name + "_norm");
     model.add<Activation>({Activation::Kind::relu});
     width = channels;
-  }
-  width = add_recurrent(model, width, carries_state() ? settings().batch : 0).output();
-  if (!per_step) model.add<MeanPool>();
-  add_head(model, width, outputs, per_step);
+  };
+  for (int i = 0; i < settings().convolutions; ++i) convolve(concat("convolution", i), 32, 7, 2);
+  for (int i = 0; i < 2; ++i) convolve(concat("shapes", i), 64, 5, 1);
+
+  // The mean says which shapes occur, and can be learnt from a few sequences. Their order takes more.
+  auto& summary = model.add<Concat>();
+  summary.set_name("summary");
+  summary.branch().add<MeanPool>();
+  Sequential& order = summary.branch();
+  order.set_name("order");
+  width += add_recurrent(order, width).output();
+  order.add<MeanPool>();
+  add_head(model, width, outputs, false);
 }
 
 void SupervisedTask::choose_steps(const DataOptions& options, std::span<const RowRange> training) {

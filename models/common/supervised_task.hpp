@@ -15,6 +15,7 @@ class SupervisedTask : public SequenceTask {
  public:
   using SequenceTask::SequenceTask;
 
+  bool needs_second_format() const override { return settings().convolutions > 0; }
   bool warms_up() const override { return burn_in > 0; }
 
  protected:
@@ -24,8 +25,9 @@ class SupervisedTask : public SequenceTask {
   TimeSplit split_rows(const SequenceData& data, const TrainJob& job) const;
   /// Whether a validation part of so many whole sequences can tell the best epoch.
   bool picks_epoch(const TrainJob& job, std::size_t sequences) const;
-  /// As many as bring the usual sequence down to about 24 steps, or Settings::unset for none.
-  int usual_convolutions(std::span<const RowRange> training) const;
+  /// Adds as many convolutions as bring a long sequence down to about 64 steps, and the defaults that suit
+  /// them.
+  Settings with_convolutions(Settings defaults, std::span<const RowRange> training) const;
   /// All layers from features of that width on.
   void add_layers(Model& model, int width, int outputs);
 

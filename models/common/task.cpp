@@ -75,7 +75,7 @@ void Task::use_defaults(const Settings& defaults) {
   check(settings_);
 }
 
-Recurrent& Task::add_recurrent(Model& model, int input, int carried_sequences) const {
+Recurrent& Task::add_recurrent(Sequential& layers, int input, int carried_sequences) const {
   const RecurrentOptions options{.input = input,
                                  .hidden = settings_.hidden,
                                  .layers = settings_.layers,
@@ -86,8 +86,8 @@ Recurrent& Task::add_recurrent(Model& model, int input, int carried_sequences) c
                                  .projection = settings_.projection,
                                  .carried_sequences = carried_sequences,
                                  .orthogonal = settings_.init == "orthogonal"};
-  Recurrent& layer = settings_.model.ends_with("gru") ? static_cast<Recurrent&>(model.add<Gru>(options))
-                                                      : model.add<Lstm>(options);
+  Recurrent& layer = settings_.model.ends_with("gru") ? static_cast<Recurrent&>(layers.add<Gru>(options))
+                                                      : layers.add<Lstm>(options);
   layer.set_name("recurrent");
   return layer;
 }

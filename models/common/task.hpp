@@ -170,7 +170,7 @@ class Task {
 
   bool bidirectional() const { return settings_.model.starts_with("bi"); }
   /// The recurrent stack that the settings describe, named "recurrent", with dropout on each layer's output.
-  Recurrent& add_recurrent(Model& model, int input, int carried_sequences = 0) const;
+  Recurrent& add_recurrent(Sequential& layers, int input, int carried_sequences = 0) const;
   /// The last linear layer, named "head".
   void add_head(Model& model, int input, int output, bool per_step = true);
   /// Dropout of the settings' rate and mask, as after an embedding.

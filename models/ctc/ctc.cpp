@@ -109,7 +109,7 @@ class CtcTask final : public SequenceTask {
   }
 
   void build(Model& model) override {
-    add_head(model, add_recurrent(model, input_width()).output(), alphabet_.size() + 1);
+    add_head(model, add_recurrent(model.layers(), input_width()).output(), alphabet_.size() + 1);
   }
 
   std::shared_ptr<Loss> loss() override { return std::make_shared<CtcLoss>(); }

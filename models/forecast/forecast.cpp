@@ -58,7 +58,7 @@ class ForecastTask final : public SequenceTask {
           ForecastWindows::usual_spreads(*series, ForecastWindows::origins_in(*series, rows[0]));
     }
     const auto train = windows(series, rows[0], concat("the training part of ", job.data));
-    choose_defaults(train->size());
+    choose_defaults(train->size(), series->data.sequences());
 
     const auto held_out = [&](int index, const std::string& name) {
       if (std::ranges::all_of(rows[index], [](RowRange range) { return range.size() == 0; })) return Part();
@@ -116,7 +116,7 @@ class ForecastTask final : public SequenceTask {
 
   void build(Model& model) override {
     const Preprocessing stated = preprocessing();
-    int width = add_recurrent(model, input_width()).output();
+    int width = add_recurrent(model.layers(), input_width()).output();
     if (stated.fields.size() == 1 || !fits_head(stated, stated.fields[1])) {
       model.add<FinalState>();
     } else {
@@ -238,18 +238,18 @@ class ForecastTask final : public SequenceTask {
                      {"starts from", shape_.period > 1 ? "the last season" : "the last value"}});
   }
 
-  void choose_defaults(std::size_t windows) {
-    const bool first = follows_first_release;
-    const int batch =
-        first ? 32 : static_cast<int>(std::clamp<std::size_t>(std::bit_floor(windows / 1000), 32, 256));
-    use_defaults({.model = "lstm",
-                  .hidden = 64,
-                  .dropout = 0.1,
-                  .epochs = epochs_for(2000, windows, batch, 3, 300),
-                  .batch = batch,
-                  .rate = 2e-3,
-                  .schedule = "cosine",
-                  .loss = first || !settings().quantiles.empty() ? "" : "mae"});
+  void choose_defaults(std::size_t windows, std::size_t series) {
+    Settings defaults{
+        .model = "lstm", .hidden = 64, .dropout = 0.1, .batch = 32, .rate = 2e-3, .schedule = "cosine"};
+    if (!follows_first_release) {
+      defaults.batch = static_cast<int>(std::clamp<std::size_t>(std::bit_floor(windows / 1000), 32, 256));
+      // Among many series, the squared errors of a few wild windows would outweigh the rest.
+      if (settings().quantiles.empty()) defaults.loss = series > 1 ? "mae" : "mse";
+      // A wide layer would learn a few windows by heart before the head has learnt what is linear in them.
+      if (windows < 1000) defaults.hidden = 8, defaults.rate = 1e-2;
+    }
+    defaults.epochs = epochs_for(2000, windows, defaults.batch, 3, 300);
+    use_defaults(defaults);
   }
 
   std::shared_ptr<Series> make_series(SequenceData data, const std::string& file) const {

@@ -61,7 +61,8 @@ void ForecastShape::choose(const SequenceData& data, const DataOptions& options,
                            " rows; lower --window or --horizon, or give more rows"));
   }
   if (seasonal && longest >= window + 2 * season + horizon) period = season;
-  if (!is_settled && first_release) own_spread = 0.9;
+  // Several series have no usual spread in common.
+  if (!is_settled && (first_release || data.sequences() == 1)) own_spread = 0.9;
   if (chooses && !known.empty() && data.sequences() == 1) {
     // An event's effect then has one size, also after a window without such an event.
     own_spread = 0;

@@ -74,7 +74,8 @@ class LanguageTask final : public Task {
   void build(Model& model) override {
     embedding = &model.add<Embedding>({.symbols = symbols(), .width = settings().embedding, .deviation = 1})
                      .set_name("embedding");
-    add_head(model, add_recurrent(model, settings().embedding, settings().batch).output(), symbols());
+    add_head(model, add_recurrent(model.layers(), settings().embedding, settings().batch).output(),
+             symbols());
   }
 
   std::shared_ptr<Loss> loss() override { return std::make_shared<CrossEntropy>(); }

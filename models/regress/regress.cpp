@@ -58,13 +58,13 @@ class RegressTask final : public SupervisedTask {
     targets_.apply(data.targets, job.data);
 
     choose_steps(job.reading, rows[0]);
-    use_defaults({.model = per_step ? "lstm" : "bilstm",
-                  .hidden = 64,
-                  .epochs = chunk_epochs(rows[0]),
-                  .batch = 16,
-                  .rate = 5e-3,
-                  .schedule = "cosine",
-                  .convolutions = usual_convolutions(rows[0])});
+    use_defaults(with_convolutions({.model = per_step ? "lstm" : "bilstm",
+                                    .hidden = 64,
+                                    .epochs = chunk_epochs(rows[0]),
+                                    .batch = 16,
+                                    .rate = 5e-3,
+                                    .schedule = "cosine"},
+                                   rows[0]));
 
     const FeatureTables tables(preprocessing(), data);
     const Truths truths(data.targets);
@@ -75,7 +75,8 @@ class RegressTask final : public SupervisedTask {
       throw DataError(concat("the training part of ", job.data, " has no target values after the first ",
                              burn_in, " steps; check --target and --burn-in"));
     }
-    static_cast<Chunks&>(*parts.train.data).jitter = jitter(data.targets, rows[0]);
+    auto& training = static_cast<Chunks&>(*parts.train.data);
+    if (wants_noise(data.targets, rows[0])) training.jitter = training.level_jitter = 0.3;
     return with_files(std::move(parts), job);
   }
 
@@ -136,10 +137,10 @@ class RegressTask final : public SupervisedTask {
   }
 
  private:
-  /// Noise on many inputs keeps the model from knowing a sequence by its details. It would blur a target that
-  /// follows the inputs quickly, but a slow one lets the model average it away.
-  double jitter(const Table& targets, std::span<const RowRange> training) const {
-    if (follows_first_release || !per_step || preprocessing().width(Features::numbers) < 8) return 0;
+  /// Noise on many inputs keeps the model from knowing a sequence by its details and levels. It would blur a
+  /// target that follows the inputs quickly, but a slow one lets the model average it away.
+  bool wants_noise(const Table& targets, std::span<const RowRange> training) const {
+    if (follows_first_release || !per_step || preprocessing().width(Features::numbers) < 8) return false;
     double squares = 0, count = 0;
     const std::size_t width = targets.width();
     for (const RowRange& rows : training) {
@@ -150,7 +151,7 @@ class RegressTask final : public SupervisedTask {
         ++count;
       }
     }
-    return std::sqrt(squares / count) < 0.05 ? 0.6 : 0;
+    return std::sqrt(squares / count) < 0.05;
   }
 
   /// The reader can't tell constant targets of steps from those of sequences, but the model can.

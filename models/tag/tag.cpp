@@ -127,7 +127,7 @@ class TagTask final : public Task {
       embedding = &words_.add_embedding(model.layers(), settings());
     }
     add_dropout(model);
-    add_head(model, add_recurrent(model, width).output(), tags_.size());
+    add_head(model, add_recurrent(model.layers(), width).output(), tags_.size());
     if (settings().crf) {
       // Given the names, it lets I- only go on with an entity.
       crf_ = &model.add<Crf>({tags_.size(), iob1_ ? std::vector<std::string>() : tags_.words()});

@@ -211,10 +211,35 @@ TEST_CASE("long sequences go through convolutions, and a handful of them picks n
     table += '\n';
   }
   const Trained run(table, {}, {.epochs = 12});
-  CHECK(run.result.run.settings.convolutions == 2);
+  CHECK(run.result.run.settings.convolutions == 1);
   CHECK(run.result.fit.best_epoch == 12);
   CHECK(run.model().evaluate(run.job.data)["accuracy"] == 1);
   CHECK_ERROR(TrainedStream(run.model()), InvalidArgument, "");
+}
+
+TEST_CASE("only training distorts a sequence, and within its own rows") {
+  SequenceData data{.starts = {0, 100, 101, 160}, .inputs = {.columns = {{"x"}}}};
+  for (int row = 0; row < 160; ++row) data.inputs.values.push_back(row < 100 ? 1000 + 10 * row : -1000);
+  const Preprocessing stated{
+      .columns = {{"x"}, {0}, {1}}, .categories = {0}, .fields = {{"input", {Features::numbers}}}};
+  WholeSequences all({stated, data});
+  for (const RowRange rows : rows_of(data, all_sequences(data))) all.add(rows);
+  all.distorts = true;
+  const std::size_t examples[] = {0, 1, 2};
+  CHECK(materialize(all.gather(examples, nullptr))["input"].values.data()[3 * 50] == 1500);
+  std::vector<float> middles;
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    Random noise(seed);
+    const Tensor values = materialize(all.gather(examples, &noise))["input"].values;
+    const auto at = [&](int step, int sequence) { return values.data()[3 * step + sequence]; };
+    for (int step = 1; step < 100; ++step) {
+      REQUIRE(at(step, 0) >= at(step - 1, 0));
+      REQUIRE(at(step, 2) == (step < 59 ? at(0, 2) : 0));
+    }
+    CHECK((at(0, 0) > 0 && at(0, 1) < 0 && at(0, 2) < 0));
+    middles.push_back(at(50, 0) / at(0, 0));
+  }
+  CHECK(std::ranges::max(middles) - std::ranges::min(middles) > 0.1);
 }
 
 TEST_CASE("predictions keep the user's ids and names, beside ours") {
