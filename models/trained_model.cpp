@@ -102,10 +102,10 @@ void TrainedModel::predict(const std::filesystem::path& file, const Write& write
 }
 
 Prediction TrainedModel::predict(const Sample& sample) const {
-  return std::move(predict_all({&sample, 1})[0]);
+  return std::move(predict_many({&sample, 1})[0]);
 }
 
-std::vector<Prediction> TrainedModel::predict_all(std::span<const Sample> samples) const {
+std::vector<Prediction> TrainedModel::predict_many(std::span<const Sample> samples) const {
   internal::PredictionList list(samples.size());
   run_afresh(model_, [&] {
     if (!samples.empty()) task_->predict(model_, {.name = "the input", .samples = samples}, list);

@@ -10,14 +10,16 @@ std::size_t SortedBatches::start(const Epoch& epoch) {
   epoch_ = epoch;
   if (!epoch.training) return count;
 
-  // Sorting in pools keeps a large set's batches changing. What fills no batch stays unsorted, and comes last.
+  // Sorting in pools keeps a large set's batches changing. What fills no batch stays unsorted, and comes
+  // last.
   constexpr std::size_t pooled_batches = 32;
   const std::size_t size = epoch.batch_size, full = examples_->size() / size;
   Random random(epoch.seed);
   order_ = random.permutation(examples_->size());
   for (std::size_t first = 0; first < full; first += pooled_batches) {
-    std::ranges::stable_sort(std::span(order_).subspan(first * size, std::min(pooled_batches, full - first) * size), {},
-                             [&](std::size_t example) { return examples_->steps(example); });
+    std::ranges::stable_sort(
+        std::span(order_).subspan(first * size, std::min(pooled_batches, full - first) * size), {},
+        [&](std::size_t example) { return examples_->steps(example); });
   }
   batches_ = random.permutation(full);
   batches_.push_back(full);

@@ -248,7 +248,7 @@ TEST_CASE("words and text in memory give what a file does") {
   });
   const TrainedModel tags(Context(cpu), tagger.job.out);
   const std::vector<std::string> words{"dogs", "bark", "unseen"};
-  const std::vector<Prediction> both = tags.predict_all(std::vector<Sample>{{}, {.words = words}});
+  const std::vector<Prediction> both = tags.predict_many(std::vector<Sample>{{}, {.words = words}});
   CHECK(both[0].labels.empty());
   std::string tagged;
   TrainedStream stream(tags);

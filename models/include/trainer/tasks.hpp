@@ -108,7 +108,7 @@ class TRAINER_API TrainedModel {
                PredictionFormat format = PredictionFormat::text) const;
   /// The same from memory, for one sample or for many in batches.
   Prediction predict(const Sample& sample) const;
-  std::vector<Prediction> predict_all(std::span<const Sample> samples) const;
+  std::vector<Prediction> predict_many(std::span<const Sample> samples) const;
   /// For a language model: writes what follows the prompt, a character at a time.
   void generate(const GenerateOptions& options, const Write& write) const;
 
