@@ -2,6 +2,7 @@
 """Times libtrainer.torch.LSTM against torch.nn.LSTM: forward and backward from Python, in milliseconds."""
 
 import argparse
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -71,8 +72,8 @@ class Pass:
     def run(self) -> None:
         self.module(self.x)[0].backward(self.dy)
 
-    def median_ms(self, run: Callable[[], None]) -> float:
-        """Each run is awaited. The first ones don't count."""
+    def median_ms(self, run: Callable[[], None], to_beat: float = math.inf) -> float:
+        """Each run is awaited, and the first ones don't count. Slow runs far above `to_beat` end early."""
         warm_up, runs = (2, 7) if self.x.is_cuda else (1, 3)
         times = []
         for _ in range(warm_up + runs):
@@ -82,18 +83,24 @@ class Pass:
             if self.x.is_cuda:
                 torch.cuda.synchronize()
             times.append(time.perf_counter() - start)
+            if len(times) > 1 and min(times) > max(0.1, 1.5 * to_beat / 1000):
+                return 1000 * min(times)
         return 1000 * statistics.median(times[warm_up:])
 
 
-def eager(kind: Callable[..., nn.Module], shape: Shape, dtype: torch.dtype) -> tuple[float, float]:
+def eager(
+    kind: Callable[..., nn.Module], shape: Shape, dtype: torch.dtype, to_beat: float = math.inf
+) -> tuple[float, float]:
     """The time, and the peak of memory in MiB."""
     work = Pass(kind, shape, "cuda", dtype)
     torch.cuda.reset_peak_memory_stats()
-    return work.median_ms(work.run), torch.cuda.max_memory_allocated() / 2**20
+    return work.median_ms(work.run, to_beat), torch.cuda.max_memory_allocated() / 2**20
 
 
 def eager_row(shape: Shape) -> dict[str, str]:
-    theirs = {name: eager(nn.LSTM, shape, dtype) for name, dtype in GPU_TYPES.items()}
+    theirs: dict[str, tuple[float, float]] = {}
+    for name, dtype in GPU_TYPES.items():
+        theirs[name] = eager(nn.LSTM, shape, dtype, min((ms for ms, _ in theirs.values()), default=math.inf))
     ours = {name: eager(libtrainer.torch.LSTM, shape, dtype) for name, dtype in GPU_TYPES.items()}
     fastest = min(theirs, key=lambda name: theirs[name][0])
     return {
