@@ -6,7 +6,6 @@
 #include <trainer/detail/messages.hpp>
 
 #include "internal/feeder.hpp"
-#include "internal/logger.hpp"
 #include "internal/threads.hpp"
 
 namespace trainer::internal {

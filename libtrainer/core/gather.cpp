@@ -6,7 +6,7 @@
 #include <numeric>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/deferred.hpp"
 #include "internal/thread_pool.hpp"
@@ -14,19 +14,13 @@
 namespace trainer {
 namespace {
 
-using detail::concat;
 using internal::Deferred;
 using internal::RowTableState;
 
 constexpr std::int64_t max_extent = std::numeric_limits<int>::max() / 2;
 
-void require(bool holds, const auto&... message) {
-  if (!holds) throw InvalidArgument(concat(message...));
-}
-
 std::shared_ptr<RowTableState> make_table(std::int64_t rows, std::int64_t width, DType dtype) {
-  require(width >= 1 && width <= max_extent, "a table's width must be from 1 to ", max_extent, ", not ",
-          width);
+  require_range("a table's width", width, 1, max_extent);
   auto state = std::make_shared<RowTableState>();
   state->rows = Shape{rows, width}[0];
   state->width = static_cast<int>(width);
@@ -93,7 +87,7 @@ RowTable::RowTable(const Tensor& rows) {
 }
 
 RowTable::RowTable(std::int64_t rows, int width, DType dtype, Reader reader, Reuse reuse) {
-  require(static_cast<bool>(reader), "a table needs a reader");
+  require(reader, "a table needs a reader");
   const auto state = make_table(rows, width, dtype);
   state->reader = std::move(reader);
   state->reuse = reuse;
@@ -106,10 +100,8 @@ DType RowTable::dtype() const { return state_->dtype; }
 
 Tensor defer(Gather gather) {
   require(!gather.sources.empty(), "a gather needs a source");
-  require(gather.steps >= 1 && gather.steps <= max_extent, "a gather's steps must be from 1 to ", max_extent,
-          ", not ", gather.steps);
-  require(gather.row_stride >= 1 && gather.row_stride <= max_extent, "row_stride must be from 1 to ",
-          max_extent, ", not ", gather.row_stride);
+  require_range("a gather's steps", gather.steps, 1, max_extent);
+  require_range("row_stride", gather.row_stride, 1, max_extent);
   require(gather.spans.empty() == static_cast<bool>(gather.rows), "a gather needs either spans or rows");
   const std::int64_t batch = gather.rows ? gather.rows.shape()[1] : std::ssize(gather.spans);
   require(!gather.rows || (gather.rows.shape() == Shape{gather.steps, batch} && batch > 0),

@@ -1,10 +1,10 @@
-#include "internal/logger.hpp"
-
 #include <spdlog/logger.h>
 #include <spdlog/sinks/base_sink.h>
 
 #include <mutex>
 #include <utility>
+
+#include "internal/context_state.hpp"
 
 namespace trainer::internal {
 namespace {

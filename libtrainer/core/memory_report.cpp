@@ -1,12 +1,10 @@
 #include <algorithm>
-#include <charconv>
 
 #include <trainer/detail/concat.hpp>
 #include <trainer/memory.hpp>
 
 #include "internal/context_state.hpp"
 #include "internal/feeder.hpp"
-#include "internal/host_tensors.hpp"
 #include "internal/process_memory.hpp"
 
 namespace trainer {
@@ -63,10 +61,7 @@ void close_accounts(Side& side) {
 }
 
 std::string row(const std::string& label, std::int64_t bytes, bool exact) {
-  char digits[32];
-  const double amount = static_cast<double>(bytes) / 1_MiB;
-  const std::string figure(digits,
-                           std::to_chars(digits, std::end(digits), amount, std::chars_format::fixed, 2).ptr);
+  const std::string figure = detail::decimal(static_cast<double>(bytes) / 1_MiB, 2);
   const std::size_t gap = 60 - std::min<std::size_t>(59, label.size() + figure.size());
   return concat(label, std::string(gap, ' '), figure, exact ? " MiB\n" : " MiB ~\n");
 }

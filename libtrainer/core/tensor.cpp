@@ -6,7 +6,7 @@
 #include <trainer/detail/messages.hpp>
 #include <trainer/tensor.hpp>
 
-#include "internal/host_tensors.hpp"
+#include "internal/context_state.hpp"
 
 namespace trainer {
 namespace {

@@ -3,24 +3,21 @@
 #include <utility>
 
 #include <trainer/dataset.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/detail/window_schedule.hpp>
 
 namespace trainer {
 
-using detail::concat;
 using detail::WindowSchedule;
 using Piece = InMemoryDataset::Piece;
 
 WindowSchedule::WindowSchedule(std::vector<int> lengths, int steps)
     : lengths_(std::move(lengths)), steps_(steps) {
-  if (steps < 1) throw InvalidArgument(concat("a window needs at least 1 step, not ", steps));
+  require(steps >= 1, "a window needs at least 1 step, not ", steps);
 }
 
 std::size_t WindowSchedule::start(const Epoch& epoch) {
-  if (epoch.batch_size < 1) {
-    throw InvalidArgument(concat("the batch size must be at least 1, not ", epoch.batch_size));
-  }
+  require(epoch.batch_size >= 1, "the batch size must be at least 1, not ", epoch.batch_size);
   std::vector<std::size_t> order = Random(epoch.seed).permutation(lengths_.size());
   if (!epoch.training) std::iota(order.begin(), order.end(), std::size_t{0});
 
@@ -72,7 +69,7 @@ WindowedDataset::WindowedDataset(std::shared_ptr<const InMemoryDataset> examples
     : examples_(std::move(examples)),
       steps_(steps),
       schedule_(std::make_shared<WindowSchedule>(std::vector<int>(), steps)) {
-  if (!examples_) throw InvalidArgument("WindowedDataset needs examples, not a null pointer");
+  require(examples_, "WindowedDataset needs examples, not a null pointer");
 }
 
 std::size_t WindowedDataset::start(const Epoch& epoch) {
@@ -101,7 +98,7 @@ Batch WindowedDataset::deferred_batch(std::size_t index) { return assemble(piece
 Batch WindowedDataset::deferred_largest() { return assemble(schedule_->largest()); }
 
 Batch WindowedDataset::assemble(std::span<const Piece> pieces) const {
-  if (pieces.empty()) throw InvalidArgument("the data set is empty, or start() was not called");
+  require(!pieces.empty(), "the data set is empty, or start() was not called");
   return examples_->deferred_cut(pieces).set("restart", WindowSchedule::restart_field(pieces));
 }
 

@@ -5,14 +5,13 @@
 #include <utility>
 #include <vector>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/job.hpp"
 
 namespace trainer::linalg {
 namespace {
 
-using detail::concat;
 using internal::Along;
 using internal::Part;
 using internal::Rest;

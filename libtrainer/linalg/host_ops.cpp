@@ -8,8 +8,6 @@
 
 #include <trainer/detail/concat.hpp>
 
-#include "eigen/routines.hpp"
-
 namespace trainer::linalg {
 namespace {
 
@@ -127,41 +125,6 @@ void HostOps<T>::scale(Dense a, internal::Along along, std::span<const T> factor
       for (std::int64_t i = 0; i < a.rows; ++i) column[i] *= factor;
     }
   }
-}
-
-template <class T>
-void HostOps<T>::multiply(Dense a, bool transpose_a, Dense b, Dense c) {
-  EigenRoutines<T>::multiply(a.data, transpose_a, b.data, c.data, c.rows, b.rows, c.columns);
-}
-
-template <class T>
-bool HostOps<T>::cholesky(Dense a) {
-  return EigenRoutines<T>::cholesky(a.data, a.rows);
-}
-
-template <class T>
-void HostOps<T>::cholesky_solve(Dense l, Dense b) {
-  EigenRoutines<T>::cholesky_solve(l.data, b.data, l.rows, b.columns);
-}
-
-template <class T>
-void HostOps<T>::lu_solve(Dense a, Dense b) {
-  EigenRoutines<T>::lu_solve(a.data, b.data, a.rows, b.columns);
-}
-
-template <class T>
-void HostOps<T>::qr(Dense a, Dense r) {
-  EigenRoutines<T>::qr(a.data, r.data, a.rows, a.columns);
-}
-
-template <class T>
-bool HostOps<T>::symmetric_eigen(Dense a, T* values) {
-  return EigenRoutines<T>::symmetric_eigen(a.data, values, a.rows);
-}
-
-template <class T>
-bool HostOps<T>::svd(Dense a, Dense u, T* values, Dense vt) {
-  return EigenRoutines<T>::svd(a.data, u.data, values, vt.data, a.rows, a.columns);
 }
 
 template <class T>

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/host_ops.hpp"
 #include "internal/process_memory.hpp"
@@ -129,7 +129,7 @@ class LapackOps final : public HostOps<T> {
   template <class... Arguments>
   void call(const char* name, Arguments... arguments) {
     using Function = void(decltype(address_of(lowered(arguments)))..., std::size_t, std::size_t);
-    const std::string symbol = detail::concat(std::same_as<T, float> ? 's' : 'd', name, '_');
+    const std::string symbol = concat(std::same_as<T, float> ? 's' : 'd', name, '_');
     Function* const function = library_.symbol<Function>(symbol.c_str());
     auto work = [&] { function(address_of(lowered(arguments))..., 1, 1); };
     // OpenBLAS's threaded LU recurses eight times, with half a mebibyte in each frame.
@@ -147,10 +147,8 @@ class LapackOps final : public HostOps<T> {
   bool run(const char* name, Arguments... arguments) {
     int info = 0;
     call(name, arguments..., &info);
-    if (info < 0) {
-      throw Error(detail::concat("LAPACK's ", name, " refused argument ", -info,
-                                 "; set TRAINER_LAPACK=none to use Eigen alone"));
-    }
+    require<Error>(info >= 0, "LAPACK's ", name, " refused argument ", -info,
+                   "; set TRAINER_LAPACK=none to use Eigen alone");
     return info == 0;
   }
 

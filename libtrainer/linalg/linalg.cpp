@@ -6,16 +6,6 @@
 #include "internal/state.hpp"
 
 namespace trainer::linalg {
-namespace {
-
-template <class T>
-Solution<T> solve(Solver::State& state, const Job<T>& job) {
-  Plan plan;
-  const Answer<T> answer = state.run(job, plan);
-  return {answer.parts[0], answer.rank, std::move(plan)};
-}
-
-}  // namespace
 
 Solver::Solver(const SolverOptions& options)
     : state_(std::make_unique<State>(options, real_machine(nullptr, options))) {}
@@ -31,44 +21,43 @@ void Solver::release() { state_->release(); }
 
 template <Real T>
 Cholesky<T> Solver::cholesky(const View<T>& a) {
-  Plan plan;
-  const auto parts = state_->run<T>({Operation::cholesky, a}, plan).parts;
+  auto [parts, rank, plan] = state_->run<T>({Operation::cholesky, a});
   return {parts[0], std::move(plan)};
 }
 
 template <Real T>
 Solution<T> Solver::cholesky_solve(const View<T>& l, const View<T>& b) {
-  return solve<T>(*state_, {Operation::cholesky_solve, l, b});
+  auto [parts, rank, plan] = state_->run<T>({Operation::cholesky_solve, l, b});
+  return {parts[0], rank, std::move(plan)};
 }
 
 template <Real T>
 Solution<T> Solver::lu_solve(const View<T>& a, const View<T>& b) {
-  return solve<T>(*state_, {Operation::lu_solve, a, b});
+  auto [parts, rank, plan] = state_->run<T>({Operation::lu_solve, a, b});
+  return {parts[0], rank, std::move(plan)};
 }
 
 template <Real T>
 Qr<T> Solver::qr(const View<T>& a) {
-  Plan plan;
-  const auto parts = state_->run<T>({Operation::qr, a}, plan).parts;
+  auto [parts, rank, plan] = state_->run<T>({Operation::qr, a});
   return {parts[0], parts[1], std::move(plan)};
 }
 
 template <Real T>
 Solution<T> Solver::least_squares(const View<T>& a, const View<T>& b, const LeastSquaresOptions& options) {
-  return solve<T>(*state_, {Operation::least_squares, a, b, options});
+  auto [parts, rank, plan] = state_->run<T>({Operation::least_squares, a, b, options});
+  return {parts[0], rank, std::move(plan)};
 }
 
 template <Real T>
 SymmetricEigen<T> Solver::symmetric_eigen(const View<T>& a) {
-  Plan plan;
-  const auto parts = state_->run<T>({Operation::symmetric_eigen, a}, plan).parts;
+  auto [parts, rank, plan] = state_->run<T>({Operation::symmetric_eigen, a});
   return {parts[0], parts[1], std::move(plan)};
 }
 
 template <Real T>
 Svd<T> Solver::svd(const View<T>& a) {
-  Plan plan;
-  const auto parts = state_->run<T>({Operation::svd, a}, plan).parts;
+  auto [parts, rank, plan] = state_->run<T>({Operation::svd, a});
   return {parts[0], parts[1], parts[2], std::move(plan)};
 }
 

@@ -1,7 +1,7 @@
 #include <atomic>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/context_state.hpp"
 #include "internal/cuda_module.hpp"
@@ -24,8 +24,8 @@ class LocalGpu final : public Gpu {
   bool warm() const override { return (warm_devices & device_bit()) != 0; }
 
   GpuRoom room() override {
-    if (context_ && context_->location() == Location::host)
-      throw Unavailable("the context is on the CPU, from where only the placement isolated reaches a GPU");
+    require<Unavailable>(!context_ || context_->location() != Location::host,
+                         "the context is on the CPU, from where only the placement isolated reaches a GPU");
     const internal::SolverSurvey card = internal::cuda_module().solvers().survey(ordinal_);
     ordinal_ = card.ordinal;
     GpuRoom room = context_ ? room_in(*context_) : GpuRoom{};
@@ -47,7 +47,7 @@ class LocalGpu final : public Gpu {
     if (opened_) return;
     internal::cuda_module().solvers().load();  // first, so that no CUDA context is made in vain
     if (!context_) {
-      const std::string device = ordinal_ < 0 ? "cuda" : detail::concat("cuda:", ordinal_);
+      const std::string device = ordinal_ < 0 ? "cuda" : concat("cuda:", ordinal_);
       context_ =
           std::make_shared<Context>(ContextOptions{.device = device, .memory_limit = limit_, .threads = 1});
     } else if (needed > 0 && room().free < needed) {

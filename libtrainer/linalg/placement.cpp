@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 namespace trainer::linalg {
 namespace {
 
-using detail::concat;
 using detail::format_bytes;
 
 /// The equivalent sizes from which the GPU is taken.

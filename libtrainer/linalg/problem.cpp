@@ -2,14 +2,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/job.hpp"
 
 namespace trainer::linalg {
 namespace {
 
-using detail::concat;
 using internal::Routine;
 
 // Far beyond any memory, and low enough that no sum of bytes overflows.
@@ -18,14 +17,6 @@ constexpr double max_elements = 0x1p52;
 constexpr std::array<std::string_view, 4> placement_names{"auto", "gpu", "cpu", "isolated"};
 constexpr std::array<std::string_view, 7> operation_names{
     "cholesky", "cholesky_solve", "lu_solve", "qr", "least_squares", "symmetric_eigen", "svd"};
-
-std::size_t index_of(std::string_view name, std::span<const std::string_view> names, const char* what) {
-  const auto found = std::find(names.begin(), names.end(), name);
-  if (found != names.end()) return found - names.begin();
-  std::string choices;
-  for (const std::string_view choice : names) choices += concat(choices.empty() ? "" : ", ", choice);
-  throw InvalidArgument(concat("unknown ", what, " '", name, "'; choose from ", choices));
-}
 
 std::size_t bytes_of(const Problem& problem, std::int64_t elements) {
   return static_cast<std::size_t>(elements) * (problem.double_precision ? sizeof(double) : sizeof(float));
@@ -43,14 +34,11 @@ std::int64_t elements_of_b(const Problem& problem) {
 template <class T>
 void check_view(const View<T>& view, const char* name) {
   if (view.rows == 0 || view.columns == 0) return;
-  if (view.data == nullptr) throw InvalidArgument(concat(name, " has elements but its data is null"));
+  require(view.data != nullptr, name, " has elements but its data is null");
   const bool by_rows = view.order == Order::row_major;
   const std::int64_t run = by_rows ? view.columns : view.rows;
-  if (view.stride != 0 && view.stride < run) {
-    throw InvalidArgument(concat("the stride of ", name, " is ", view.stride, ", but each of its ",
-                                 by_rows ? "rows" : "columns", " has ", run,
-                                 " elements; give at least that"));
-  }
+  require(view.stride == 0 || view.stride >= run, "the stride of ", name, " is ", view.stride,
+          ", but each of its ", by_rows ? "rows" : "columns", " has ", run, " elements; give at least that");
 }
 
 }  // namespace
@@ -59,46 +47,37 @@ std::string_view to_string(Placement placement) { return placement_names.at(stat
 std::string_view to_string(Operation operation) { return operation_names.at(static_cast<int>(operation)); }
 
 Placement parse_placement(std::string_view name) {
-  return static_cast<Placement>(index_of(name, placement_names, "placement"));
+  return parse_name<Placement>("placement", name, placement_names);
 }
 
 Operation parse_operation(std::string_view name) {
-  return static_cast<Operation>(index_of(name, operation_names, "operation"));
+  return parse_name<Operation>("operation", name, operation_names);
 }
 
 void check_problem(const Problem& problem) {
   const auto [operation, rows, columns, right_sides, wide, location, order] = problem;
-  const auto size = [&] { return concat(problem.rows, " x ", problem.columns); };
-  if (rows < 0 || columns < 0 || right_sides < 0) {
-    throw InvalidArgument(
-        concat("sizes can't be negative, but a is ", size(), " and b has ", right_sides, " columns"));
-  }
+  require(rows >= 0 && columns >= 0 && right_sides >= 0, "sizes can't be negative, but a is ", rows, " x ",
+          columns, " and b has ", right_sides, " columns");
   const bool any_shape =
       operation == Operation::qr || operation == Operation::least_squares || operation == Operation::svd;
-  if (!any_shape && rows != columns) {
-    throw InvalidArgument(concat(to_string(operation), " needs a square matrix, not ", size(),
-                                 "; qr, least_squares and svd take any shape"));
-  }
+  require(any_shape || rows == columns, operation, " needs a square matrix, not ", rows, " x ", columns,
+          "; qr, least_squares and svd take any shape");
   const auto real = [](std::int64_t count) { return static_cast<double>(count); };
-  if (real(rows) * real(columns) + (real(rows) + real(columns)) * (real(right_sides) + 1) > max_elements) {
-    throw OutOfMemory(concat(to_string(operation), " of ", size(), " with ", right_sides,
-                             " right-hand sides is too large for any memory; check the sizes"));
-  }
+  const double elements = real(rows) * real(columns) + (real(rows) + real(columns)) * (real(right_sides) + 1);
+  require<OutOfMemory>(elements <= max_elements, operation, " of ", rows, " x ", columns, " with ",
+                       right_sides, " right-hand sides is too large for any memory; check the sizes");
 }
 
 template <class T>
 void check_job(const Job<T>& job) {
   check_problem(job.problem());
-  if (has_right_sides(job.operation) && job.b.rows != job.a.rows) {
-    throw InvalidArgument(concat("a has ", job.a.rows, " rows and b has ", job.b.rows,
-                                 "; each right-hand side is one column of b"));
-  }
+  require(!has_right_sides(job.operation) || job.b.rows == job.a.rows, "a has ", job.a.rows,
+          " rows and b has ", job.b.rows, "; each right-hand side is one column of b");
   check_view(job.a, "a");
   check_view(job.b, "b");
-  if (!std::isfinite(job.fit.ridge) || job.fit.ridge < 0)
-    throw InvalidArgument(concat("the ridge is ", job.fit.ridge, "; give a finite number from 0 up"));
-  if (!(job.fit.tolerance < 1))
-    throw InvalidArgument(concat("the tolerance is ", job.fit.tolerance, "; give a number below 1"));
+  require(std::isfinite(job.fit.ridge) && job.fit.ridge >= 0, "the ridge is ", job.fit.ridge,
+          "; give a finite number from 0 up");
+  require(job.fit.tolerance < 1, "the tolerance is ", job.fit.tolerance, "; give a number below 1");
 }
 
 template void check_job(const Job<float>&);

@@ -3,7 +3,7 @@
 #include <new>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/host_ops.hpp"
 #include "internal/state.hpp"
@@ -11,7 +11,6 @@
 namespace trainer::linalg {
 namespace {
 
-using detail::concat;
 using detail::format_bytes;
 
 // Below this size Eigen takes about a millisecond, and LAPACK isn't loaded.
@@ -53,14 +52,13 @@ bool is(const Error& error) {
 
 Solver::State::State(const SolverOptions& options, Machine machine)
     : options_(options), machine_(std::move(machine)) {
-  if (!(options.helper_timeout >= 0))
-    throw InvalidArgument(concat("helper_timeout is ", options.helper_timeout, "; give seconds from 0 up"));
-  if (options.gpu < -1) throw InvalidArgument(concat("gpu is ", options.gpu, "; give an ordinal, or -1"));
+  require(options.helper_timeout >= 0, "helper_timeout is ", options.helper_timeout,
+          "; give seconds from 0 up");
+  require(options.gpu >= -1, "gpu is ", options.gpu, "; give an ordinal, or -1");
 }
 
 Memory& Solver::State::device() const {
-  if (!machine_.device)
-    throw InvalidArgument("a matrix lies on the device; make the Solver from a Context on that device");
+  require(machine_.device, "a matrix lies on the device; make the Solver from a Context on that device");
   return *machine_.device;
 }
 
@@ -193,10 +191,10 @@ void Solver::State::deliver(Answer<T>& answer, Location location, Plan& plan) {
 }
 
 template <class T>
-Answer<T> Solver::State::run(const Job<T>& job, Plan& plan) {
+Answer<T> Solver::State::run(const Job<T>& job) {
   check_job(job);
   if (job.b.location == Location::device) device();
-  plan = this->plan(job.problem());
+  Plan plan = this->plan(job.problem());
   try {
     Answer<T> answer = solve(job, plan);
     deliver(answer, job.a.location, plan);
@@ -206,6 +204,7 @@ Answer<T> Solver::State::run(const Job<T>& job, Plan& plan) {
                    concat(to_string(job.operation), " of ", job.a.rows, " x ", job.a.columns, " ran on ",
                           to_string(plan.where), ": ", plan.why));
     }
+    answer.plan = std::move(plan);
     return answer;
   } catch (const std::bad_alloc&) {
     throw OutOfMemory(concat("the host ran out of memory during ", to_string(job.operation),
@@ -213,8 +212,8 @@ Answer<T> Solver::State::run(const Job<T>& job, Plan& plan) {
   }
 }
 
-template Answer<float> Solver::State::run(const Job<float>&, Plan&);
-template Answer<double> Solver::State::run(const Job<double>&, Plan&);
+template Answer<float> Solver::State::run(const Job<float>&);
+template Answer<double> Solver::State::run(const Job<double>&);
 template Matrix<float> Solver::State::to_host(const View<float>&);
 template Matrix<double> Solver::State::to_host(const View<double>&);
 

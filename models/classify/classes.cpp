@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "classify/classes.hpp"
 #include "common/words.hpp"
@@ -21,11 +21,9 @@ bool Classes::learn(const SequenceData& data, std::span<const std::int32_t> trai
   std::sort(found.begin(), found.end());
   const bool are_new = std::ranges::any_of(found, [&](const auto& name) { return names.find(name) < 0; });
   if (are_new) names = Vocabulary(found);
-  if (names.size() < 2 || names.size() > max_classes) {
-    throw DataError(detail::concat("classification needs 2 to ", max_classes,
-                                   " classes, and the training part of ", file, " has ", names.size(),
-                                   "; name their column with --target"));
-  }
+  require<DataError>(names.size() >= 2 && names.size() <= max_classes, "classification needs 2 to ",
+                     max_classes, " classes, and the training part of ", file, " has ", names.size(),
+                     "; name their column with --target");
   counts.assign(names.size(), 0);
   for (const std::string& name : found) counts[names.find(name)] = seen[data.labels.find(name)];
   return are_new;

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "classify/classes.hpp"
 #include "classify/texts.hpp"
@@ -10,7 +10,6 @@
 namespace trainer::internal {
 namespace {
 
-using detail::concat;
 using Ids = std::vector<std::int32_t>;
 
 /// A class for a text, for a whole sequence of numbers, or for each of its steps.
@@ -42,8 +41,8 @@ class ClassifyTask final : public SupervisedTask {
     encoder = InputEncoder(state["input"]);
     change_ = state["usual_change"].as<double>();
     words_.known = Vocabulary(state["words"].as<std::vector<std::string>>());
-    if (classes_.names.empty() || std::ssize(classes_.counts) != classes_.names.size())
-      throw DataError("its classes and their counts don't agree");
+    require<DataError>(!classes_.names.empty() && std::ssize(classes_.counts) == classes_.names.size(),
+                       "its classes and their counts don't agree");
     if (const auto steps = state.find("steps"); steps && !reads_text()) {
       per_step = true;
       window = (*steps)["window"].as<int>();
@@ -81,19 +80,17 @@ class ClassifyTask final : public SupervisedTask {
 
   Part read(const Source& source) override {
     const SequenceData data = read_input(source, Labels::required);
-    if (known_classes(data) == 0)
-      throw DataError(source.name + " has none of the model's classes; name their column with --target");
-    if (data.labels_per_step != per_step)
-      throw DataError(
-          source.name +
-          " has classes that change within a sequence, but the model gives one for a whole sequence");
+    require<DataError>(known_classes(data) > 0, source.name,
+                       " has none of the model's classes; name their column with --target");
+    require<DataError>(
+        data.labels_per_step == per_step, source.name,
+        " has classes that change within a sequence, but the model gives one for a whole sequence");
     const FeatureTables tables(preprocessing(), data);
     std::vector<std::size_t> sequences = all_sequences(data);
     if (per_step) {
       Part all = steps_part(data, tables, step_classes(data, source.name), rows_of(data, sequences), uncut);
-      if (!all.data)
-        throw DataError(concat(source.name, " has no class after the first ", burn_in,
-                               " steps, which only warm the model up"));
+      require<DataError>(all.data, source.name, " has no class after the first ", burn_in,
+                         " steps, which only warm the model up");
       return all;
     }
     std::erase_if(sequences, [&](std::size_t i) { return data.label_ids[i] == SequenceData::no_label; });
@@ -177,11 +174,11 @@ class ClassifyTask final : public SupervisedTask {
                                      training));
     }
     const Ids classes = classes_.translate(data);
-    if (!sequences[1].empty() &&
-        std::ranges::none_of(sequences[1], [&](std::size_t i) { return classes[data.label_ids[i]] >= 0; })) {
-      throw DataError(concat("the validation part of ", job.data,
-                             " has only classes that the training part lacks; change --split"));
-    }
+    require<DataError>(
+        sequences[1].empty() ||
+            std::ranges::any_of(sequences[1], [&](std::size_t i) { return classes[data.label_ids[i]] >= 0; }),
+        "the validation part of ", job.data,
+        " has only classes that the training part lacks; change --split");
     const FeatureTables tables(preprocessing(), data);
     const auto part = [&](int index) { return wholes_part(data, tables, sequences[index], job.data); };
     return {part(0), part(1), part(2), reads_text() || picks_epoch(job, sequences[1].size())};
@@ -208,17 +205,14 @@ class ClassifyTask final : public SupervisedTask {
     Parts parts{steps_part(data, tables, truths, rows[0], training_length(rows[0])),
                 steps_part(data, tables, truths, rows[1], uncut),
                 steps_part(data, tables, truths, rows[2], uncut)};
-    if (!parts.train.data) {
-      throw DataError(concat("the training part of ", job.data, " has no class after the first ", burn_in,
-                             " steps; check --target and --burn-in"));
-    }
+    require<DataError>(parts.train.data, "the training part of ", job.data, " has no class after the first ",
+                       burn_in, " steps; check --target and --burn-in");
     return parts;
   }
 
   /// The root mean square of a standardised number's change from one step to the next.
   void learn_change(const SequenceData& data, std::span<const RowRange> training, const std::string& file) {
-    if (!settings().vectors.empty())
-      throw InvalidArgument(concat("--vectors is for text, and ", file, " holds numbers"));
+    require(settings().vectors.empty(), "--vectors is for text, and ", file, " holds numbers");
     if (restored()) return;
     double sum = 0, count = 0;
     const FeatureTables tables(preprocessing(), data);  // with plain changes, as change_ is still 1

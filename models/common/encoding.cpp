@@ -1,14 +1,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/linalg.hpp>
 
 #include "common/encoding.hpp"
 
 namespace trainer::internal {
 
-using detail::concat;
 using detail::Json;
 using Names = std::vector<std::string>;
 
@@ -73,8 +72,8 @@ Scaler::Scaler(const Table& table, std::span<const RowRange> training) {
 Scaler::Scaler(const Json& state)
     : Scale{state["names"].as<Names>(), state["means"].as<std::vector<double>>(),
             state["deviations"].as<std::vector<double>>()} {
-  if (means.size() != width() || deviations.size() != width())
-    throw DataError("its columns and their scales don't agree");
+  require<DataError>(means.size() == width() && deviations.size() == width(),
+                     "its columns and their scales don't agree");
 }
 
 Json Scaler::state() const {
@@ -82,12 +81,9 @@ Json Scaler::state() const {
 }
 
 void Scaler::check(const Table& table, const std::string& file) const {
-  if (table.width() == width()) return;
-  std::string list;
-  for (std::size_t i = 0; i < std::min<std::size_t>(width(), 20); ++i)
-    list += concat(i > 0 ? ", " : "", names[i]);
-  throw DataError(concat(file, " has ", table.width(), " columns where the model has ", width(), " (", list,
-                         "); give it the columns of the training data"));
+  require<DataError>(table.width() == width(), file, " has ", table.width(), " columns where the model has ",
+                     width(), " (", std::span(names).first(std::min<std::size_t>(width(), 20)),
+                     "); give it the columns of the training data");
 }
 
 void Scaler::apply(Table& table, const std::string& file) const {
@@ -122,10 +118,9 @@ InputEncoder::InputEncoder(const Json& state)
   });
   for (const Names& names : state["categories"].as<std::vector<Names>>()) categories_.emplace_back(names);
   const std::size_t numbers = std::ranges::count_if(categories_, &Vocabulary::empty);
-  if (categories_.size() != scaler_.width() ||
-      (!whitening_.empty() && whitening_.size() != numbers * numbers)) {
-    throw DataError("its columns, categories and whitening don't agree");
-  }
+  require<DataError>(
+      categories_.size() == scaler_.width() && (whitening_.empty() || whitening_.size() == numbers * numbers),
+      "its columns, categories and whitening don't agree");
 }
 
 Json InputEncoder::state() const {
@@ -157,10 +152,8 @@ detail::Preprocessing InputEncoder::preprocessing(std::vector<detail::Features> 
 void InputEncoder::learn_whitening(const Table& inputs, std::span<const RowRange> training) {
   const auto numeric = preprocessing().columns_of(detail::Features::numbers);
   const std::size_t size = numeric.size();
-  if (size == 0 || size > max_whitened) {
-    throw InvalidArgument(
-        concat("--whiten takes 1 to ", max_whitened, " input columns of numbers, not ", size));
-  }
+  require(size != 0 && size <= max_whitened, "--whiten takes 1 to ", max_whitened,
+          " input columns of numbers, not ", size);
   std::vector<double> covariance(size * size), values(size);
   double rows = 0;
   for_each_row(training, [&](std::size_t row) {

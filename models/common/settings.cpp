@@ -2,13 +2,12 @@
 #include <initializer_list>
 #include <string_view>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "common/settings.hpp"
 
 namespace trainer::internal {
 
-using detail::concat;
 using detail::Json;
 
 namespace {
@@ -66,23 +65,19 @@ bool is_unset(const T& value) {
 }
 
 void check_value(const char* name, double value, Range range) {
-  if (value >= range.least && value <= range.most) return;
-  throw InvalidArgument(
-      concat("--", name, " must be from ", range.least, " to ", range.most, ", not ", value));
+  require_range(concat("--", name), value, range.least, range.most);
 }
 
 void check_value(const char* name, const std::string& value, Choices choices) {
-  if (choices.size() == 0 || std::find(choices.begin(), choices.end(), value) != choices.end()) return;
-  std::string all;
-  for (const std::string_view choice : choices) all += concat(all.empty() ? "" : ", ", choice);
-  throw InvalidArgument(concat("--", name, " must be one of ", all, ", not \"", value, '"'));
+  require(choices.size() == 0 || std::ranges::count(choices, value) > 0, "--", name, " must be one of ",
+          choices, ", not \"", value, '"');
 }
 
 void check_value(const char* /*name*/, const std::vector<std::string>& /*values*/, Choices /*any*/) {}
 
 void check_value(const char* name, const std::vector<double>& values, Range range) {
   for (const double value : values) check_value(name, value, range);
-  if (values.size() > 99) throw InvalidArgument(concat("--", name, " takes up to 99 values"));
+  require(values.size() <= 99, "--", name, " takes up to 99 values");
 }
 
 const auto& plain(const auto& value) { return value; }
@@ -102,19 +97,15 @@ void check(const Settings& settings) {
   for_each_setting([&](const char* name, auto member, Role /*role*/, auto allowed) {
     if (!is_unset(settings.*member)) check_value(name, plain(settings.*member), allowed);
   });
-  if (settings.rate == 0) throw InvalidArgument("--lr must be more than 0");
-  if (settings.crf && !settings.class_weights.empty()) {
-    throw InvalidArgument("--crf scores whole sentences, so it can't take --class-weights");
-  }
-  if (!settings.quantiles.empty() && !settings.loss.empty()) {
-    throw InvalidArgument("--quantiles have a loss of their own; leave out --loss");
-  }
-  if (settings.projection > 0 && settings.model.ends_with("gru")) {
-    throw InvalidArgument("--projection needs --model lstm or bilstm; a GRU has no projection");
-  }
-  if (!is_unset(settings.hidden) && settings.projection >= settings.hidden) {
-    throw InvalidArgument(concat("--projection must be less than --hidden, which is ", settings.hidden));
-  }
+  require(settings.rate != 0, "--lr must be more than 0");
+  require(!settings.crf || settings.class_weights.empty(),
+          "--crf scores whole sentences, so it can't take --class-weights");
+  require(settings.quantiles.empty() || settings.loss.empty(),
+          "--quantiles have a loss of their own; leave out --loss");
+  require(settings.projection <= 0 || !settings.model.ends_with("gru"),
+          "--projection needs --model lstm or bilstm; a GRU has no projection");
+  require(is_unset(settings.hidden) || settings.projection < settings.hidden,
+          "--projection must be less than --hidden, which is ", settings.hidden);
 }
 
 void fill_unset(Settings& settings, const Settings& defaults) {

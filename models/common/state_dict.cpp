@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <system_error>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/model_file.hpp>
 
 namespace trainer::internal {
-
-using detail::concat;
 
 namespace {
 
@@ -21,12 +19,10 @@ bool StateDict::is_meant(const TrainJob& job) {
   std::error_code absent;
   const bool is_meant = !job.from.empty() && !std::filesystem::is_directory(job.from, absent) &&
                         !load_metadata(job.from).contains("task.state");
-  if (!is_meant && !job.from_prefix.empty()) {
-    throw InvalidArgument(job.from.empty()
-                              ? "--from-prefix needs --from, with a state_dict"
-                              : "--from-prefix is for a state_dict, and --from names a ready task's "
-                                "model; leave it out");
-  }
+  require(is_meant || job.from_prefix.empty(),
+          job.from.empty()
+              ? "--from-prefix needs --from, with a state_dict"
+              : "--from-prefix is for a state_dict, and --from names a ready task's model; leave it out");
   return is_meant;
 }
 
@@ -37,23 +33,19 @@ StateDict::StateDict(std::filesystem::path file, std::string prefix)
     return key.find("weight_ih_l") != key.npos || key.find("weight_hh_l") != key.npos ||
            key.ends_with("embedding.weight") || key.find("convolution") != key.npos;
   };
-  std::string all;
-  std::vector<std::string> within;
+  std::vector<std::string> all, within;
   for (const auto& [key, tensor] : load_tensors(file_, tells_sizes)) {
     shapes_.emplace_back(key, tensor.shape());
     if (!key.ends_with(first_weight)) continue;
     const std::string module = key.substr(0, key.size() - first_weight.size());
-    all += concat(all.empty() ? "\"" : ", \"", module, '"');
+    all.push_back(concat('"', module, '"'));
     if (module.starts_with(prefix_)) within.push_back(module);
   }
-  if (all.empty()) {
-    throw DataError(file_.string() + " holds neither a ready task nor the weights of a torch.nn.LSTM or GRU");
-  }
+  require<DataError>(!all.empty(), file_,
+                     " holds neither a ready task nor the weights of a torch.nn.LSTM or GRU");
   recurrent_ = within.size() == 1 ? within[0] : concat(prefix_, our_module);
-  if (std::ranges::find(within, recurrent_) == within.end()) {
-    throw DataError(
-        concat(file_.string(), " has recurrent modules under ", all, "; choose one with --from-prefix"));
-  }
+  require<DataError>(std::ranges::count(within, recurrent_) > 0, file_, " has recurrent modules under ", all,
+                     "; choose one with --from-prefix");
 }
 
 Shape StateDict::shape(const std::string& key) const {
@@ -64,10 +56,9 @@ Shape StateDict::shape(const std::string& key) const {
 Settings StateDict::architecture(const TaskType& task) const {
   const Shape input = shape(concat(recurrent_, first_weight)), state = shape(recurrent_ + "weight_hh_l0");
   const bool gru = state[0] == 3 * state[1];
-  if (input.rank() != 2 || state.rank() != 2 || (!gru && (state[0] % 4 != 0 || state[0] < 4 * state[1]))) {
-    throw DataError(concat(file_.string(), ": the weights under \"", recurrent_,
-                           "\" don't have the shapes of an LSTM or a GRU"));
-  }
+  require<DataError>(
+      input.rank() == 2 && state.rank() == 2 && (gru || (state[0] % 4 == 0 && state[0] >= 4 * state[1])),
+      file_, ": the weights under \"", recurrent_, "\" don't have the shapes of an LSTM or a GRU");
   const bool both_ways = shape(concat(recurrent_, first_weight, "_reverse")).rank() > 0;
   Settings settings{.model = concat(both_ways ? "bi" : "", gru ? "gru" : "lstm"), .layers = 1};
   while (shape(concat(recurrent_, "weight_ih_l", settings.layers)).rank() > 0) ++settings.layers;
@@ -98,25 +89,23 @@ void StateDict::start(const Model& model) const {
   // A module made with bias=False computes what one with biases of zero does.
   const bool has_biases =
       std::ranges::any_of(stored, [&](const NamedTensor& t) { return t.name == recurrent_ + "bias_ih_l0"; });
-  std::string fresh;
+  std::vector<std::string> fresh;
   for (const auto& [name, tensor] : parameters) {
     const auto found = std::ranges::find(stored, key_of(name), &NamedTensor::name);
     if (found != stored.end() && found->tensor.shape() == tensor.shape()) {
       model.context().copy(found->tensor, tensor);
     } else if (name.starts_with(our_module) && tensor.shape().rank() == 1 && !has_biases) {
       model.context().copy(Tensor(tensor.shape()), tensor);
-    } else if (name.starts_with(our_module)) {
-      throw InvalidArgument(concat(file_.string(), " has no ", key_of(name), " of shape ",
-                                   tensor.shape().to_string(),
-                                   "; the data must give as many features as the "
-                                   "module took, and no option may change its size or kind"));
     } else {
-      fresh += concat(fresh.empty() ? "" : ", ", name);
+      require(!name.starts_with(our_module), file_, " has no ", key_of(name), " of shape ", tensor.shape(),
+              "; the data must give as many features as the module took, and no option may change its size "
+              "or kind");
+      fresh.push_back(name);
     }
   }
   if (!fresh.empty()) {
-    model.context().log(LogLevel::warning, concat(file_.string(), " has nothing of the name and shape of ",
-                                                  fresh, ", which start anew"));
+    model.context().log(LogLevel::warning,
+                        concat(file_, " has nothing of the name and shape of ", fresh, ", which start anew"));
   }
 }
 

@@ -2,14 +2,12 @@
 #include <bit>
 #include <cmath>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/layers.hpp>
 
 #include "common/supervised_task.hpp"
 
 namespace trainer::internal {
-
-using detail::concat;
 
 namespace {
 
@@ -105,10 +103,8 @@ void SupervisedTask::choose_steps(const DataOptions& options, std::span<const Ro
 }
 
 void SupervisedTask::check_steps() const {
-  if (window < 1 || window > max_steps)
-    throw InvalidArgument(concat("--window must be from 1 to ", max_steps, ", not ", window));
-  if (burn_in < 0 || burn_in > max_steps)
-    throw InvalidArgument(concat("--burn-in must be from 0 to ", max_steps, ", not ", burn_in));
+  require_range("--window", window, 1, max_steps);
+  require_range("--burn-in", burn_in, 0, max_steps);
 }
 
 int SupervisedTask::chunk_epochs(std::span<const RowRange> training) const {

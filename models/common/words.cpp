@@ -2,7 +2,7 @@
 #include <string>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/detail/utf8.hpp>
 
 #include "common/words.hpp"
@@ -30,15 +30,13 @@ int Words::add_vectors(const Settings& settings, const Context& context, int usu
   if (settings.vectors.empty()) return usual_width;
   vectors_ = read_word_vectors(settings.vectors);
   for (const std::string& warning : vectors_.warnings) context.log(LogLevel::warning, warning);
-  if (settings.embedding != Settings::unset && settings.embedding != vectors_.size) {
-    throw InvalidArgument(detail::concat(settings.vectors, " has vectors of ", vectors_.size,
-                                         " numbers; leave out --embedding, or make it that"));
-  }
+  require(settings.embedding == Settings::unset || settings.embedding == vectors_.size, settings.vectors,
+          " has vectors of ", vectors_.size, " numbers; leave out --embedding, or make it that");
   int found = 0;
   for (int id = 0; id < known.size(); ++id) found += find_word(vectors_.words, known[id]) >= 0 ? 1 : 0;
-  context.log(2 * found < known.size() ? LogLevel::warning : LogLevel::info,
-              detail::concat(settings.vectors, " has vectors for ", found, " of the ", known.size(),
-                             " training words"));
+  context.log(
+      2 * found < known.size() ? LogLevel::warning : LogLevel::info,
+      concat(settings.vectors, " has vectors for ", found, " of the ", known.size(), " training words"));
   for (int id = 0; id < std::min(vectors_.words.size(), max_added); ++id) known.add(vectors_.words[id]);
   return vectors_.size;
 }

@@ -2,15 +2,13 @@
 #include <utility>
 
 #include <trainer/ctc.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/detail/utf8.hpp>
 
 #include "common/sequence_task.hpp"
 
 namespace trainer::internal {
 namespace {
-
-using detail::concat;
 
 constexpr int max_characters = 20'000;
 
@@ -71,7 +69,7 @@ class CtcTask final : public SequenceTask {
     const std::string name = generated ? "the generated data" : job.data.string();
     SequenceData data = generated ? generate_recordings(1500, settings().seed)
                                   : read_file({job.data, job.reading}, "ctc", Labels::required);
-    if (!settings().class_weights.empty()) throw InvalidArgument("--task ctc takes no --class-weights");
+    require(settings().class_weights.empty(), "--task ctc takes no --class-weights");
     // Transcripts are no classes to stratify by.
     std::vector<std::int32_t> transcripts = std::exchange(data.label_ids, {});
     const auto parts = split_sequences(data, job, settings().seed);
@@ -101,7 +99,7 @@ class CtcTask final : public SequenceTask {
     alphabet_ = Vocabulary(state["alphabet"].as<std::vector<std::string>>());
     usual_ = state["usual"].as<std::string>();
     encoder = InputEncoder(state["input"]);
-    if (alphabet_.empty()) throw DataError("its alphabet is empty");
+    require<DataError>(!alphabet_.empty(), "its alphabet is empty");
   }
 
   Preprocessing preprocessing() const override {
@@ -164,10 +162,8 @@ class CtcTask final : public SequenceTask {
 
   static std::string_view transcript_of(const SequenceData& data, std::size_t sequence,
                                         const std::string& file) {
-    if (data.label_ids[sequence] == SequenceData::no_label) {
-      throw DataError(
-          concat(file, ": sequence ", sequence + 1, " has no transcript; give an array of strings"));
-    }
+    require<DataError>(data.label_ids[sequence] != SequenceData::no_label, file, ": sequence ", sequence + 1,
+                       " has no transcript; give an array of strings");
     return data.labels[data.label_ids[sequence]];
   }
 
@@ -180,11 +176,9 @@ class CtcTask final : public SequenceTask {
         alphabet_.add(character);
       ++counts[data.label_ids[sequence]];
     }
-    if (alphabet_.empty() || alphabet_.size() > max_characters) {
-      throw DataError(concat("CTC needs 1 to ", max_characters,
-                             " different characters, and the training part of ", file, " has ",
-                             alphabet_.size(), "; name the transcripts with --target"));
-    }
+    require<DataError>(!alphabet_.empty() && alphabet_.size() <= max_characters, "CTC needs 1 to ",
+                       max_characters, " different characters, and the training part of ", file, " has ",
+                       alphabet_.size(), "; name the transcripts with --target");
     usual_ = data.labels[static_cast<int>(std::max_element(counts.begin(), counts.end()) - counts.begin())];
   }
 
@@ -200,11 +194,9 @@ class CtcTask final : public SequenceTask {
       too_short += data.length(sequence) < std::max<std::size_t>(steps_needed(known), 1) ? 1 : 0;
       all->add(rows_of(data, sequence), Tensor({std::ssize(known)}, known));
     }
-    if (too_short == sequences.size()) {
-      throw DataError(file +
-                      ": no sequence has as many steps as its transcript needs; the features must be "
-                      "[sequences, steps, features], with a step or more for each character");
-    }
+    require<DataError>(too_short != sequences.size(), file,
+                       ": no sequence has as many steps as its transcript needs; the features must be "
+                       "[sequences, steps, features], with a step or more for each character");
     if (too_short > 0) {
       warn({concat(file, ": ", too_short,
                    " sequences have too few steps for their transcripts, and are left out of the loss")});

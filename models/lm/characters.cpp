@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <trainer/detail/messages.hpp>
 #include <trainer/detail/utf8.hpp>
 
 #include "lm/characters.hpp"
@@ -34,8 +35,8 @@ Alphabet::Alphabet(std::string_view text) {
       seen[character] = true;
     }
   }
-  if (characters_.size() > 65'535)
-    throw DataError("the text has more than 65535 different characters, which is the limit");
+  require<DataError>(characters_.size() <= 65'535,
+                     "the text has more than 65535 different characters, which is the limit");
   std::sort(characters_.begin(), characters_.end());
 }
 

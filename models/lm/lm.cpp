@@ -16,7 +16,6 @@
 namespace trainer::internal {
 namespace {
 
-using detail::concat;
 using Ids = std::vector<std::int32_t>;
 
 /// Predicts each character from those before it. Id 0 stands for characters that training never saw.
@@ -25,15 +24,11 @@ class LanguageTask final : public Task {
   using Task::Task;
 
   Parts prepare(const TrainJob& job) override {
-    if (bidirectional()) {
-      throw InvalidArgument(
-          concat("a language model can't be ", settings().model, ": its reverse direction would ",
-                 "read the very characters that it is to predict; use --model lstm or gru"));
-    }
+    require(!bidirectional(), "a language model can't be ", settings().model,
+            ": its reverse direction would ",
+            "read the very characters that it is to predict; use --model lstm or gru");
     if (job.reading.window != 0) window_ = job.reading.window;
-    if (window_ < 1 || window_ > longest_window) {
-      throw InvalidArgument(concat("--window must be from 1 to ", longest_window, ", not ", window_));
-    }
+    require_range("--window", window_, 1, longest_window);
     const std::string text = read_file(job.data, job.reading);
     const auto sizes = split_sizes(job, count_characters(text), {0.1, 0}, "characters");
     const bool small = sizes[0] < 300'000;
@@ -66,9 +61,9 @@ class LanguageTask final : public Task {
     alphabet_ = Alphabet(state["alphabet"].as<std::string>());
     counts_ = state["counts"].as<std::vector<double>>();
     window_ = state["window"].as<int>();
-    if (symbols() < 2 || std::ssize(counts_) != symbols() || window_ < 1 || window_ > longest_window) {
-      throw DataError("its alphabet, counts and window don't agree");
-    }
+    require<DataError>(
+        symbols() >= 2 && std::ssize(counts_) == symbols() && window_ >= 1 && window_ <= longest_window,
+        "its alphabet, counts and window don't agree");
   }
 
   void build(Model& model) override {
@@ -113,8 +108,7 @@ class LanguageTask final : public Task {
               std::array<double, 1>{static_cast<float>(loss / (ids.size() - 1))});
     };
     for (const Sample& sample : source.samples) {
-      if (!sample.values.empty() || !sample.words.empty())
-        throw InvalidArgument("a language model takes Sample::text");
+      require(sample.values.empty() && sample.words.empty(), "a language model takes Sample::text");
       score_line(sample.text);
     }
     for (std::size_t first = 0, end = 0; first < text.size(); first = end + 1) {
@@ -136,10 +130,9 @@ class LanguageTask final : public Task {
 
   void generate(const Model& model, const GenerateOptions& options,
                 const std::function<void(std::string_view)>& write) override {
-    if (options.length < 0) throw InvalidArgument(concat("--length must be 0 or more, not ", options.length));
-    if (!std::isfinite(options.temperature) || options.temperature < 0) {
-      throw InvalidArgument(concat("--temperature must be 0 or more, not ", options.temperature));
-    }
+    require(options.length >= 0, "--length must be 0 or more, not ", options.length);
+    require(std::isfinite(options.temperature) && options.temperature >= 0,
+            "--temperature must be 0 or more, not ", options.temperature);
     Ids ids = from_line_start(options.prompt);
     if (std::count(ids.begin(), ids.end(), 0) > 0)
       warn({"the prompt has characters that training never saw"});

@@ -2,15 +2,13 @@
 #include <array>
 #include <cmath>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "common/settings.hpp"
 #include "common/supervised_task.hpp"
 
 namespace trainer::internal {
 namespace {
-
-using detail::concat;
 
 /// A file's standardised targets, which its parts share.
 struct Truths {
@@ -120,10 +118,8 @@ class RegressTask final : public SupervisedTask {
     targets_.apply(data.targets, source.name);
     Part all =
         part(data, {preprocessing(), data}, Truths(data.targets), rows_of(data, all_sequences(data)), uncut);
-    if (!all.data) {
-      throw DataError(concat(source.name, " has no target values after the first ", burn_in,
-                             " steps, which only warm the model up"));
-    }
+    require<DataError>(all.data, source.name, " has no target values after the first ", burn_in,
+                       " steps, which only warm the model up");
     return all;
   }
 

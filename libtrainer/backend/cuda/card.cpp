@@ -12,12 +12,10 @@
 #include <utility>
 
 #include <trainer/allocator.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 namespace trainer::internal::cuda {
 namespace {
-
-using detail::concat;
 
 std::optional<int> read_setting(const char* variable) {
   const char* value = std::getenv(variable);
@@ -25,8 +23,8 @@ std::optional<int> read_setting(const char* variable) {
   const std::string_view text = value;
   int number = 0;
   const auto [end, failure] = std::from_chars(text.begin(), text.end(), number);
-  if (failure != std::errc() || end != text.end() || number <= 0)
-    throw InvalidArgument(concat(variable, " must be a positive number, not \"", text, "\""));
+  require(failure == std::errc() && end == text.end() && number > 0, variable,
+          " must be a positive number, not \"", text, "\"");
   return number;
 }
 
@@ -53,10 +51,9 @@ std::size_t shared_bytes_of(int capability) {
 void limit_capability(Card& card, int asked) {
   // Later GPUs run the same kernels as Ampere, so any card from Ampere on can stand for them.
   const bool has_instructions = asked == 90 ? card.capability == 90 : card.capability >= std::min(asked, 80);
-  if (shared_bytes_of(asked) == 0 || shared_bytes_of(asked) > card.shared_bytes || !has_instructions) {
-    throw InvalidArgument(concat("the ", card.name, " can't stand for TRAINER_CAPABILITY=", asked,
-                                 "; name a lesser one of 75, 80, 86, 87, 89, 90, 100 and 120"));
-  }
+  require(shared_bytes_of(asked) != 0 && shared_bytes_of(asked) <= card.shared_bytes && has_instructions,
+          "the ", card.name, " can't stand for TRAINER_CAPABILITY=", asked,
+          "; name a lesser one of 75, 80, 86, 87, 89, 90, 100 and 120");
   card.capability = asked;
   card.shared_bytes = shared_bytes_of(asked);
   card.name += concat(" as capability ", asked);
@@ -86,7 +83,7 @@ Function* find_driver_call(const char* name) {
 template <class Function, class... Arguments>
 void call_driver(const char* name, Arguments... arguments) {
   Function* function = find_driver_call<Function>(name);
-  if (function == nullptr) throw Unavailable(concat("the NVIDIA driver doesn't offer ", name, "; update it"));
+  require<Unavailable>(function != nullptr, "the NVIDIA driver doesn't offer ", name, "; update it");
   if (const CUresult status = function(arguments...); status != CUDA_SUCCESS)
     throw DeviceError(concat(name, " failed with status ", static_cast<int>(status)));
 }

@@ -4,6 +4,7 @@
 #include <cudnn.h>
 #include <cusolverDn.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -39,77 +40,58 @@ Handle* create_charged(const char* name, const SharedLibrary& (*load)(), void (*
   return handle;
 }
 
-void destroy_charged(const char* name, const std::function<void()>& destroy) noexcept {
-  try {
-    charge(name, destroy);
-  } catch (...) {  // NOLINT(bugprone-empty-catch)
-    // The device has failed, and the handle went with it.
-  }
+/// Without `destroy`, the handles last as long as their CUDA context.
+template <class Handle>
+HandleKind kind_of(VendorLibrary library, std::size_t cap, const SharedLibrary& (*load)(),
+                   void (*create)(Handle**), void (*bind)(Handle*, cudaStream_t),
+                   void (*destroy)(Handle*) = nullptr) {
+  const char* name = library_names.at(static_cast<std::size_t>(library));
+  const auto bind_any = [=](void* handle, Stream stream) {
+    bind(static_cast<Handle*>(handle), static_cast<cudaStream_t>(stream));
+  };
+  const auto destroy_charged = [=](void* handle) noexcept {
+    try {
+      if (destroy != nullptr) charge(name, [=] { destroy(static_cast<Handle*>(handle)); });
+    } catch (...) {  // NOLINT(bugprone-empty-catch)
+      // The device has failed, and the handle went with it.
+    }
+  };
+  return {.name = name,
+          .cap = cap,
+          .serves_graphs = library == VendorLibrary::cudnn,
+          .create = [=] { return create_charged(name, load, create); },
+          .bind = bind_any,
+          .destroy = destroy_charged};
 }
 
 HandleKind cudnn_kind() {
-  return {.name = library_names[0],
-          .cap = cudnn_handle_cap,
-          .serves_graphs = true,
-          .create =
-              [] {
-                return create_charged<cudnnContext>(library_names[0], cudnn_library, [](cudnnHandle_t* made) {
-                  TRAINER_CUDNN(cudnnCreate, made);
-                });
-              },
-          .bind =
-              [](void* handle, Stream stream) {
-                TRAINER_CUDNN(cudnnSetStream, static_cast<cudnnHandle_t>(handle),
-                              static_cast<cudaStream_t>(stream));
-              },
-          .destroy = [](void*) {}};
+  return kind_of<cudnnContext>(
+      VendorLibrary::cudnn, cudnn_handle_cap, cudnn_library,
+      [](cudnnHandle_t* made) { TRAINER_CUDNN(cudnnCreate, made); },
+      [](cudnnHandle_t handle, cudaStream_t stream) { TRAINER_CUDNN(cudnnSetStream, handle, stream); });
 }
 
 HandleKind cublas_kind() {
-  return {.name = library_names[1],
-          .cap = cublas_handle_cap,
-          .create =
-              [] {
-                return create_charged<cublasContext>(
-                    library_names[1], cublas_library,
-                    [](cublasHandle_t* made) { TRAINER_CUBLAS(cublasCreate, made); });
-              },
-          .bind =
-              [](void* any, Stream stream) {
-                auto* handle = static_cast<cublasHandle_t>(any);
-                TRAINER_CUBLAS(cublasSetStream, handle,
-                               static_cast<cudaStream_t>(stream));  // drops the last workspace
-                TRAINER_CUBLAS(cublasSetPointerMode, handle, CUBLAS_POINTER_MODE_HOST);
-                TRAINER_CUBLAS(cublasSetMathMode, handle, CUBLAS_DEFAULT_MATH);
-                TRAINER_CUBLAS(cublasSetAtomicsMode, handle, CUBLAS_ATOMICS_NOT_ALLOWED);
-              },
-          .destroy =
-              [](void* handle) {
-                destroy_charged(library_names[1],
-                                [=] { TRAINER_CUBLAS(cublasDestroy, static_cast<cublasHandle_t>(handle)); });
-              }};
+  return kind_of<cublasContext>(
+      VendorLibrary::cublas, cublas_handle_cap, cublas_library,
+      [](cublasHandle_t* made) { TRAINER_CUBLAS(cublasCreate, made); },
+      [](cublasHandle_t handle, cudaStream_t stream) {
+        TRAINER_CUBLAS(cublasSetStream, handle, stream);  // drops the last workspace
+        TRAINER_CUBLAS(cublasSetPointerMode, handle, CUBLAS_POINTER_MODE_HOST);
+        TRAINER_CUBLAS(cublasSetMathMode, handle, CUBLAS_DEFAULT_MATH);
+        TRAINER_CUBLAS(cublasSetAtomicsMode, handle, CUBLAS_ATOMICS_NOT_ALLOWED);
+      },
+      [](cublasHandle_t handle) { TRAINER_CUBLAS(cublasDestroy, handle); });
 }
 
 HandleKind cusolver_kind() {
-  return {.name = library_names[2],
-          .cap = cusolver_handle_cap,
-          .create =
-              [] {
-                return create_charged<cusolverDnContext>(
-                    library_names[2], cusolver_library,
-                    [](cusolverDnHandle_t* made) { TRAINER_CUSOLVER(cusolverDnCreate, made); });
-              },
-          .bind =
-              [](void* handle, Stream stream) {
-                TRAINER_CUSOLVER(cusolverDnSetStream, static_cast<cusolverDnHandle_t>(handle),
-                                 static_cast<cudaStream_t>(stream));
-              },
-          .destroy =
-              [](void* handle) {
-                destroy_charged(library_names[2], [=] {
-                  TRAINER_CUSOLVER(cusolverDnDestroy, static_cast<cusolverDnHandle_t>(handle));
-                });
-              }};
+  return kind_of<cusolverDnContext>(
+      VendorLibrary::cusolver, cusolver_handle_cap, cusolver_library,
+      [](cusolverDnHandle_t* made) { TRAINER_CUSOLVER(cusolverDnCreate, made); },
+      [](cusolverDnHandle_t handle, cudaStream_t stream) {
+        TRAINER_CUSOLVER(cusolverDnSetStream, handle, stream);
+      },
+      [](cusolverDnHandle_t handle) { TRAINER_CUSOLVER(cusolverDnDestroy, handle); });
 }
 
 /// The handles of one CUDA context.
@@ -236,13 +218,12 @@ void release_handles(int device) {
 DeviceAccounts device_accounts(int device) {
   const OnDevice current(device);
   DeviceAccounts accounts = read_accounts();
-  for (DeviceAccounts::Holder& holder : accounts.holders) {
-    for (std::size_t library = 0; library < library_names.size(); ++library) {
-      const std::size_t handles =
-          holder.name == library_names[library] ? current.pool().registries[library].size() : 0;
-      if (handles > 0)
-        holder.name += detail::concat(" with ", handles, handles == 1 ? " handle" : " handles");
-    }
+  for (std::size_t library = 0; library < library_names.size(); ++library) {
+    const std::size_t handles = current.pool().registries[library].size();
+    const auto account =
+        std::ranges::find(accounts.holders, library_names[library], &DeviceAccounts::Holder::name);
+    if (handles > 0 && account != accounts.holders.end())
+      account->name += detail::concat(" with ", handles, handles == 1 ? " handle" : " handles");
   }
   return accounts;
 }

@@ -2,7 +2,7 @@
 #include <utility>
 
 #include <trainer/cuda_driver.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "backend.hpp"
 #include "costs.hpp"
@@ -12,13 +12,10 @@
 namespace trainer::internal::cuda {
 namespace {
 
-using detail::concat;
-
 int start_driver() {
   int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
-    throw Unavailable("no NVIDIA driver is installed (libcuda.so.1 can't be loaded)");
-  }
+  require<Unavailable>(cudaDriverGetVersion(&driver) == cudaSuccess && driver != 0,
+                       "no NVIDIA driver is installed (libcuda.so.1 can't be loaded)");
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   static_cast<void>(cudaGetLastError());
@@ -59,8 +56,8 @@ class Module final : public CudaModule {
     const int count = count_devices();
     if (ordinal < 0 && options.group && !options.stream) ordinal = options.group->local_rank() % count;
     if (ordinal < 0) TRAINER_CUDA(cudaGetDevice(&ordinal));
-    if (ordinal >= count)
-      throw Unavailable(concat("there is no device cuda:", ordinal, "; the last is cuda:", count - 1));
+    require<Unavailable>(ordinal < count, "there is no device cuda:", ordinal,
+                         "; the last is cuda:", count - 1);
 
     std::optional<DeviceGuard> guard;
     std::unique_ptr<Backend> backend;

@@ -8,8 +8,7 @@
 #include <string_view>
 #include <thread>
 
-#include <trainer/detail/concat.hpp>
-#include <trainer/error.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/reducer.hpp"
 #include "internal/threads.hpp"
@@ -25,8 +24,7 @@ void check(int status, const char* call) {
   char reason[MPI_MAX_ERROR_STRING] = "";
   int length = 0;
   MPI_Error_string(status, reason, &length);
-  throw IoError(
-      detail::concat(call, " failed: ", reason, "; end the job, and resume it from its checkpoint"));
+  throw IoError(concat(call, " failed: ", reason, "; end the job, and resume it from its checkpoint"));
 }
 
 #define TRAINER_MPI(function, ...) check(function(__VA_ARGS__), #function)
@@ -85,9 +83,9 @@ void refuse_foreign_launcher() {
     const char* launched = std::getenv(variable);
     if (launched == nullptr) continue;
     if (size > 1 || std::strtol(launched, nullptr, 10) <= 1) return;
-    throw Unavailable(detail::concat(
-        "the launcher started ", launched, " processes (", variable,
-        "), but MPI sees only this one; use the mpirun of the MPI that libtrainer was built with"));
+    throw Unavailable(
+        concat("the launcher started ", launched, " processes (", variable,
+               "), but MPI sees only this one; use the mpirun of the MPI that libtrainer was built with"));
   }
 }
 
@@ -99,10 +97,9 @@ std::shared_ptr<Session> start_if_needed() {
   int initialized = 0;
   TRAINER_MPI(MPI_Finalized, &finalized);
   TRAINER_MPI(MPI_Initialized, &initialized);
-  if (finalized != 0) {
-    throw Unavailable(
-        "MPI has been finalised and can't start again; keep one Group alive, or call MPI_Init yourself");
-  }
+  require<Unavailable>(
+      finalized == 0,
+      "MPI has been finalised and can't start again; keep one Group alive, or call MPI_Init yourself");
   if (initialized != 0) return current.lock();
   auto session = std::make_shared<Session>();
   current = session;
@@ -112,7 +109,7 @@ std::shared_ptr<Session> start_if_needed() {
 class MpiCommunicator final : public Communicator {
  public:
   explicit MpiCommunicator(MPI_Comm given) {
-    if (given == MPI_COMM_NULL) throw InvalidArgument("a Group can't be made from MPI_COMM_NULL");
+    require(given != MPI_COMM_NULL, "a Group can't be made from MPI_COMM_NULL");
     TRAINER_MPI(MPI_Query_thread, &thread_level_);
     require_allowed_thread();
     refuse_foreign_launcher();

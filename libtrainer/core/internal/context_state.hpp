@@ -70,4 +70,10 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   bool inside_pass_ = false;
 };
 
+/// A spdlog logger of its own, in no global registry, that passes messages from `level` up to `sink`.
+LogSink make_logger(LogSink sink, LogLevel level);
+
+/// What the process's tensors on the host hold, outside of any context.
+std::size_t host_tensor_bytes();
+
 }  // namespace trainer::internal

@@ -4,7 +4,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 # compiled alike with and without sanitizers, which also lets the compiler's cache serve both. Under its own
 # namespace, this copy can't be merged with one that a host program compiled with other flags. Left alone, it would put
 # 256 KiB of panels on the stack, which is more than a host's thread may have.
-trainer_component(eigen UNINSTRUMENTED LIBRARIES Eigen3::Eigen)
+trainer_component(eigen UNINSTRUMENTED USES ops LIBRARIES Eigen3::Eigen)
 set_source_files_properties(routines.cpp PROPERTIES
   COMPILE_OPTIONS "-O2;-g0;-fno-sanitize=all"
   COMPILE_DEFINITIONS "Eigen=TrainerEigen;EIGEN_NO_DEBUG;EIGEN_DONT_PARALLELIZE;EIGEN_MPL2_ONLY")

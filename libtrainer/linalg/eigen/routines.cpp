@@ -19,9 +19,9 @@ using Eigen::VectorXd;
 constexpr int thin = Eigen::ComputeThinU | Eigen::ComputeThinV;
 
 template <class T>
-MatrixXd widen(const T* from, Index rows, Index columns) {
-  MatrixXd wide(rows, columns);
-  std::copy_n(from, wide.size(), wide.data());
+MatrixXd widen(internal::Dense<T> from) {
+  MatrixXd wide(from.rows, from.columns);
+  std::copy_n(from.data, wide.size(), wide.data());
   return wide;
 }
 
@@ -70,68 +70,66 @@ bool decompose(const MatrixXd& a, Decomposition& result) {
 }  // namespace
 
 template <class T>
-void EigenRoutines<T>::multiply(const T* a, bool transpose_a, const T* b, T* c, Size rows, Size inner,
-                                Size columns) {
-  const MatrixXd left = transpose_a ? MatrixXd(widen(a, inner, rows).transpose()) : widen(a, rows, inner);
-  narrow(MatrixXd(left * widen(b, inner, columns)), c);
+void EigenOps<T>::multiply(Dense a, bool transpose_a, Dense b, Dense c) {
+  const MatrixXd left = transpose_a ? MatrixXd(widen(a).transpose()) : widen(a);
+  narrow(MatrixXd(left * widen(b)), c.data);
 }
 
 template <class T>
-bool EigenRoutines<T>::cholesky(T* a, Size n) {
-  const Eigen::LLT<MatrixXd> factors(widen(a, n, n));
-  narrow(factors.matrixLLT(), a);
+bool EigenOps<T>::cholesky(Dense a) {
+  const Eigen::LLT<MatrixXd> factors(widen(a));
+  narrow(factors.matrixLLT(), a.data);
   return factors.info() == Eigen::Success;
 }
 
 template <class T>
-void EigenRoutines<T>::cholesky_solve(const T* l, T* b, Size n, Size right_sides) {
-  const MatrixXd factor = widen(l, n, n);
-  MatrixXd x = widen(b, n, right_sides);
+void EigenOps<T>::cholesky_solve(Dense l, Dense b) {
+  const MatrixXd factor = widen(l);
+  MatrixXd x = widen(b);
   factor.triangularView<Eigen::Lower>().solveInPlace(x);
   factor.transpose().triangularView<Eigen::Upper>().solveInPlace(x);
-  narrow(x, b);
+  narrow(x, b.data);
 }
 
 template <class T>
-void EigenRoutines<T>::lu_solve(T* a, T* b, Size n, Size right_sides) {
-  const Eigen::PartialPivLU<MatrixXd> factors(widen(a, n, n));
-  narrow(factors.matrixLU(), a);
-  narrow(MatrixXd(factors.solve(widen(b, n, right_sides))), b);
+void EigenOps<T>::lu_solve(Dense a, Dense b) {
+  const Eigen::PartialPivLU<MatrixXd> factors(widen(a));
+  narrow(factors.matrixLU(), a.data);
+  narrow(MatrixXd(factors.solve(widen(b))), b.data);
 }
 
 template <class T>
-void EigenRoutines<T>::qr(T* a, T* r, Size rows, Size columns) {
-  const Size shorter = std::min(rows, columns);
-  const Eigen::HouseholderQR<MatrixXd> factors(widen(a, rows, columns));
-  for (Size j = 0; j < columns; ++j) {
-    for (Size i = 0; i < shorter; ++i)
-      r[j * shorter + i] = i <= j ? static_cast<T>(factors.matrixQR()(i, j)) : 0;
+void EigenOps<T>::qr(Dense a, Dense r) {
+  const Eigen::HouseholderQR<MatrixXd> factors(widen(a));
+  for (Index j = 0; j < a.columns; ++j) {
+    for (Index i = 0; i < r.rows; ++i)
+      r.data[j * r.rows + i] = i <= j ? static_cast<T>(factors.matrixQR()(i, j)) : 0;
   }
-  MatrixXd q = MatrixXd::Identity(rows, shorter);
+  MatrixXd q = MatrixXd::Identity(a.rows, r.rows);
   factors.householderQ().applyThisOnTheLeft(q);
-  narrow(q, a);
+  narrow(q, a.data);
 }
 
 template <class T>
-bool EigenRoutines<T>::symmetric_eigen(T* a, T* values, Size n) {
-  const Eigen::SelfAdjointEigenSolver<MatrixXd> solver(widen(a, n, n));
+bool EigenOps<T>::symmetric_eigen(Dense a, T* values) {
+  const Eigen::SelfAdjointEigenSolver<MatrixXd> solver(widen(a));
   if (solver.info() != Eigen::Success) return false;
   narrow(solver.eigenvalues(), values);
-  narrow(solver.eigenvectors(), a);
+  narrow(solver.eigenvectors(), a.data);
   return true;
 }
 
 template <class T>
-bool EigenRoutines<T>::svd(const T* a, T* u, T* values, T* vt, Size rows, Size columns) {
+bool EigenOps<T>::svd(Dense a, Dense u, T* values, Dense vt) {
   Decomposition result;
-  if (!decompose(widen(a, rows, columns), result)) return false;
-  narrow(result.u, u);
+  if (!decompose(widen(a), result)) return false;
+  narrow(result.u, u.data);
   narrow(result.values, values);
-  narrow(MatrixXd(result.v.transpose()), vt);
+  narrow(MatrixXd(result.v.transpose()), vt.data);
   return true;
 }
 
-template struct EigenRoutines<float>;
-template struct EigenRoutines<double>;
+template class EigenOps<float>;
+template class EigenOps<double>;
 
 }  // namespace trainer::linalg

@@ -1,24 +1,23 @@
 #pragma once
 
-#include <cstdint>
+#include "internal/dense.hpp"
 
-// All of the library's use of Eigen, behind a header that seldom changes, because it is slow to compile.
-// Matrices are column-major without gaps; the contracts are those of DenseOps. Floats are widened to
-// double, which halves the code.
 namespace trainer::linalg {
 
+/// All of the library's use of Eigen, behind a header that seldom changes, because it is slow to compile.
+/// Floats are widened to double, which halves the code.
 template <class T>
-struct EigenRoutines {
-  using Size = std::int64_t;
+class EigenOps : public internal::DenseOps<T> {
+ public:
+  using Dense = internal::Dense<T>;
 
-  /// c [rows, columns] = a b, or a' b, where b is [inner, columns].
-  static void multiply(const T* a, bool transpose_a, const T* b, T* c, Size rows, Size inner, Size columns);
-  static bool cholesky(T* a, Size n);
-  static void cholesky_solve(const T* l, T* b, Size n, Size right_sides);
-  static void lu_solve(T* a, T* b, Size n, Size right_sides);
-  static void qr(T* a, T* r, Size rows, Size columns);
-  static bool symmetric_eigen(T* a, T* values, Size n);
-  static bool svd(const T* a, T* u, T* values, T* vt, Size rows, Size columns);
+  void multiply(Dense a, bool transpose_a, Dense b, Dense c) override;
+  bool cholesky(Dense a) override;
+  void cholesky_solve(Dense l, Dense b) override;
+  void lu_solve(Dense a, Dense b) override;
+  void qr(Dense a, Dense r) override;
+  bool symmetric_eigen(Dense a, T* values) override;
+  bool svd(Dense a, Dense u, T* values, Dense vt) override;
 };
 
 }  // namespace trainer::linalg

@@ -1,12 +1,13 @@
 #pragma once
 
+#include "eigen/routines.hpp"
 #include "internal/job.hpp"
 
 namespace trainer::linalg {
 
 /// The CPU's routines on Eigen. It has no state, so threads may share one.
 template <class T>
-class HostOps : public internal::DenseOps<T> {
+class HostOps : public EigenOps<T> {
  public:
   using Dense = internal::Dense<T>;
 
@@ -15,13 +16,6 @@ class HostOps : public internal::DenseOps<T> {
   void row_magnitudes(Dense a, T* largest) override;
   void signs(Dense a, std::span<T> signs) override;
   void scale(Dense a, internal::Along along, std::span<const T> factors) override;
-  void multiply(Dense a, bool transpose_a, Dense b, Dense c) override;
-  bool cholesky(Dense a) override;
-  void cholesky_solve(Dense l, Dense b) override;
-  void lu_solve(Dense a, Dense b) override;
-  void qr(Dense a, Dense r) override;
-  bool symmetric_eigen(Dense a, T* values) override;
-  bool svd(Dense a, Dense u, T* values, Dense vt) override;
   std::size_t workspace(internal::Routine routine, std::int64_t rows, std::int64_t columns,
                         std::int64_t right_sides) override;
 };

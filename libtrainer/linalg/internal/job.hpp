@@ -28,6 +28,7 @@ template <class T>
 struct Answer {
   std::array<Matrix<T>, 3> parts;
   std::int64_t rank = 0;
+  Plan plan{};  ///< Filled in last, by the solver.
 };
 
 /// Where matrices are kept.

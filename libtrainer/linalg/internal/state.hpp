@@ -39,7 +39,7 @@ class [[gnu::visibility("hidden")]] Solver::State {
 
   Plan plan(const Problem& problem);
   template <class T>
-  Answer<T> run(const Job<T>& job, Plan& plan);
+  Answer<T> run(const Job<T>& job);
   template <class T>
   Matrix<T> to_host(const View<T>& matrix);
   void release() const { machine_.gpu->release(); }

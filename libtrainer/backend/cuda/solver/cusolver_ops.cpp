@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <trainer/cuda_driver.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "../costs.hpp"
 #include "../handles.hpp"
@@ -17,7 +18,6 @@
 namespace trainer::internal::cuda {
 namespace {
 
-using detail::concat;
 using detail::cuda_require;
 using Size = std::int64_t;
 
@@ -199,8 +199,7 @@ class CusolverOps final : public DenseOps<T> {
   bool succeeded(const Work& work, const char* routine) {
     int info = 0;
     read<int>({&info, 1}, work.info.get());
-    if (info < 0)
-      throw DeviceError(concat("cuSOLVER's ", routine, " refused argument ", -info, "; use the CPU"));
+    require<DeviceError>(info >= 0, "cuSOLVER's ", routine, " refused argument ", -info, "; use the CPU");
     return info == 0;
   }
 
@@ -229,7 +228,7 @@ class CusolverOps final : public DenseOps<T> {
 
   /// The one routine without a 64-bit form.
   std::size_t query_orgqr(Size rows, Size columns) {
-    if (rows * columns > max_int) throw DeviceError("cuSOLVER forms no q of 2^31 elements; use the CPU");
+    require<DeviceError>(rows * columns <= max_int, "cuSOLVER forms no q of 2^31 elements; use the CPU");
     const auto m = static_cast<int>(rows), k = static_cast<int>(columns);
     int elements = 0;
     if constexpr (type == CUDA_R_32F) {
@@ -237,7 +236,7 @@ class CusolverOps final : public DenseOps<T> {
     } else {
       TRAINER_CUSOLVER(cusolverDnDorgqr_bufferSize, handle_, m, k, k, nullptr, m, nullptr, &elements);
     }
-    if (elements < 0) throw DeviceError("cuSOLVER's workspace for q exceeds its 32-bit sizes; use the CPU");
+    require<DeviceError>(elements >= 0, "cuSOLVER's workspace for q exceeds its 32-bit sizes; use the CPU");
     return elements * sizeof(T);
   }
 

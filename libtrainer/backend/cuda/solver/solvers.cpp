@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <trainer/cuda_driver.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "../libraries.hpp"
 #include "../nvml.hpp"
@@ -12,7 +13,6 @@
 namespace trainer::internal::cuda {
 namespace {
 
-using detail::concat;
 using detail::cuda_entry_point;
 using detail::cuda_require;
 
@@ -35,8 +35,7 @@ class Solvers final : public CudaSolvers {
     cuda_require(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
     cuda_require(cudaGetDevice(&current), "cudaGetDevice");
     if (ordinal < 0) ordinal = current;
-    if (ordinal >= count)
-      throw Unavailable(concat("there is no device cuda:", ordinal, "; there are ", count));
+    require<Unavailable>(ordinal < count, "there is no device cuda:", ordinal, "; there are ", count);
 
     static auto* const get_device = cuda_entry_point<decltype(cuDeviceGet)>("cuDeviceGet");
     static auto* const get_state =
