@@ -28,44 +28,44 @@ class Axis {
     for (const double value : values) {
       if (!std::isfinite(value)) continue;
       min_ = std::min(min_, value);
-      most_ = std::max(most_, value);
+      max_ = std::max(max_, value);
       whole_ = whole_ && value == std::floor(value);
     }
   }
-  bool empty() const { return min_ > most_; }
+  bool empty() const { return min_ > max_; }
 
   /// With `widen`, the ends move out to the next ticks.
   std::vector<double> ticks(bool widen) {
     // A line that is nearly flat should look it.
-    const double slack = std::max(std::abs(most_) * 0.02, 1e-9) - (most_ - min_);
-    if (slack > 0 && (widen || most_ == min_)) {
+    const double slack = std::max(std::abs(max_) * 0.02, 1e-9) - (max_ - min_);
+    if (slack > 0 && (widen || max_ == min_)) {
       min_ -= min_ == 0 ? 0 : slack / 2;
-      most_ += most_ == 0 ? 1 : slack / 2;
+      max_ += max_ == 0 ? 1 : slack / 2;
     }
-    const double rough = (most_ - min_) / 5;
+    const double rough = (max_ - min_) / 5;
     const double power = std::pow(10, std::floor(std::log10(rough)));
     double step = power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1);
     if (whole_ && !widen) step = std::max(step, 1.0);
     if (widen) {
       min_ = std::floor(min_ / step) * step;
-      most_ = std::ceil(most_ / step) * step;
+      max_ = std::ceil(max_ / step) * step;
     }
     std::vector<double> ticks;
     const double first = std::ceil(min_ / step - 1e-9);
-    for (int i = 0; i < 12 && (first + i) * step <= most_ + step * 1e-9; ++i)
+    for (int i = 0; i < 12 && (first + i) * step <= max_ + step * 1e-9; ++i)
       ticks.push_back((first + i) * step + 0.0);
     return ticks;
   }
 
   double operator()(double value) const {
-    return std::round(10 * (from_ + (to_ - from_) * (value - min_) / (most_ - min_))) / 10;
+    return std::round(10 * (from_ + (to_ - from_) * (value - min_) / (max_ - min_))) / 10;
   }
 
  private:
   double from_;
   double to_;
   double min_ = std::numeric_limits<double>::infinity();
-  double most_ = -std::numeric_limits<double>::infinity();
+  double max_ = -std::numeric_limits<double>::infinity();
   bool whole_ = true;
 };
 

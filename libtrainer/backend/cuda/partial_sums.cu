@@ -1,3 +1,7 @@
+// Adds up partial results in a fixed order.
+//
+//   parts [count, elements]:  warp 0 takes parts 0, 16, ..   each lane one of the block's 32 elements;
+//                             warp 1 takes parts 1, 17, ..   warp 0 then adds the warps' sums.
 #include "formats.cuh"
 #include "launch.cuh"
 #include "partial_sums.hpp"

@@ -1,3 +1,8 @@
+// Copies matrices from one format and stride to another, with dropout, reversal and padding on the way.
+//
+//   blocks:  | job 0 .. | job 1 .. |      a row:  | width: copied | tail: a constant, then zeros |
+//
+// One launch runs several jobs, each on blocks of its own. A power of two of threads share each row.
 #include <algorithm>
 #include <bit>
 

@@ -76,7 +76,7 @@ Indices RoleInference::find_texts() const {
       *std::max_element(found.begin(), found.end(), [&](auto a, auto b) { return weight(a) < weight(b); })};
 }
 
-void RoleInference::cast_classification() {
+void RoleInference::assign_classification() {
   if (roles_.targets.size() > 1)
     fail("several labels at once are not supported. Train a model for each, with one column as --target.");
   const bool asks_for_steps = options_.per_step.value_or(false), says_rows = options_.format == "ucr";
@@ -84,7 +84,7 @@ void RoleInference::cast_classification() {
       (roles_.ids.empty() || free_of_kind(ColumnKind::number).empty()))
     roles_.texts = claim(find_texts());
   if (!roles_.texts.empty()) {
-    cast_texts();
+    assign_texts();
     return;
   }
 
@@ -114,7 +114,7 @@ void RoleInference::cast_classification() {
   if (label) roles_.targets = claim({*label});
 }
 
-void RoleInference::cast_texts() {
+void RoleInference::assign_texts() {
   if (options_.per_step.value_or(false))
     fail("a text has one class, so --per-step does not apply. See --task tag.");
   claim_row_names();

@@ -52,9 +52,9 @@ class RoleInference {
   std::string_view reason_to_drop(std::size_t i, std::size_t numeric_columns) const;
   void drop_idle_columns();
   void claim_row_names();
-  void cast_numeric_targets();
-  void cast_series_rows();
-  void cast_inputs();
+  void assign_numeric_targets();
+  void assign_series_rows();
+  void assign_inputs();
   void require_numbers(std::size_t i) const;
 
   // task_inference.cpp
@@ -82,8 +82,8 @@ class RoleInference {
   bool has_numbered_columns() const;
   /// The columns of text that --features names, or else the one with the most words.
   Indices find_texts() const;
-  void cast_classification();
-  void cast_texts();
+  void assign_classification();
+  void assign_texts();
   void refuse_scores(std::size_t label) const;
 
   TextFile& file_;

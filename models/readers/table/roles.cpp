@@ -54,7 +54,7 @@ RoleInference::RoleInference(TextFile& file, const Layout& layout, const Profile
 Roles RoleInference::run() {
   claim_named();
   if (has_series_in_rows()) {
-    cast_series_rows();
+    assign_series_rows();
   } else {
     if (options_.format != "ucr" && roles_.texts.empty()) {
       if (options_.id.empty()) find_id();
@@ -64,11 +64,11 @@ Roles RoleInference::run() {
     if (options_.features.empty()) drop_idle_columns();
     if (roles_.task.empty()) roles_.task = infer_task();
     if (roles_.task == "classify") {
-      cast_classification();
+      assign_classification();
     } else {
-      cast_numeric_targets();
+      assign_numeric_targets();
     }
-    if (roles_.texts.empty()) cast_inputs();
+    if (roles_.texts.empty()) assign_inputs();
   }
   for (const auto& [i, reason] : left_out_) file_.warn(0, "column ", name(i), " ", reason);
   return std::move(roles_);
@@ -237,7 +237,7 @@ void RoleInference::claim_row_names() {
   std::sort(roles_.row_names.begin(), roles_.row_names.end());
 }
 
-void RoleInference::cast_numeric_targets() {
+void RoleInference::assign_numeric_targets() {
   if (options_.target.empty()) {
     if (roles_.task == "forecast") require_steps_in_rows();
     roles_.targets = free_columns([&](std::size_t i) { return is_target_name(layout_.names[i]); });
@@ -267,7 +267,7 @@ void RoleInference::cast_numeric_targets() {
   if (roles_.sequence_per_row) claim_row_names();
 }
 
-void RoleInference::cast_series_rows() {
+void RoleInference::assign_series_rows() {
   roles_.task = "forecast";
   roles_.sequence_per_row = true;
   if (!roles_.targets.empty() || !roles_.future.empty() || !roles_.time.empty())
@@ -320,7 +320,7 @@ void RoleInference::require_numbers(std::size_t i) const {
           ". Pass --missing for a spelling of no value, --categories, or --ignore.");
 }
 
-void RoleInference::cast_inputs() {
+void RoleInference::assign_inputs() {
   constexpr int usual_categories = 100;
   bool has_text = false;
   for (const std::size_t i : free_columns([&](std::size_t) { return options_.features.empty(); })) {

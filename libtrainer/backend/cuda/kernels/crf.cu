@@ -1,3 +1,8 @@
+// A conditional random field's loss, gradients and best paths; the arithmetic is in crf_lattice.hpp.
+//
+//   step 0    step 1    step 2
+//   [tag 0]\-/[tag 0]\-/[tag 0]    A block walks one sequence's steps in one direction, with
+//   [tag 1]/-\[tag 1]/-\[tag 1]    its threads across the tags, and a barrier after each step.
 #include <algorithm>
 
 #include "internal/crf_lattice.hpp"

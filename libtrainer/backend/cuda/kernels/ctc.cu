@@ -1,3 +1,8 @@
+// The CTC loss and its gradient; the arithmetic is in ctc_lattice.hpp.
+//
+//   states:  -  a  -  b  -       A cell sums the cells of the step before at its own state and up to two
+//   step 0   o  o                before it. A block walks one sequence's steps in one direction, with its
+//   step 1   o  o  o  o          threads across the states, and a barrier after each step.
 #include <algorithm>
 
 #include "internal/ctc_lattice.hpp"

@@ -1,3 +1,7 @@
+// An embedding's gradient: each row of dy is added to the table's row of its id.
+//
+//   ids   7  2  7  7     block (id 7, 128 columns):  warps scan the ids, 32 at a time,
+//   dy    a  b  c  d     dtable[7] += a + c + d      and their lanes lie across the columns.
 #include "kernels/kernels.hpp"
 #include "launch.cuh"
 

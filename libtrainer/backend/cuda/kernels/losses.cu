@@ -1,3 +1,6 @@
+// Softmax cross-entropy with its gradient, and the totals of any loss's terms.
+//
+//   scores [rows, classes]:  | lane 0 | lane 1 | .. | lane 31 | lane 0 | ..  -> a warp gives its row's term
 #include "kernels/kernels.hpp"
 #include "launch.cuh"
 
