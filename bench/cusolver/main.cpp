@@ -139,7 +139,7 @@ int main(int argc, char** argv) {
     const trainer::Context context({.device = "cuda"});
     for (const std::string& name : names) {
       run(context, parse_operation(name), n, 1);
-      if (name == "cholesky_solve") run(context, Operation::cholesky_solve, n, n);
+      if (parse_operation(name) == Operation::cholesky_solve) run(context, Operation::cholesky_solve, n, n);
     }
     return 0;
   } catch (const std::exception& failure) {

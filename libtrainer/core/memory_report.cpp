@@ -91,23 +91,32 @@ MemoryUsage memory_usage(const Context& context) {
   return usage;
 }
 
-std::vector<std::pair<std::string, double>> memory_figures(const MemoryUsage& now, const MemoryUsage& warm) {
-  std::vector<std::pair<std::string, double>> figures = {
-      {"host_rss_mib", mebibytes(now.host_resident)},
-      {"host_growth_mib", mebibytes(now.host_resident) - mebibytes(warm.host_resident)},
-      {"reserved_mib", mebibytes(now.reserved)},
-      {"peak_reserved_mib", mebibytes(now.peak_reserved)},
-      {"peak_live_mib", mebibytes(now.peak_live)},
-      {"driver_allocations_after_warmup",
-       static_cast<double>(now.driver_allocations) - static_cast<double>(warm.driver_allocations)}};
+std::vector<std::pair<std::string, double>> internal::memory_figures(const MemoryUsage& now,
+                                                                     const MemoryUsage* warm) {
+  std::vector<std::pair<std::string, double>> figures{{"host_rss_mib", mebibytes(now.host_resident)}};
+  if (warm != nullptr)
+    figures.emplace_back("host_growth_mib", mebibytes(now.host_resident) - mebibytes(warm->host_resident));
+  figures.emplace_back("reserved_mib", mebibytes(now.reserved));
+  figures.emplace_back("peak_reserved_mib", mebibytes(now.peak_reserved));
+  figures.emplace_back("peak_live_mib", mebibytes(now.peak_live));
+  if (warm != nullptr) {
+    figures.emplace_back(
+        "driver_allocations_after_warmup",
+        static_cast<double>(now.driver_allocations) - static_cast<double>(warm->driver_allocations));
+  }
   if (now.device_used) {
     figures.emplace_back("resident_data_mib", mebibytes(now.resident_data));
     figures.emplace_back("device_used_mib", mebibytes(*now.device_used));
-    figures.emplace_back("device_growth_mib",
-                         mebibytes(*now.device_used) - mebibytes(warm.device_used.value_or(0)));
+    if (warm != nullptr)
+      figures.emplace_back("device_growth_mib",
+                           mebibytes(*now.device_used) - mebibytes(warm->device_used.value_or(0)));
   }
   if (now.device_others) figures.emplace_back("device_others_mib", mebibytes(*now.device_others));
   return figures;
+}
+
+std::vector<std::pair<std::string, double>> memory_figures(const MemoryUsage& now, const MemoryUsage& warm) {
+  return internal::memory_figures(now, &warm);
 }
 
 MemoryReport memory_report(const Context& context) {

@@ -155,11 +155,7 @@ void RunFolder::record(const FitStatus& status) {
       .set("seconds", status.seconds)
       .set("sequences_per_second", status.sequences_per_second)
       .set("data_wait", status.data_wait);
-  auto memory = memory_figures(status.memory, status.memory);
-  std::erase_if(memory, [](const auto& figure) {
-    return figure.first.find("growth") != std::string::npos || !figure.first.ends_with("_mib");
-  });
-  line.set("memory", Json::object(memory));
+  line.set("memory", Json::object(memory_figures(status.memory, nullptr)));
   history_->append(line.dump() + '\n');
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include <trainer/context.hpp>
+#include <trainer/memory.hpp>
 
 #include "internal/backend.hpp"
 #include "internal/graph_cache.hpp"
@@ -75,5 +76,8 @@ LogSink make_logger(LogSink sink, LogLevel level);
 
 /// What the process's tensors on the host hold, outside of any context.
 std::size_t host_tensor_bytes();
+
+/// Without `warm`, only the figures of that moment.
+std::vector<std::pair<std::string, double>> memory_figures(const MemoryUsage& now, const MemoryUsage* warm);
 
 }  // namespace trainer::internal
