@@ -47,7 +47,8 @@ void add_reading(Table& table, trainer::DataOptions& reading) {
   group.add("--delimiter", reading.delimiter, "CHAR", "One character, tab or space");
   group.add("--decimal", reading.decimal, "CHAR", "The decimal mark: . or ,");
   group.add("--date-format", reading.date_format, "FORMAT", "dmy, mdy, ymd, or a pattern such as %d/%m/%Y");
-  group.add("--encoding", reading.encoding, "NAME", "utf-8, utf-16, windows-1252 or latin-1");
+  group.add("--encoding", reading.encoding, "NAME",
+            "Any that iconv knows, such as windows-1251 or shift_jis");
   group.flag("--header", reading.header, "The table starts with column names");
   group.negation("--no-header", reading.header, "The table starts with data");
 }
@@ -192,7 +193,7 @@ void inspect(Table& table, Options& options) {
 void add_shape(Table& table, trainer::bench::ShapeOptions& shape) {
   const Group group(table, "Shape (a number overrides the named shape's)");
   group.add("--shape", shape.shape, "NAME",
-            "headline, headline-uni, tagger, sensor, speech, audio, wide or long");
+            "Such as headline, tagger, sensor or speech; a wrong name lists them all");
   group.add("--model", shape.model, "NAME", "lstm, bilstm, gru or bigru");
   group.count("--steps", shape.steps, "The length of the sequences");
   group.count("--input", shape.input, "Features a step");

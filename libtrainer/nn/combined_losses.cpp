@@ -13,7 +13,9 @@ void require_part(const Loss* loss, const char* whole) {
           " can't hold a Heads, which must be the outermost loss");
 }
 
-std::string settings_of(const Loss& loss) { return concat(typeid(loss).name(), '(', loss.settings(), ')'); }
+std::string identity_of(const Loss& loss) {
+  return concat(typeid(loss).name(), '(', loss.options_as_text(), ')');
+}
 
 /// A head's loss, while the pass's "target" is the head's and its gradient has that scale.
 LossResult evaluate_head(Pass& pass, Loss& loss, const HeadOptions& head, const Sequences& output,
@@ -65,7 +67,7 @@ LossResult Weighted::evaluate(Pass& pass, const Sequences& output) {
   return result;
 }
 
-std::string Weighted::settings() const { return settings_of(*loss_) + field_; }
+std::string Weighted::options_as_text() const { return identity_of(*loss_) + field_; }
 
 Heads& Heads::add(std::shared_ptr<Loss> loss, HeadOptions options) {
   require_part(loss.get(), "a head");
@@ -117,10 +119,10 @@ LossResult Heads::evaluate(Pass& pass, const Sequences& output) {
   return {terms.values, gradient.values};
 }
 
-std::string Heads::settings() const {
+std::string Heads::options_as_text() const {
   std::string text;
   for (const auto& [loss, head] : heads_)
-    text += concat(settings_of(*loss), head.output, ' ', head.target, exactly({&head.weight, 1}), ';');
+    text += concat(identity_of(*loss), head.output, ' ', head.target, exactly({&head.weight, 1}), ';');
   return text;
 }
 

@@ -85,7 +85,7 @@ void DataParallel::require_agreement() const {
   require_same("precision", std::string(to_string(model.precision())));
   require_same("layers", layers);
   const Loss& loss = *trainer_.loss;
-  require_same("loss or its options, such as class weights", typeid(loss).name() + loss.settings());
+  require_same("loss or its options, such as class weights", typeid(loss).name() + loss.options_as_text());
   require_same("seed", concat(model.options().seed));
   require_same("optimizer",
                concat(static_cast<int>(trainer_.optimizer.kind), ' ', adam.beta1, ' ', adam.beta2, ' ',

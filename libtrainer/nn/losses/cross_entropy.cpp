@@ -35,7 +35,7 @@ LossResult CrossEntropy::evaluate(Pass& pass, const Sequences& output) {
   return result;
 }
 
-std::string CrossEntropy::settings() const { return exactly(options_.class_weights); }
+std::string CrossEntropy::options_as_text() const { return exactly(options_.class_weights); }
 
 void define_cross_entropy(Registry& registry) {
   define_loss<CrossEntropy, options_of>(registry, "cross_entropy");

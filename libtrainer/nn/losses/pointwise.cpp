@@ -53,7 +53,7 @@ LossResult HuberLoss::evaluate(Pass& pass, const Sequences& output) {
   return compare(pass, "HuberLoss", output, Huber{options_.delta});
 }
 
-std::string HuberLoss::settings() const { return exactly({&options_.delta, 1}); }
+std::string HuberLoss::options_as_text() const { return exactly({&options_.delta, 1}); }
 
 QuantileLoss::QuantileLoss(Options options) : options_(std::move(options)) {
   const std::size_t count = options_.quantiles.size(), most = Pinball().quantiles.size();
@@ -69,7 +69,7 @@ LossResult QuantileLoss::evaluate(Pass& pass, const Sequences& output) {
   return compare(pass, "QuantileLoss", output, pinball, static_cast<int>(options_.quantiles.size()));
 }
 
-std::string QuantileLoss::settings() const { return exactly(options_.quantiles); }
+std::string QuantileLoss::options_as_text() const { return exactly(options_.quantiles); }
 
 void define_pointwise(Registry& registry) {
   define_loss<MeanSquaredError>(registry, "mse");

@@ -1,11 +1,12 @@
 #pragma once
 
 // The library in one header. Left out, to be included by those who need them:
-//   <trainer/cuda.hpp>          vendor handles for the caller's own kernels
-//   <trainer/driver.hpp>        a device of one's own under the allocator
-//   <trainer/cuda_driver.hpp>   the allocator alone on a GPU; includes CUDA's headers
-//   <trainer/linalg_eigen.hpp>  factorisations of Eigen's matrices; includes Eigen
-//   <trainer/trainer.h>         the C interface
+//   <trainer/cuda.hpp>             vendor handles for the caller's own kernels
+//   <trainer/driver.hpp>           a device of one's own under the allocator
+//   <trainer/cuda_driver.hpp>      the allocator alone on a GPU; includes CUDA's headers
+//   <trainer/handle_registry.hpp>  a capped pool for any library's handles
+//   <trainer/linalg_eigen.hpp>     factorisations of Eigen's matrices; includes Eigen
+//   <trainer/trainer.h>            the C interface
 #include <trainer/arrays.hpp>
 #include <trainer/containers.hpp>
 #include <trainer/context.hpp>

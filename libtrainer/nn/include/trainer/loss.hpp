@@ -24,8 +24,8 @@ class TRAINER_API Loss {
  public:
   virtual ~Loss() = default;
   virtual LossResult evaluate(Pass& pass, const Sequences& output) = 0;
-  /// Its options as text, which must be the same on all ranks.
-  virtual std::string settings() const { return {}; }
+  /// The ranks of a Group compare it, and refuse to train with losses that differ.
+  virtual std::string options_as_text() const { return {}; }
 };
 
 /// Softmax cross-entropy of scores [steps, batch, classes] against int32 labels [steps, batch]. The label
@@ -39,7 +39,7 @@ class TRAINER_API CrossEntropy final : public Loss {
   CrossEntropy() = default;
   explicit CrossEntropy(Options options);
   LossResult evaluate(Pass& pass, const Sequences& output) override;
-  std::string settings() const override;
+  std::string options_as_text() const override;
 
  private:
   Options options_;
@@ -68,7 +68,7 @@ class TRAINER_API HuberLoss final : public Loss {
   HuberLoss() = default;
   explicit HuberLoss(Options options);
   LossResult evaluate(Pass& pass, const Sequences& output) override;
-  std::string settings() const override;
+  std::string options_as_text() const override;
 
  private:
   Options options_;
@@ -97,7 +97,7 @@ class TRAINER_API QuantileLoss final : public Loss {
   QuantileLoss() = default;
   explicit QuantileLoss(Options options);
   LossResult evaluate(Pass& pass, const Sequences& output) override;
-  std::string settings() const override;
+  std::string options_as_text() const override;
 
  private:
   Options options_;
@@ -114,7 +114,7 @@ class TRAINER_API Weighted final : public Loss {
   explicit Weighted(L loss, std::string field = "weights")
       : Weighted(std::make_shared<L>(std::move(loss)), std::move(field)) {}
   LossResult evaluate(Pass& pass, const Sequences& output) override;
-  std::string settings() const override;
+  std::string options_as_text() const override;
 
  private:
   std::shared_ptr<Loss> loss_;
@@ -140,7 +140,7 @@ class TRAINER_API Heads final : public Loss {
   }
   std::size_t size() const { return heads_.size(); }
   LossResult evaluate(Pass& pass, const Sequences& output) override;
-  std::string settings() const override;
+  std::string options_as_text() const override;
 
  private:
   std::vector<std::pair<std::shared_ptr<Loss>, HeadOptions>> heads_;
