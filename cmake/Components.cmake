@@ -56,19 +56,29 @@ endfunction()
 # Most code runs once a file, an epoch or a layer, and full optimisation would double its time to compile. So a
 # release gives that only to the sources whose names match the regular expression HOT.
 #
-# Parsing the standard headers is a third of a file's time, so the first target precompiles them for the others. A
-# strict build doesn't, since they would hide a missing include and keep files out of ccache.
+# Headers and their templates are most of a file's time. So each folder's sources are compiled as one, but for those
+# with options of their own, and the first target precompiles the standard headers. Private names must therefore
+# differ within a folder. A strict build does neither, since both hide a missing include and keep files out of ccache.
 function(trainer_compile_quickly target)
-  get_target_property(cold ${target} SOURCES)
-  if(ARGN)
-    list(FILTER cold EXCLUDE REGEX "/(${ARGN})\\.cpp$")
-  endif()
-  if(cold AND NOT TRAINER_SANITIZE)
-    set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
-  endif()
+  get_target_property(sources ${target} SOURCES)
+  set(cold ${sources})
+  list(FILTER cold EXCLUDE REGEX "/(${ARGN})\\.cpp$")
   if(TRAINER_WERROR AND NOT TRAINER_SANITIZE)
+    set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
     return()
   endif()
+
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  if(cold AND NOT TRAINER_SANITIZE)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
+  foreach(source IN LISTS sources)
+    string(REGEX MATCH "([^/]*)/[^/]*$" folder "${CMAKE_CURRENT_SOURCE_DIR}/${source}")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
+    if(cold AND NOT TRAINER_SANITIZE AND NOT source IN_LIST cold)
+      set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+    endif()
+  endforeach()
   get_property(first GLOBAL PROPERTY TRAINER_PRECOMPILING)
   if(first)
     target_precompile_headers(${target} REUSE_FROM ${first})

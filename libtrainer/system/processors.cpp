@@ -36,7 +36,7 @@ void set_float_mode(std::uint64_t /*mode*/) {}
 #endif
 
 /// 0 for a missing word, and for "max".
-std::int64_t next_number(std::istream& file) {
+std::int64_t read_number(std::istream& file) {
   std::string word;
   file >> word;
   std::int64_t number = 0;
@@ -46,9 +46,9 @@ std::int64_t next_number(std::istream& file) {
 
 int quota_of_group(const std::string& folder, bool version_2) {
   std::ifstream file(folder + (version_2 ? "/cpu.max" : "/cpu.cfs_quota_us"));
-  const std::int64_t quota = next_number(file);
+  const std::int64_t quota = read_number(file);
   if (!version_2) file = std::ifstream(folder + "/cpu.cfs_period_us");
-  const std::int64_t period = next_number(file);
+  const std::int64_t period = read_number(file);
   return quota > 0 && period > 0 ? static_cast<int>(std::min<std::int64_t>((quota - 1) / period + 1, 1 << 20))
                                  : 0;
 }

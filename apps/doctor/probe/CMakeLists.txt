@@ -20,3 +20,4 @@ else()
   target_sources(trainer_probe PRIVATE no_gpu.cpp)
 endif()
 trainer_compile_quickly(trainer_probe benchmarks)
+set_target_properties(trainer_probe PROPERTIES UNITY_BUILD OFF)  # it borrows files of other folders

@@ -9,3 +9,5 @@ if(TRAINER_SANITIZE)
 endif()
 set_source_files_properties(vector/vector_kernels.cpp PROPERTIES
                             COMPILE_OPTIONS "${level};-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
+# It calls each operation's specialisation of execute, which can't be defined after that in the same unit.
+set_source_files_properties(cpu_backend.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

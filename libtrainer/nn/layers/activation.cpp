@@ -11,7 +11,7 @@ auto with_function(const Activation& layer, const auto& use) {
   return std::visit(use, functions[static_cast<int>(layer.options().kind)]);
 }
 
-struct Run : RunOf<Activation> {
+struct ActivationRun : RunOf<Activation> {
   Tensor kept;
 
   Sequences forward(const Sequences& x) {
@@ -30,7 +30,9 @@ struct Run : RunOf<Activation> {
   }
 };
 
-OptionList options_of(Activation::Options& options) { return {{"kind", choice_of(options.kind, kinds)}}; }
+OptionList activation_options(Activation::Options& options) {
+  return {{"kind", choice_of(options.kind, kinds)}};
+}
 
 Value onnx_form(Relu /*function*/, onnx::Graph& graph, const Value& x) { return graph.op("Relu", {x}); }
 Value onnx_form(Tanh /*function*/, onnx::Graph& graph, const Value& x) { return graph.op("Tanh", {x}); }
@@ -40,13 +42,13 @@ Value onnx_form(Gelu /*function*/, onnx::Graph& graph, const Value& x) {
   return graph.op("Mul", {graph.op("Mul", {x, graph.scalar(0.5F)}), graph.op("Add", {erf, graph.scalar(1)})});
 }
 
-Flow to_onnx(const Activation& layer, Exporter& onnx, Flow flow) {
+Flow activation_to_onnx(const Activation& layer, Exporter& onnx, Flow flow) {
   const Value x = onnx.features(flow);
   return flow.with(with_function(layer, [&](auto function) { return onnx_form(function, onnx.graph, x); }),
                    flow.reversed);
 }
 
-Signal to_stream(const Activation& layer, StreamPlan& plan, const Signal& x) {
+Signal activation_to_stream(const Activation& layer, StreamPlan& plan, const Signal& x) {
   const auto kind = static_cast<int>(layer.options().kind);
   return with_function(layer, [&](auto function) { return plan.add_elementwise(layer, x, kind, function); });
 }
@@ -58,7 +60,8 @@ Activation::Activation(const Options& options) : LayerWith(options) {
 }
 
 void define_activation(Registry& registry) {
-  define_layer<Activation, Run, options_of, to_onnx, to_stream>(registry, "activation");
+  define_layer<Activation, ActivationRun, activation_options, activation_to_onnx, activation_to_stream>(
+      registry, "activation");
 }
 
 }  // namespace trainer

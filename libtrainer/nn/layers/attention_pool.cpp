@@ -3,7 +3,7 @@
 namespace trainer {
 namespace {
 
-struct Run : RunOf<AttentionPool> {
+struct AttentionPoolRun : RunOf<AttentionPool> {
   Tensor kept, shares, y;  // shares are [steps, batch, 1]
 
   Sequences forward(const Sequences& x) {
@@ -29,9 +29,9 @@ struct Run : RunOf<AttentionPool> {
   }
 };
 
-OptionList options_of(AttentionPool::Options& options) { return {{"width", &options.width}}; }
+OptionList attention_pool_options(AttentionPool::Options& options) { return {{"width", &options.width}}; }
 
-Flow to_onnx(const AttentionPool& layer, Exporter& onnx, Flow flow) {
+Flow attention_pool_to_onnx(const AttentionPool& layer, Exporter& onnx, Flow flow) {
   onnx::Graph& graph = onnx.graph;
   const Value x = onnx.cleared(flow, layer.options().width);
   const Value scores = graph.sum(graph.op("Mul", {x, onnx.parameter(layer, 0)}), 2);
@@ -47,7 +47,8 @@ AttentionPool::AttentionPool(const Options& options) : LayerWith(options) {
 }
 
 void define_attention_pool(Registry& registry) {
-  define_layer<AttentionPool, Run, options_of, to_onnx, nullptr>(registry, "attention_pool");
+  define_layer<AttentionPool, AttentionPoolRun, attention_pool_options, attention_pool_to_onnx, nullptr>(
+      registry, "attention_pool");
 }
 
 }  // namespace trainer

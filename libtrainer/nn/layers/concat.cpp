@@ -3,7 +3,7 @@
 namespace trainer {
 namespace {
 
-struct Run : RunOf<Concat> {
+struct ConcatRun : RunOf<Concat> {
   std::vector<int> starts{0};  ///< Of each branch among the features, and their end.
 
   Sequences forward(const Sequences& x) {
@@ -30,7 +30,7 @@ struct Run : RunOf<Concat> {
   }
 };
 
-Flow to_onnx(const Concat& layer, Exporter& onnx, const Flow& flow) {
+Flow concat_to_onnx(const Concat& layer, Exporter& onnx, const Flow& flow) {
   if (layer.children().empty()) onnx.refuse(layer, "has no branches");
   std::vector<Flow> parts;
   std::vector<Value> values;
@@ -42,7 +42,7 @@ Flow to_onnx(const Concat& layer, Exporter& onnx, const Flow& flow) {
   return parts[0].with(onnx.graph.concat(values, 2), reversed);
 }
 
-Signal to_stream(const Concat& layer, StreamPlan& plan, const Signal& x) {
+Signal concat_to_stream(const Concat& layer, StreamPlan& plan, const Signal& x) {
   const std::vector<Signal> parts = plan.side_by_side(layer, x);
   int width = 0;
   for (const Signal& part : parts) {
@@ -92,7 +92,7 @@ Tensor internal::backward_branches(Pass& pass, const Layer& parent, const Tensor
 Sequential& Concat::branch() { return static_cast<Sequential&>(adopt(std::make_unique<Sequential>())); }
 
 void define_concat(Registry& registry) {
-  define_layer<Concat, Run, nullptr, to_onnx, to_stream>(registry, "concat");
+  define_layer<Concat, ConcatRun, nullptr, concat_to_onnx, concat_to_stream>(registry, "concat");
 }
 
 }  // namespace trainer

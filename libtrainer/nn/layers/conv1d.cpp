@@ -22,7 +22,7 @@ Sequences unfold(const Pass& pass, const Conv1d& layer, const Sequences& input, 
   return columns;
 }
 
-struct Run : RunOf<Conv1d> {
+struct Conv1DRun : RunOf<Conv1d> {
   Sequences kept;
 
   Sequences forward(const Sequences& x) {
@@ -53,13 +53,13 @@ struct Run : RunOf<Conv1d> {
   }
 };
 
-OptionList options_of(Conv1d::Options& options) {
+OptionList conv1d_options(Conv1d::Options& options) {
   return {{"input", &options.input},   {"output", &options.output},     {"kernel", &options.kernel},
           {"stride", &options.stride}, {"dilation", &options.dilation}, {"padding", &options.padding},
           {"causal", &options.causal}};
 }
 
-Flow to_onnx(const Conv1d& layer, Exporter& onnx, Flow flow) {
+Flow conv1d_to_onnx(const Conv1d& layer, Exporter& onnx, Flow flow) {
   onnx::Graph& graph = onnx.graph;
   const Taps taps = taps_of(layer.options());
   const Value x = graph.transpose(onnx.cleared(flow, layer.options().input), {1, 2, 0});
@@ -76,7 +76,7 @@ Flow to_onnx(const Conv1d& layer, Exporter& onnx, Flow flow) {
 }
 
 /// The earlier steps lie in a ring, so that a long dilation costs nothing.
-Signal to_stream(const Conv1d& layer, StreamPlan& plan, const Signal& x) {
+Signal conv1d_to_stream(const Conv1d& layer, StreamPlan& plan, const Signal& x) {
   const Taps taps = taps_of(layer.options());
   if (taps.stride > 1)
     plan.refuse(layer, "its stride leaves some steps without an output; use Model::predict");
@@ -125,7 +125,7 @@ Conv1d::Conv1d(const Options& options) : LayerWith(options) {
 }
 
 void define_conv1d(Registry& registry) {
-  define_layer<Conv1d, Run, options_of, to_onnx, to_stream>(registry, "conv1d");
+  define_layer<Conv1d, Conv1DRun, conv1d_options, conv1d_to_onnx, conv1d_to_stream>(registry, "conv1d");
 }
 
 }  // namespace trainer

@@ -8,7 +8,7 @@
 namespace trainer {
 namespace {
 
-struct Kept {
+struct CrfInput {
   Tensor scores;
   Tensor best;  ///< None once a CrfLoss has had it.
 };
@@ -38,9 +38,9 @@ CrfWeights<T> weights_of(const Crf& layer, Tensor Parameter::* member) {
   return {data(0), data(1), data(2)};
 }
 
-OptionList options_of(Crf::Options& options) { return {{"tags", &options.tags}, {"names", &options.names}}; }
+OptionList crf_options(Crf::Options& options) { return {{"tags", &options.tags}, {"names", &options.names}}; }
 
-Flow to_onnx(const Crf& layer, Exporter& onnx, const Flow& /*flow*/) {
+Flow crf_to_onnx(const Crf& layer, Exporter& onnx, const Flow& /*flow*/) {
   onnx.refuse(layer,
               "is a CRF, and ONNX has no operator for its best path; train without it, or export for torch");
 }
@@ -66,20 +66,20 @@ Sequences Crf::forward(Pass& pass, const Sequences& input) {
                         weights_of<const float>(*this, &Parameter::value), allowed_.data<std::int32_t>(),
                         best.data()});
   state.record(*this, best.shape(),
-               std::make_shared<Kept>(Kept{input.values, best}));  // for the loss, in any mode
+               std::make_shared<CrfInput>(CrfInput{input.values, best}));  // for the loss, in any mode
   return {pass.training() ? input.values : best, input.lengths};
 }
 
 Tensor Crf::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  if (pass.state().recall<Kept>(*this, output_gradient).best && output_gradient)
+  if (pass.state().recall<CrfInput>(*this, output_gradient).best && output_gradient)
     throw InvalidArgument(concat("layer ", path(), " is a Crf, which only a CrfLoss on it can train"));
   return wants_input_gradient ? output_gradient : Tensor();
 }
 
 LossResult CrfLoss::evaluate(Pass& pass, const Sequences& output) {
-  Kept* kept = nullptr;
+  CrfInput* kept = nullptr;
   for (const PassState::Record& run : pass.state().runs[layer_].open) {
-    auto* own = static_cast<Kept*>(run.kept.get());
+    auto* own = static_cast<CrfInput*>(run.kept.get());
     if (own->best && output.values.address() == (pass.training() ? own->scores : own->best).address())
       kept = own;
   }
@@ -105,7 +105,7 @@ LossResult CrfLoss::evaluate(Pass& pass, const Sequences& output) {
 }
 
 void define_crf(Registry& registry) {
-  define_layer<Crf, void, options_of, to_onnx, nullptr>(registry, "crf");
+  define_layer<Crf, void, crf_options, crf_to_onnx, nullptr>(registry, "crf");
   const auto make = [](const OptionVisitor& fill, const Model& model) -> std::shared_ptr<Loss> {
     fill({});
     for (const auto& layer : model.layers().children()) {

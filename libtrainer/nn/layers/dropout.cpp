@@ -3,7 +3,7 @@
 namespace trainer {
 namespace {
 
-struct Run : RunOf<Dropout> {
+struct DropoutRun : RunOf<Dropout> {
   DropoutMask mask;
 
   Sequences forward(const Sequences& x) {
@@ -17,7 +17,7 @@ struct Run : RunOf<Dropout> {
   Tensor backward(const Tensor& dy) { return drop(pass, mask, {dy, input.lengths}); }
 };
 
-OptionList options_of(Dropout::Options& options) {
+OptionList dropout_options(Dropout::Options& options) {
   return {{"rate", &options.rate}, {"per_sequence", &options.per_sequence}};
 }
 
@@ -38,7 +38,7 @@ Dropout::Dropout(const Options& options) : LayerWith(options) {
 }
 
 void define_dropout(Registry& registry) {
-  define_layer<Dropout, Run, options_of, pass_on, pass_on>(registry, "dropout");
+  define_layer<Dropout, DropoutRun, dropout_options, pass_on, pass_on>(registry, "dropout");
 }
 
 }  // namespace trainer

@@ -6,7 +6,7 @@
 namespace trainer {
 namespace {
 
-struct Run : RunOf<Embedding> {
+struct EmbeddingRun : RunOf<Embedding> {
   Sequences ids;
 
   Sequences forward(const Sequences& x) {
@@ -30,14 +30,14 @@ struct Run : RunOf<Embedding> {
   }
 };
 
-OptionList options_of(Embedding::Options& options) {
+OptionList embedding_options(Embedding::Options& options) {
   return {{"symbols", &options.symbols},
           {"width", &options.width},
           {"deviation", &options.deviation},
           {"sparse_updates", &options.sparse_updates, Option::Saved::never}};
 }
 
-Flow to_onnx(const Embedding& layer, Exporter& onnx, Flow flow) {
+Flow embedding_to_onnx(const Embedding& layer, Exporter& onnx, Flow flow) {
   onnx::Graph& graph = onnx.graph;
   const Value ids = graph.cast(onnx.values(flow, onnx::int32, {}), onnx::int64);
   const Value real = graph.op("Squeeze", {onnx.is_real(flow), graph.integers({2})});
@@ -45,7 +45,7 @@ Flow to_onnx(const Embedding& layer, Exporter& onnx, Flow flow) {
       graph.op("Gather", {onnx.parameter(layer, 0), graph.op("Where", {real, ids, graph.integer(0)})}));
 }
 
-Signal to_stream(const Embedding& layer, StreamPlan& plan, const Signal& x) {
+Signal embedding_to_stream(const Embedding& layer, StreamPlan& plan, const Signal& x) {
   if (!x.is_input || x.width != 0) plan.refuse(layer, "an Embedding must come first");
   const Tensor weight = plan.parameter(layer, 0);
   const std::int64_t table = plan.add_weights(weight.shape().elements());
@@ -67,7 +67,8 @@ Embedding::Embedding(const Options& options) : LayerWith(options) {
 }
 
 void define_embedding(Registry& registry) {
-  define_layer<Embedding, Run, options_of, to_onnx, to_stream>(registry, "embedding");
+  define_layer<Embedding, EmbeddingRun, embedding_options, embedding_to_onnx, embedding_to_stream>(
+      registry, "embedding");
 }
 
 }  // namespace trainer

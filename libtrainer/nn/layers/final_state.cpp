@@ -7,7 +7,7 @@ constexpr std::string_view mixed =
     "follows a Concat of bidirectional layers, or another mixture of directions; put a FinalState after each "
     "such layer instead";
 
-struct Run : RunOf<FinalState> {
+struct FinalStateRun : RunOf<FinalState> {
   int split = 0;
 
   Sequences forward(const Sequences& x) {
@@ -22,7 +22,7 @@ struct Run : RunOf<FinalState> {
   }
 };
 
-Flow to_onnx(const FinalState& layer, Exporter& onnx, Flow flow) {
+Flow final_state_to_onnx(const FinalState& layer, Exporter& onnx, Flow flow) {
   if (flow.reversed < 0) onnx.refuse(layer, mixed);
   onnx::Graph& graph = onnx.graph;
   const Value values = onnx.cleared(flow);
@@ -36,7 +36,7 @@ Flow to_onnx(const FinalState& layer, Exporter& onnx, Flow flow) {
   return {graph.sum(graph.op("Where", {is_last, values, graph.scalar(0)}), 0)};
 }
 
-Signal to_stream(const FinalState& /*layer*/, StreamPlan& /*plan*/, Signal x) {
+Signal final_state_to_stream(const FinalState& /*layer*/, StreamPlan& /*plan*/, Signal x) {
   x.ended = true;
   return x;
 }
@@ -44,7 +44,8 @@ Signal to_stream(const FinalState& /*layer*/, StreamPlan& /*plan*/, Signal x) {
 }  // namespace
 
 void define_final_state(Registry& registry) {
-  define_layer<FinalState, Run, nullptr, to_onnx, to_stream>(registry, "final_state");
+  define_layer<FinalState, FinalStateRun, nullptr, final_state_to_onnx, final_state_to_stream>(registry,
+                                                                                               "final_state");
 }
 
 }  // namespace trainer

@@ -3,7 +3,7 @@
 namespace trainer {
 namespace {
 
-struct Run : RunOf<Input> {
+struct InputRun : RunOf<Input> {
   int link = -1;
 
   Sequences forward(const Sequences& /*x*/) {
@@ -18,20 +18,20 @@ struct Run : RunOf<Input> {
   }
 };
 
-OptionList options_of(Input::Options& options) { return {{"field", &options.field}}; }
+OptionList input_options(Input::Options& options) { return {{"field", &options.field}}; }
 
-Flow to_onnx(const Input& layer, Exporter& onnx, const Flow& /*flow*/) {
+Flow input_to_onnx(const Input& layer, Exporter& onnx, const Flow& /*flow*/) {
   return onnx.read(layer.options().field);
 }
 
-Signal to_stream(const Input& layer, StreamPlan& plan, const Signal& /*x*/) {
+Signal input_to_stream(const Input& layer, StreamPlan& plan, const Signal& /*x*/) {
   return plan.read(layer, layer.options().field);
 }
 
 }  // namespace
 
 void define_input(Registry& registry) {
-  define_layer<Input, Run, options_of, to_onnx, to_stream>(registry, "input");
+  define_layer<Input, InputRun, input_options, input_to_onnx, input_to_stream>(registry, "input");
 }
 
 }  // namespace trainer

@@ -7,7 +7,7 @@
 namespace trainer {
 namespace {
 
-struct Run : RunOf<LayerNorm> {
+struct LayerNormRun : RunOf<LayerNorm> {
   Tensor kept, moments;
 
   Sequences forward(const Sequences& x) {
@@ -37,11 +37,11 @@ struct Run : RunOf<LayerNorm> {
   }
 };
 
-OptionList options_of(LayerNorm::Options& options) {
+OptionList layer_norm_options(LayerNorm::Options& options) {
   return {{"width", &options.width}, {"epsilon", &options.epsilon}};
 }
 
-Flow to_onnx(const LayerNorm& layer, Exporter& onnx, Flow flow) {
+Flow layer_norm_to_onnx(const LayerNorm& layer, Exporter& onnx, Flow flow) {
   onnx::Graph& graph = onnx.graph;
   const auto mean = [&](const Value& of) {
     return graph.op("ReduceMean", {of}, {{"axes", onnx::Integers{2}}});
@@ -55,7 +55,7 @@ Flow to_onnx(const LayerNorm& layer, Exporter& onnx, Flow flow) {
   return flow.with(graph.op("Add", {scaled, onnx.parameter(layer, 1)}), flow.reversed);
 }
 
-Signal to_stream(const LayerNorm& layer, StreamPlan& plan, const Signal& x) {
+Signal layer_norm_to_stream(const LayerNorm& layer, StreamPlan& plan, const Signal& x) {
   plan.require_width(layer, x, layer.options().width);
   const std::int64_t weight = plan.add_weights(2LL * x.width), bias = weight + x.width;
   std::copy_n(plan.parameter(layer, 0).data(), x.width, &plan.weights[weight]);
@@ -85,7 +85,8 @@ LayerNorm::LayerNorm(const Options& options) : LayerWith(options) {
 }
 
 void define_layer_norm(Registry& registry) {
-  define_layer<LayerNorm, Run, options_of, to_onnx, to_stream>(registry, "layer_norm");
+  define_layer<LayerNorm, LayerNormRun, layer_norm_options, layer_norm_to_onnx, layer_norm_to_stream>(
+      registry, "layer_norm");
 }
 
 }  // namespace trainer

@@ -5,7 +5,7 @@
 namespace trainer {
 namespace {
 
-struct Run : RunOf<Linear> {
+struct LinearRun : RunOf<Linear> {
   Sequences kept;
 
   Sequences forward(const Sequences& x) {
@@ -23,18 +23,18 @@ struct Run : RunOf<Linear> {
   }
 };
 
-OptionList options_of(Linear::Options& options) {
+OptionList linear_options(Linear::Options& options) {
   return {{"input", &options.input}, {"output", &options.output}};
 }
 
-Flow to_onnx(const Linear& layer, Exporter& onnx, Flow flow) {
+Flow linear_to_onnx(const Linear& layer, Exporter& onnx, Flow flow) {
   const Value input = onnx.features(flow, layer.options().input);
   const Value product =
       onnx.graph.op("MatMul", {input, onnx.graph.op("Transpose", {onnx.parameter(layer, 0)})});
   return flow.with(onnx.graph.op("Add", {product, onnx.parameter(layer, 1)}));
 }
 
-Signal to_stream(const Linear& layer, StreamPlan& plan, const Signal& x) {
+Signal linear_to_stream(const Linear& layer, StreamPlan& plan, const Signal& x) {
   plan.require_width(layer, x, layer.options().input);
   return plan.add_linear(layer, x, layer.options().output);
 }
@@ -50,7 +50,7 @@ Linear::Linear(const Options& options) : LayerWith(options) {
 }
 
 void define_linear(Registry& registry) {
-  define_layer<Linear, Run, options_of, to_onnx, to_stream>(registry, "linear");
+  define_layer<Linear, LinearRun, linear_options, linear_to_onnx, linear_to_stream>(registry, "linear");
 }
 
 }  // namespace trainer

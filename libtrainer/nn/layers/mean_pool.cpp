@@ -3,7 +3,7 @@
 namespace trainer {
 namespace {
 
-struct Run : RunOf<MeanPool> {
+struct MeanPoolRun : RunOf<MeanPool> {
   Sequences forward(const Sequences& x) {
     require_input(pass, layer, x, 0);
     return {sum_steps(pass, rows_of(x), x.features(), {read_of(x)}, true)};
@@ -12,7 +12,7 @@ struct Run : RunOf<MeanPool> {
   Tensor backward(const Tensor& dy) { return map(pass, input, {MeanGradient{view_of(dy)}}).values; }
 };
 
-Flow to_onnx(const MeanPool& /*layer*/, Exporter& onnx, Flow flow) {
+Flow mean_pool_to_onnx(const MeanPool& /*layer*/, Exporter& onnx, Flow flow) {
   onnx::Graph& graph = onnx.graph;
   const Value sum = graph.sum(onnx.cleared(flow), 0);
   return {
@@ -22,7 +22,7 @@ Flow to_onnx(const MeanPool& /*layer*/, Exporter& onnx, Flow flow) {
 }  // namespace
 
 void define_mean_pool(Registry& registry) {
-  define_layer<MeanPool, Run, nullptr, to_onnx, nullptr>(registry, "mean_pool");
+  define_layer<MeanPool, MeanPoolRun, nullptr, mean_pool_to_onnx, nullptr>(registry, "mean_pool");
 }
 
 }  // namespace trainer

@@ -3,7 +3,7 @@
 namespace trainer {
 namespace {
 
-struct Run : RunOf<Output> {
+struct OutputRun : RunOf<Output> {
   int link = -1;
 
   Sequences forward(const Sequences& x) {
@@ -18,14 +18,14 @@ struct Run : RunOf<Output> {
   }
 };
 
-OptionList options_of(Output::Options& options) { return {{"field", &options.field}}; }
+OptionList output_options(Output::Options& options) { return {{"field", &options.field}}; }
 
-Flow to_onnx(const Output& layer, Exporter& onnx, Flow flow) {
+Flow output_to_onnx(const Output& layer, Exporter& onnx, Flow flow) {
   onnx.features(flow);
   return onnx.outputs[layer.options().field] = flow;
 }
 
-Signal to_stream(const Output& layer, StreamPlan& plan, const Signal& x) {
+Signal output_to_stream(const Output& layer, StreamPlan& plan, const Signal& x) {
   plan.outputs.insert(layer.options().field);
   return plan.named[layer.options().field] = x;
 }
@@ -37,7 +37,7 @@ Output::Output(const Options& options) : LayerWith(options) {
 }
 
 void define_output(Registry& registry) {
-  define_layer<Output, Run, options_of, to_onnx, to_stream>(registry, "output");
+  define_layer<Output, OutputRun, output_options, output_to_onnx, output_to_stream>(registry, "output");
 }
 
 }  // namespace trainer

@@ -173,7 +173,7 @@ void store_carried(const Pass& pass, const Recurrent& layer, const RecurrentStat
   }
 }
 
-OptionList options_of(RecurrentOptions& options) {
+OptionList recurrent_options(RecurrentOptions& options) {
   return {{"input", &options.input},
           {"hidden", &options.hidden},
           {"layers", &options.layers},
@@ -341,8 +341,8 @@ Tensor Recurrent::backward(Pass& pass, const Tensor& output_gradient, bool wants
 }
 
 void define_recurrent(Registry& registry) {
-  define_layer<Lstm, void, options_of, recurrent_to_onnx, recurrent_to_stream>(registry, "lstm");
-  define_layer<Gru, void, options_of, recurrent_to_onnx, recurrent_to_stream>(registry, "gru");
+  define_layer<Lstm, void, recurrent_options, recurrent_to_onnx, recurrent_to_stream>(registry, "lstm");
+  define_layer<Gru, void, recurrent_options, recurrent_to_onnx, recurrent_to_stream>(registry, "gru");
 }
 
 }  // namespace trainer

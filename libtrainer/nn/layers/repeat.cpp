@@ -3,7 +3,7 @@
 namespace trainer {
 namespace {
 
-struct Run : RunOf<Repeat> {
+struct RepeatRun : RunOf<Repeat> {
   Sequences forward(const Sequences& x) {
     require_input(pass, layer, x, 0);
     require(x.steps() == 1, "layer ", layer.path(), " takes one value for each sequence, not ", x.steps(),
@@ -20,11 +20,11 @@ struct Run : RunOf<Repeat> {
   }
 };
 
-OptionList options_of(Repeat::Options& options) {
+OptionList repeat_options(Repeat::Options& options) {
   return {{"field", &options.field}, {"steps", &options.steps}};
 }
 
-Flow to_onnx(const Repeat& layer, Exporter& onnx, Flow flow) {
+Flow repeat_to_onnx(const Repeat& layer, Exporter& onnx, Flow flow) {
   onnx::Graph& graph = onnx.graph;
   const Value x = onnx.features(flow);
   Flow like;
@@ -43,7 +43,7 @@ Flow to_onnx(const Repeat& layer, Exporter& onnx, Flow flow) {
 }
 
 /// In a stream, a field has a value at every step already.
-Signal to_stream(const Repeat& layer, StreamPlan& plan, const Signal& x) {
+Signal repeat_to_stream(const Repeat& layer, StreamPlan& plan, const Signal& x) {
   if (x.ended || x.remembers || layer.options().steps > 0)
     plan.refuse(layer, "it needs the whole sequence; use Model::predict");
   return x;
@@ -56,7 +56,7 @@ Repeat::Repeat(const Options& options) : LayerWith(options) {
 }
 
 void define_repeat(Registry& registry) {
-  define_layer<Repeat, Run, options_of, to_onnx, to_stream>(registry, "repeat");
+  define_layer<Repeat, RepeatRun, repeat_options, repeat_to_onnx, repeat_to_stream>(registry, "repeat");
 }
 
 }  // namespace trainer

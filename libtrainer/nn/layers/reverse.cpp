@@ -11,7 +11,7 @@ Tensor turned(const Pass& pass, const Sequences& input) {
   return output;
 }
 
-struct Run : RunOf<Reverse> {
+struct ReverseRun : RunOf<Reverse> {
   Sequences forward(const Sequences& x) {
     require_input(pass, layer, x, 0);
     Sequences y{turned(pass, x), x.lengths};
@@ -22,7 +22,7 @@ struct Run : RunOf<Reverse> {
   Tensor backward(const Tensor& dy) { return turned(pass, {dy, input.lengths}); }
 };
 
-Flow to_onnx(const Reverse& /*layer*/, Exporter& onnx, Flow flow) {
+Flow reverse_to_onnx(const Reverse& /*layer*/, Exporter& onnx, Flow flow) {
   const Value x = onnx.features(flow), lengths = onnx.graph.cast(onnx.lengths(flow), onnx::int64);
   return flow.with(onnx.graph.op("ReverseSequence", {x, lengths}), flow.reversed != 0 ? -1 : 0);
 }
@@ -30,7 +30,7 @@ Flow to_onnx(const Reverse& /*layer*/, Exporter& onnx, Flow flow) {
 }  // namespace
 
 void define_reverse(Registry& registry) {
-  define_layer<Reverse, Run, nullptr, to_onnx, nullptr>(registry, "reverse");
+  define_layer<Reverse, ReverseRun, nullptr, reverse_to_onnx, nullptr>(registry, "reverse");
 }
 
 }  // namespace trainer

@@ -5,11 +5,11 @@
 namespace trainer {
 namespace {
 
-Flow to_onnx(const Sequential& layer, Exporter& onnx, Flow flow) {
+Flow sequential_to_onnx(const Sequential& layer, Exporter& onnx, Flow flow) {
   return onnx.in_turn(layer, std::move(flow));
 }
 
-Signal to_stream(const Sequential& layer, StreamPlan& plan, const Signal& x) {
+Signal sequential_to_stream(const Sequential& layer, StreamPlan& plan, const Signal& x) {
   return plan.in_turn(layer, x);
 }
 
@@ -55,7 +55,7 @@ Tensor Sequential::backward(Pass& pass, const Tensor& output_gradient, bool want
 }
 
 void define_sequential(Registry& registry) {
-  define_layer<Sequential, void, nullptr, to_onnx, to_stream>(registry, "sequential");
+  define_layer<Sequential, void, nullptr, sequential_to_onnx, sequential_to_stream>(registry, "sequential");
 }
 
 }  // namespace trainer

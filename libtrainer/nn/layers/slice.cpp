@@ -17,7 +17,7 @@ void require_room(const Slice& layer, int width) {
           " on, but gets only ", width);
 }
 
-struct Run : RunOf<Slice> {
+struct SliceRun : RunOf<Slice> {
   Sequences forward(const Sequences& x) {
     require_input(pass, layer, x, 0);
     require_room(layer, x.features());
@@ -37,18 +37,18 @@ struct Run : RunOf<Slice> {
   }
 };
 
-OptionList options_of(Slice::Options& options) {
+OptionList slice_options(Slice::Options& options) {
   return {{"first", &options.first}, {"count", &options.count}};
 }
 
-Flow to_onnx(const Slice& layer, Exporter& onnx, Flow flow) {
+Flow slice_to_onnx(const Slice& layer, Exporter& onnx, Flow flow) {
   const Value part = onnx.graph.slice(onnx.features(flow), layer.options().first, layer.options().count, 2);
   Flow result = flow.with(part, reversed_in(layer.options(), flow.forwards + flow.reversed, flow.reversed));
   result.forwards = layer.options().count - result.reversed;
   return result;
 }
 
-Signal to_stream(const Slice& layer, StreamPlan& plan, Signal x) {
+Signal slice_to_stream(const Slice& layer, StreamPlan& plan, Signal x) {
   if (x.width > 0) require_room(layer, x.width);
   if (x.width == 0) plan.input = -1;  // the input has features, though their number is still to be found
   x.offset += layer.options().first;
@@ -64,7 +64,7 @@ Slice::Slice(const Options& options) : LayerWith(options) {
 }
 
 void define_slice(Registry& registry) {
-  define_layer<Slice, Run, options_of, to_onnx, to_stream>(registry, "slice");
+  define_layer<Slice, SliceRun, slice_options, slice_to_onnx, slice_to_stream>(registry, "slice");
 }
 
 }  // namespace trainer

@@ -5,7 +5,7 @@
 namespace trainer {
 namespace {
 
-struct Run : RunOf<Spelling> {
+struct SpellingRun : RunOf<Spelling> {
   Sequences forward(const Sequences& x) {
     require_ids(pass, layer, x, 3);
     state.expect_ids(x, -1, layer.options().symbols, "letter");
@@ -25,12 +25,12 @@ struct Run : RunOf<Spelling> {
   }
 };
 
-OptionList options_of(Spelling::Options& options) {
+OptionList spelling_options(Spelling::Options& options) {
   return {{"symbols", &options.symbols}, {"embedding", &options.embedding}, {"hidden", &options.hidden}};
 }
 
 /// Each word becomes a sequence of its own. What padding holds is clipped to some letter, and unused.
-Flow to_onnx(const Spelling& layer, Exporter& onnx, Flow flow) {
+Flow spelling_to_onnx(const Spelling& layer, Exporter& onnx, Flow flow) {
   onnx::Graph& graph = onnx.graph;
   const Value letters = graph.cast(onnx.values(flow, onnx::int32, {"longest_word"}), onnx::int64);
   const Value by_word = graph.op("Transpose", {graph.op("Flatten", {letters}, {{"axis", 2}})});
@@ -57,7 +57,7 @@ Spelling::Spelling(const Options& options) : LayerWith(options) {
 }
 
 void define_spelling(Registry& registry) {
-  define_layer<Spelling, Run, options_of, to_onnx, nullptr>(registry, "spelling");
+  define_layer<Spelling, SpellingRun, spelling_options, spelling_to_onnx, nullptr>(registry, "spelling");
 }
 
 }  // namespace trainer

@@ -24,7 +24,7 @@ Tensor cleared(const Pass& pass, const Sequences& gradient) {
   return gradient.values ? map(pass, gradient, {read_of(gradient)}).values : Tensor();
 }
 
-struct Run : RunOf<Sum> {
+struct SumRun : RunOf<Sum> {
   Sequences forward(const Sequences& x) {
     const std::vector<Sequences> parts = forward_branches(pass, layer, x);
     Sequences sum = parts[0];
@@ -82,7 +82,7 @@ Tensor Residual::backward(Pass& pass, const Tensor& output_gradient, bool wants_
 }
 
 void define_sum(Registry& registry) {
-  define_layer<Sum, Run, nullptr, sum_to_onnx, sum_to_stream>(registry, "sum");
+  define_layer<Sum, SumRun, nullptr, sum_to_onnx, sum_to_stream>(registry, "sum");
   define_layer<Residual, void, nullptr, residual_to_onnx, residual_to_stream>(registry, "residual");
 }
 
