@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 namespace trainer::bench {
 namespace {
@@ -32,10 +32,10 @@ std::vector<Workload> named_workloads() {
 void apply(const ShapeOptions& options, Workload& workload) {
   RecurrentOptions& stack = workload.stack;
   const auto replace = [&](const char* name, int& size, int given) {
-    if (given < 0) throw InvalidArgument(detail::concat("--", name, " must be positive, not ", given));
+    require(given >= 0, "--", name, " must be positive, not ", given);
     if (given == 0 || given == size) return;
     size = given;
-    workload.name += detail::concat(" ", name, "=", given);
+    workload.name += concat(" ", name, "=", given);
   };
   replace("steps", workload.steps, options.steps);
   replace("layers", stack.layers, options.layers);
@@ -49,7 +49,7 @@ void apply(const ShapeOptions& options, Workload& workload) {
   const std::string& model = options.model;
   if (model.empty()) return;
   if (model != "lstm" && model != "bilstm" && model != "gru" && model != "bigru") {
-    throw InvalidArgument(detail::concat("unknown model \"", model, "\"; use lstm, bilstm, gru or bigru"));
+    throw InvalidArgument(concat("unknown model \"", model, "\"; use lstm, bilstm, gru or bigru"));
   }
   workload.gru = model.ends_with("gru");
   if (workload.gru || stack.bidirectional != model.starts_with("bi")) workload.name += " " + model;
@@ -77,9 +77,7 @@ std::vector<Workload> select_workloads(const ShapeOptions& options) {
     std::string names;
     for (const Workload& workload : workloads) names += (names.empty() ? "" : ", ") + workload.name;
     std::erase_if(workloads, [&](const Workload& workload) { return workload.name != options.shape; });
-    if (workloads.empty()) {
-      throw InvalidArgument(detail::concat("unknown shape \"", options.shape, "\"; use one of ", names));
-    }
+    require(!workloads.empty(), "unknown shape \"", options.shape, "\"; use one of ", names);
   } else if ((options.steps | options.layers | options.input | options.hidden | options.batch) != 0) {
     workloads = {{"custom", 100, 32, {128, 128, 1, true}}};
   }

@@ -2,15 +2,13 @@
 #include <system_error>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
 #include <trainer/detail/files.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "catalogue.hpp"
 #include "common/settings.hpp"
 
 namespace trainer::internal {
-
-using detail::concat;
 
 namespace {
 
@@ -44,10 +42,10 @@ std::int64_t count_parameters(const Layer& layer) {
 }  // namespace
 
 const TaskType& task_type(std::string_view name) {
-  std::string names;
+  std::vector<std::string_view> names;
   for (const TaskType& type : task_types) {
     if (type.name == name) return type;
-    names += concat(names.empty() ? "" : ", ", type.name);
+    names.push_back(type.name);
   }
   throw InvalidArgument(concat("--task must be one of ", names, ", not \"", name, '"'));
 }
@@ -57,9 +55,8 @@ StoredTask::StoredTask(const std::filesystem::path& model)
 
 StoredTask::StoredTask(Metadata stored, std::filesystem::path named) : file(std::move(named)) {
   name = stored["task"];
-  if (name.empty()) {
-    throw DataError(file.string() + " doesn't hold a ready task; give a run folder or its model.safetensors");
-  }
+  require<DataError>(!name.empty(), file,
+                     " doesn't hold a ready task; give a run folder or its model.safetensors");
   try {
     settings = stored_settings(Json::parse(stored["task.settings"]));
     state = Json::parse(stored["task.state"]);
@@ -110,10 +107,9 @@ std::vector<std::string> read_training_files(const std::filesystem::path& folder
 Model build_model(Task& task, const Context& context) {
   Model model(context, {.seed = task.settings().seed});
   task.build(model);
-  if (const std::int64_t count = count_parameters(model.layers()); count > max_parameters) {
-    throw InvalidArgument(concat("the model would have ", count, " parameters, and the limit is ",
-                                 max_parameters, "; lower --hidden, --layers or --embedding"));
-  }
+  const std::int64_t count = count_parameters(model.layers());
+  require(count <= max_parameters, "the model would have ", count, " parameters, and the limit is ",
+          max_parameters, "; lower --hidden, --layers or --embedding");
   return model;
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/detail/save_into.hpp>
 #include <trainer/inspect.hpp>
 #include <trainer/tasks.hpp>
@@ -19,7 +19,6 @@ namespace trainer {
 namespace {
 
 namespace fs = std::filesystem;
-using detail::concat;
 using internal::StoredTask;
 using internal::Task;
 
@@ -31,9 +30,8 @@ const internal::TaskType& task_type(const TrainJob& job, const std::optional<Sto
   std::string name = source ? source->name : asked;
   if (name.empty()) name = job.data.empty() ? "tag" : infer_task(job.data, job.reading);
   const internal::TaskType& type = internal::task_type(name);
-  if (job.data.empty() && (!type.has_built_in_data || !job.valid.empty() || !job.test.empty())) {
-    throw InvalidArgument("give the training file with --data; only --task tag and ctc have built-in data");
-  }
+  require(!job.data.empty() || (type.has_built_in_data && job.valid.empty() && job.test.empty()),
+          "give the training file with --data; only --task tag and ctc have built-in data");
   return type;
 }
 
@@ -56,10 +54,8 @@ fs::path new_folder(std::string_view task) {
   std::error_code failure;
   fs::create_directories("runs", failure);
   for (long number = scan_runs(task).first + 1; !failure; ++number) {
-    fs::path folder = fs::path("runs") / concat(number < 10    ? "00"
-                                                : number < 100 ? "0"
-                                                               : "",
-                                                number, '-', task);
+    fs::path folder =
+        fs::path("runs") / concat(number < 100 ? "0" : "", number < 10 ? "0" : "", number, '-', task);
     if (fs::create_directory(folder, failure)) return folder;
   }
   throw IoError("can't make a folder under runs/: " + failure.message() + "; name another with --out");
@@ -70,9 +66,8 @@ void refuse_to_overwrite(const fs::path& folder) {
   std::error_code absent;
   if (fs::exists(folder / "checkpoint.safetensors", absent)) return;
   for (const char* name : {"report.html", "backtest.csv", internal::training_files_name}) {
-    if (fs::exists(folder / name, absent))
-      throw InvalidArgument(
-          concat(folder, " holds a file ", name, ", which a run would replace; choose another folder"));
+    require(!fs::exists(folder / name, absent), folder, " holds a file ", name,
+            ", which a run would replace; choose another folder");
   }
 }
 
@@ -103,12 +98,10 @@ void start_from(const Task& task, const Model& model, const fs::path& file) {
     const bool is_head = std::ranges::any_of(task.heads, owns_it);
     if (found != stored.end() && !(is_head && task.has_new_targets)) {
       model.context().copy(found->tensor, parameter.tensor.slice(0, found->tensor.shape()[0]));
-    } else if (is_head) {
-      model.context().log(LogLevel::info, concat(parameter.name, " starts anew, since the targets differ"));
     } else {
-      throw InvalidArgument(concat(
-          file.string(), " has no ", parameter.name, " of shape ", parameter.tensor.shape().to_string(),
-          "; with --from, leave out the options that change the model's size or kind"));
+      require(is_head, file, " has no ", parameter.name, " of shape ", shape,
+              "; with --from, leave out the options that change the model's size or kind");
+      model.context().log(LogLevel::info, concat(parameter.name, " starts anew, since the targets differ"));
     }
   }
 }
@@ -147,8 +140,7 @@ struct Origin {
       state_dict.emplace(job.from, job.from_prefix);
     } else if (!job.from.empty()) {
       stored.emplace(job.from);
-      if (!job.settings.vectors.empty())
-        throw InvalidArgument("--vectors would undo --from; give only one of them");
+      require(job.settings.vectors.empty(), "--vectors would undo --from; give only one of them");
     }
   }
 
@@ -171,10 +163,8 @@ struct Training {
       : task(std::move(made)),
         parts(task->prepare(job)),
         trainer(make_trainer_where_it_fits(*task, *parts.train.data, context)) {
-    if (!job.settings.class_weights.empty() && !task->weighs_classes()) {
-      throw InvalidArgument(
-          "--class-weights is for tagging and classifying with cross-entropy; leave it out");
-    }
+    require(job.settings.class_weights.empty() || task->weighs_classes(),
+            "--class-weights is for tagging and classifying with cross-entropy; leave it out");
     if (job.reading.burn_in.value_or(0) > 0 && !task->warms_up())
       context.log(LogLevel::warning, "--burn-in has no effect on this task and data");
     task->initialise(trainer.model());
@@ -232,8 +222,7 @@ class Run {
         origin_(job),
         type_(task_type(job, origin_.stored)),
         leads_(!machine.group || machine.group->rank() == 0) {
-    if (job.backtest && !type_.forecasts)
-      throw InvalidArgument(concat("--backtest is for --task forecast, not ", type_.name));
+    require(!job.backtest || type_.forecasts, "--backtest is for --task forecast, not ", type_.name);
     if (job.refit && !job.valid.empty() && (!type_.forecasts || !job.reading.history.empty()))
       throw InvalidArgument(
           "--refit trains on all of one file; add the rows of --valid to --data, and mark them with --split");

@@ -1,4 +1,4 @@
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/tasks.hpp>
 
 #include "catalogue.hpp"
@@ -6,15 +6,12 @@
 
 namespace trainer {
 
-using detail::concat;
-
 namespace {
 
 internal::Source source_of(const std::filesystem::path& file, DataOptions options, const std::string& task,
                            const std::filesystem::path& folder) {
-  if (!options.task.empty() && options.task != task) {
-    throw InvalidArgument(concat("the model was trained with --task ", task, ", not ", options.task));
-  }
+  require(options.task.empty() || options.task == task, "the model was trained with --task ", task, ", not ",
+          options.task);
   internal::refuse_idle_options(internal::task_type(task), {}, options);
   options.task = task;
   return {
@@ -72,8 +69,8 @@ void TrainedModel::set_beam(int beam) {
 }
 
 void TrainedModel::set_all_probabilities(bool all) {
-  if (!internal::task_type(info_.task).classifies)
-    throw InvalidArgument("--probabilities is for --task classify, not " + info_.task);
+  require(internal::task_type(info_.task).classifies, "--probabilities is for --task classify, not ",
+          info_.task);
   all_probabilities_ = all;
 }
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/streaming.hpp>
 #include <trainer/tasks.hpp>
 
@@ -9,7 +9,6 @@
 
 namespace trainer {
 
-using detail::concat;
 using detail::Features;
 
 struct TrainedStream::State {
@@ -47,10 +46,9 @@ struct TrainedStream::State {
 
 TrainedStream::TrainedStream(const TrainedModel& model) {
   const detail::Preprocessing stated = model.task_->preprocessing();
-  if (stated.windows.window > 0 || (!stated.fields.empty() && model.outputs().empty())) {
-    throw InvalidArgument(concat("a model for --task ", model.info().task,
-                                 " answers only for a whole window or recording; use TrainedModel::predict"));
-  }
+  require(stated.windows.window == 0 && (stated.fields.empty() || !model.outputs().empty()),
+          "a model for --task ", model.info().task,
+          " answers only for a whole window or recording; use TrainedModel::predict");
   state_ = std::make_unique<State>(model.task_, StreamingModel(model.model()));
 }
 
@@ -62,11 +60,10 @@ void TrainedStream::run(std::span<const double> rows, std::span<double> outputs)
   State& state = *state_;
   const detail::Preprocessing& stated = state.preprocessing;
   const std::size_t columns = stated.columns.width(), width = state.scores.size();
-  if (stated.fields.empty()) throw InvalidArgument("the model takes text, not numbers");
-  if (rows.size() % columns != 0 || outputs.size() != rows.size() / columns * width) {
-    throw InvalidArgument(concat("each step takes ", columns, " values and gives ", width, ", so ",
-                                 rows.size(), " values and room for ", outputs.size(), " don't agree"));
-  }
+  require(!stated.fields.empty(), "the model takes text, not numbers");
+  require(rows.size() % columns == 0 && outputs.size() == rows.size() / columns * width, "each step takes ",
+          columns, " values and gives ", width, ", so ", rows.size(), " values and room for ", outputs.size(),
+          " don't agree");
   internal::check_rows(rows, stated.categories);
   for (std::size_t step = 0; step < rows.size() / columns; ++step) {
     state.encode(rows.subspan(step * columns, columns));

@@ -5,13 +5,11 @@
 #include <utility>
 
 #include <trainer/dataset.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "internal/random.hpp"
 
 namespace trainer {
-
-using detail::concat;
 
 Random::Random(std::uint64_t seed, std::uint64_t stream)
     : key_(internal::mix(internal::mix(seed, 0), stream)) {}
@@ -19,7 +17,7 @@ Random::Random(std::uint64_t seed, std::uint64_t stream)
 std::uint64_t Random::bits() { return internal::mix(key_, drawn_++); }
 
 std::size_t Random::below(std::size_t count) {
-  if (count == 0) throw InvalidArgument("Random::below needs a count of at least 1");
+  require(count != 0, "Random::below needs a count of at least 1");
   return bits() % count;
 }
 
@@ -43,9 +41,7 @@ UniformNoise Random::uniform_noise(double width, std::uint64_t count) {
 }
 
 std::size_t Examples::start(const Epoch& epoch) {
-  if (epoch.batch_size < 1) {
-    throw InvalidArgument(concat("the batch size must be at least 1, not ", epoch.batch_size));
-  }
+  require(epoch.batch_size >= 1, "the batch size must be at least 1, not ", epoch.batch_size);
   if (!epoch.training) {
     order_.resize(size());
     std::iota(order_.begin(), order_.end(), std::size_t{0});
@@ -58,9 +54,8 @@ std::size_t Examples::start(const Epoch& epoch) {
 
 std::span<const std::size_t> Examples::examples_of(std::size_t index) const {
   const auto batch_size = static_cast<std::size_t>(epoch_.batch_size);
-  if (index >= (order_.size() + batch_size - 1) / batch_size) {
-    throw InvalidArgument(concat("the epoch has no batch ", index, "; start() tells how many it has"));
-  }
+  require(index < (order_.size() + batch_size - 1) / batch_size, "the epoch has no batch ", index,
+          "; start() tells how many it has");
   const auto rest = std::span(order_).subspan(index * batch_size);
   return rest.first(std::min(batch_size, rest.size()));
 }
@@ -71,7 +66,7 @@ Batch Examples::batch(std::size_t index) {
 }
 
 std::vector<std::size_t> Examples::largest_examples() const {
-  if (order_.empty()) throw InvalidArgument("the data set is empty, or start() was not called");
+  require(!order_.empty(), "the data set is empty, or start() was not called");
   std::size_t longest = 0;
   int most = steps(0);
   for (std::size_t example = 1; example < order_.size(); ++example) {

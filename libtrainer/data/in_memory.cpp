@@ -7,11 +7,9 @@
 #include <utility>
 
 #include <trainer/dataset.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 namespace trainer {
-
-using detail::concat;
 
 /// Rows never change once written, so copies of a data set and its deferred batches all share them. The room
 /// behind them goes to whichever copy claims it first.
@@ -45,10 +43,8 @@ void InMemoryDataset::add(const Tensor& input, const Tensor& target) {
 void InMemoryDataset::add(const Tensor& input, std::int32_t label) { add(input, Tensor::view(&label, {1})); }
 
 void InMemoryDataset::check_example(const std::vector<Field>& fields) const {
-  if (fields.empty() || (!columns_.empty() && fields.size() != columns_.size())) {
-    throw InvalidArgument(concat("example ", size(), " has ", fields.size(),
-                                 " fields; each needs as many as the first, and at least one"));
-  }
+  require(!fields.empty() && (columns_.empty() || fields.size() == columns_.size()), "example ", size(),
+          " has ", fields.size(), " fields; each needs as many as the first, and at least one");
   for (std::size_t i = 0; i < fields.size(); ++i) {
     const auto& [name, tensor] = fields[i];
     const Shape& shape = tensor.shape();
@@ -103,7 +99,7 @@ void InMemoryDataset::add_fields(const std::vector<Field>& fields) {
 std::size_t InMemoryDataset::size() const { return columns_.empty() ? 0 : columns_[0].starts.size() - 1; }
 
 int InMemoryDataset::steps(std::size_t example) const {
-  if (example >= size()) throw InvalidArgument(concat("there is no example ", example, " among ", size()));
+  require(example < size(), "there is no example ", example, " among ", size());
   return columns_[0].steps(example);
 }
 
@@ -154,11 +150,10 @@ Batch InMemoryDataset::with_longest_fields(Batch largest, const Make& make) cons
 Batch InMemoryDataset::cut(std::span<const Piece> pieces) const { return materialize(deferred_cut(pieces)); }
 
 Batch InMemoryDataset::deferred_cut(std::span<const Piece> pieces) const {
-  if (pieces.empty()) throw InvalidArgument("a batch needs at least one example");
+  require(!pieces.empty(), "a batch needs at least one example");
   for (const Piece& piece : pieces) {
-    if (piece.example >= size() || piece.first < 0 || piece.count < 0) {
-      throw InvalidArgument(concat("there is no step ", piece.first, " of example ", piece.example));
-    }
+    require(piece.example < size() && piece.first >= 0 && piece.count >= 0, "there is no step ", piece.first,
+            " of example ", piece.example);
   }
   Batch batch;
   for (const Column& column : columns_) {

@@ -226,8 +226,8 @@ class ClassifyTask final : public SupervisedTask {
   }
 
   void warn_of_unknown(std::size_t count, const char* items, const std::string& file) const {
-    if (count > 0)
-      warn({concat(file, ": ", count, ' ', items, " have a class that training lacks, and count as wrong")});
+    warn_if(count > 0, file, ": ", count, ' ', items,
+            " have a class that training lacks, and count as wrong");
   }
 
   /// For each step: -1 for a class that the model lacks, and for none.
@@ -311,8 +311,8 @@ class ClassifyTask final : public SupervisedTask {
     std::size_t shortened = 0;
     for (std::size_t i = 0; i < sequences.size(); ++i)
       all->add(word_rows(data.text_of(sequences[i]), words_, shortened), label(i));
-    if (shortened > 0)
-      warn({concat(file, ": ", shortened, " texts are read only up to their first ", max_tokens, " words")});
+    warn_if(shortened > 0, file, ": ", shortened, " texts are read only up to their first ", max_tokens,
+            " words");
     return all;
   }
 

@@ -2,13 +2,11 @@
 #include <charconv>
 #include <cmath>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "common/sequence_task.hpp"
 
 namespace trainer::internal {
-
-using detail::concat;
 
 namespace {
 
@@ -61,18 +59,15 @@ SequenceData SequenceTask::data_of(std::span<const Sample> samples) const {
     if (!sample.words.empty() || (width == 0 ? !sample.values.empty() : !sample.text.empty()))
       throw InvalidArgument(width == 0 ? "the model takes Sample::text" : "the model takes Sample::values");
     const std::size_t steps = width == 0 ? sample.text.size() : sample.values.size() / width;
-    if (width > 0 && (steps == 0 || steps * width != sample.values.size())) {
-      throw InvalidArgument(concat("a sample needs one or more rows of ", width, " values, not ",
-                                   sample.values.size(), " values"));
-    }
-    if (data.starts.back() + steps > INT32_MAX)
-      throw InvalidArgument("the samples have over 2^31 steps; give fewer at a time");
+    require(width == 0 || (steps != 0 && steps * width == sample.values.size()),
+            "a sample needs one or more rows of ", width, " values, not ", sample.values.size(), " values");
+    require(data.starts.back() + steps <= INT32_MAX,
+            "the samples have over 2^31 steps; give fewer at a time");
     const auto is_time = [&](double time) { return std::abs(time) < last_time; };
-    if (data.timeline.dates &&
-        (sample.times.size() != steps || !std::ranges::all_of(sample.times, is_time))) {
-      throw InvalidArgument(concat("the model was trained with dates, so each of the ", steps,
-                                   " rows needs its time in seconds since 1970"));
-    }
+    require(
+        !data.timeline.dates || (sample.times.size() == steps && std::ranges::all_of(sample.times, is_time)),
+        "the model was trained with dates, so each of the ", steps,
+        " rows needs its time in seconds since 1970");
     check_rows(sample.values, categories);
     if (data.timeline.dates)
       data.timeline.times.insert(data.timeline.times.end(), sample.times.begin(), sample.times.end());
@@ -98,9 +93,7 @@ void SequenceTask::encode_training_file(SequenceData& data, std::span<const RowR
   if (!restored()) encoder = InputEncoder(data, training);
   warn(encoder.adopt(data.inputs, file));
   const auto note = [&](const char* role, const std::vector<std::string>& names) {
-    std::string list;
-    for (std::size_t i = 0; i < std::min<std::size_t>(names.size(), 20); ++i)
-      list += concat(i > 0 ? ", " : "", names[i]);
+    const std::string list = concat(std::span(names).first(std::min<std::size_t>(names.size(), 20)));
     if (!list.empty())
       findings.emplace_back(role,
                             names.size() > 20 ? concat(list, " and ", names.size() - 20, " more") : list);

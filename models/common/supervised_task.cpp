@@ -67,8 +67,7 @@ void SupervisedTask::add_layers(Model& model, int width, int outputs) {
     if (!per_step) model.add<MeanPool>();
     return add_head(model, width, outputs, per_step);
   }
-  if (per_step)
-    throw InvalidArgument("--convolutions shorten a sequence, so they can't serve an answer for each step");
+  require(!per_step, "--convolutions shorten a sequence, so they can't serve an answer for each step");
   const auto convolve = [&](const std::string& name, int channels, int kernel, int stride) {
     model
         .add<Conv1d>(

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/layers.hpp>
 
 #include "common/sequence_sets.hpp"
@@ -11,8 +11,6 @@
 #include "common/task.hpp"
 
 namespace trainer::internal {
-
-using detail::concat;
 
 int likeliest(std::span<const float> scores) { return std::ranges::max_element(scores) - scores.begin(); }
 
@@ -25,13 +23,13 @@ void softmax(std::span<float> scores) {
 
 bool is_of_first_release(const Json& state) {
   const auto recipe = state.find("recipe");
-  if (recipe && recipe->as<int>() != 2) throw DataError("its recipe is unknown");
+  require<DataError>(!recipe || recipe->as<int>() == 2, "its recipe is unknown");
   return !recipe;
 }
 
 void refuse_idle_options(const TaskType& type, const Settings& settings, const DataOptions& reading) {
   const auto refuse = [&](const char* option, bool given, bool taken, const char* tasks) {
-    if (given && !taken) throw InvalidArgument(concat(option, " is for --task ", tasks, ", not ", type.name));
+    require(!given || taken, option, " is for --task ", tasks, ", not ", type.name);
   };
   refuse("--crf", settings.crf, type.tags_words, "tag");
   refuse("--beam", settings.beam != Settings::unset, type.decodes, "ctc");
@@ -59,7 +57,7 @@ void Task::warn(const std::vector<std::string>& warnings) const {
 void Task::use_defaults(const Settings& defaults) {
   // A task that has words or letters gives defaults for them.
   const auto warn_if_idle = [&](const char* option, bool given, double usual) {
-    if (given && usual == Settings::unset) warn({concat(option, " has no effect on this task and data")});
+    warn_if(given && usual == Settings::unset, option, " has no effect on this task and data");
   };
   warn_if_idle("--embedding", settings_.embedding > 0, defaults.embedding);
   warn_if_idle("--spelling", settings_.spelling > 0, defaults.spelling);
@@ -115,16 +113,13 @@ std::shared_ptr<Loss> Task::cross_entropy(const std::vector<std::string>& labels
     const std::size_t sign = item.rfind('=');
     const char* const end = item.data() + item.size();
     float weight = NAN;
-    if (sign == std::string::npos || std::from_chars(item.data() + sign + 1, end, weight).ptr != end ||
-        !(weight > 0 && std::isfinite(weight))) {
-      throw InvalidArgument(concat(
-          "--class-weights takes \"balanced\", or LABEL=WEIGHT with a weight above 0, not \"", item, '"'));
-    }
-    const auto label = std::find(labels.begin(), labels.end(), item.substr(0, sign));
-    if (label == labels.end()) {
-      throw InvalidArgument(concat("--class-weights names \"", item.substr(0, sign),
-                                   "\", which is no label of the training data"));
-    }
+    require(sign != std::string::npos && std::from_chars(item.data() + sign + 1, end, weight).ptr == end &&
+                weight > 0 && std::isfinite(weight),
+            "--class-weights takes \"balanced\", or LABEL=WEIGHT with a weight above 0, not \"", item, '"');
+    const std::string name = item.substr(0, sign);
+    const auto label = std::ranges::find(labels, name);
+    require(label != labels.end(), "--class-weights names \"", name,
+            "\", which is no label of the training data");
     weights[label - labels.begin()] = weight;
   }
   return std::make_shared<CrossEntropy>(CrossEntropy::Options{std::move(weights)});

@@ -11,6 +11,7 @@
 
 #include <trainer/dataset.hpp>
 #include <trainer/detail/json.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/detail/preprocessing.hpp>
 #include <trainer/metrics.hpp>
 #include <trainer/recurrent.hpp>
@@ -163,6 +164,9 @@ class Task {
   bool restored() const { return restored_; }
   /// Logs a reader's warnings.
   void warn(const std::vector<std::string>& warnings) const;
+  void warn_if(bool holds, const auto&... parts) const {
+    if (holds) context_.log(LogLevel::warning, concat(parts...));
+  }
   /// Marks a state as one that doesn't follow release 0.1, unless it does.
   Json marked(Json state) const { return follows_first_release ? state : state.set("recipe", 2); }
   /// Fills what the user left unset from `defaults`, and the rest from defaults common to all tasks.

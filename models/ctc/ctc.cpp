@@ -197,12 +197,9 @@ class CtcTask final : public SequenceTask {
     require<DataError>(too_short != sequences.size(), file,
                        ": no sequence has as many steps as its transcript needs; the features must be "
                        "[sequences, steps, features], with a step or more for each character");
-    if (too_short > 0) {
-      warn({concat(file, ": ", too_short,
-                   " sequences have too few steps for their transcripts, and are left out of the loss")});
-    }
-    if (unknown > 0)
-      warn({concat(file, ": ", unknown, " characters are new to the model, and count as errors")});
+    warn_if(too_short > 0, file, ": ", too_short,
+            " sequences have too few steps for their transcripts, and are left out of the loss");
+    warn_if(unknown > 0, file, ": ", unknown, " characters are new to the model, and count as errors");
     return {all, [=, this](Trainer& trainer, Figures*) { return score(trainer, *all, truths); },
             concat(sequences.size(), " recordings")};
   }

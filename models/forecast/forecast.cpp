@@ -5,7 +5,7 @@
 #include <iterator>
 #include <optional>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/layers.hpp>
 
 #include "common/sequence_task.hpp"
@@ -19,8 +19,6 @@
 
 namespace trainer::internal {
 namespace {
-
-using detail::concat;
 
 /// The rows of a series up to its last target. Those after it are what the user wants forecast.
 std::size_t known_rows(const SequenceData& data, std::size_t sequence) {
@@ -66,17 +64,16 @@ class ForecastTask final : public SequenceTask {
                   rows[0]);
     };
     Parts parts{part(train, rows[0], rows[0]), held_out(1, "validation"), held_out(2, "test")};
-    if (!parts.valid.data && job.valid.empty() && job.reading.split.empty())
-      warn({concat(job.data, " is too short to hold rows out for --horizon ", shape_.horizon,
-                   ", so all of it trains")});
+    warn_if(!parts.valid.data && job.valid.empty() && job.reading.split.empty(), job.data,
+            " is too short to hold rows out for --horizon ", shape_.horizon, ", so all of it trains");
     for (const auto& [file, own] : {std::pair(&job.valid, &parts.valid), std::pair(&job.test, &parts.test)}) {
       if (file->empty()) continue;
       SequenceData next = files_.read({*file, job.reading}, Labels::required);
       *own = continued_part(next, earlier, *file);
       if (!follows_first_release) earlier.insert(earlier.begin(), std::move(next));
     }
-    if (!parts.valid.data && !is_refit_ && !settings().quantiles.empty())
-      warn({"without a validation part the quantiles are not calibrated, and may be far too narrow"});
+    warn_if(!parts.valid.data && !is_refit_ && !settings().quantiles.empty(),
+            "without a validation part the quantiles are not calibrated, and may be far too narrow");
     return parts;
   }
 
@@ -91,9 +88,10 @@ class ForecastTask final : public SequenceTask {
     targets_ = Scaler(state["targets"]);
     encoder = InputEncoder(state["input"]);
     const auto is_column = [&](std::size_t column) { return column < encoder.width(); };
-    if (targets_.width() == 0 || shape_.spreads.size() != (shape_.own_spread < 1 ? targets_.width() : 0) ||
-        !std::ranges::all_of(shape_.future, is_column))
-      throw DataError("its columns and their scales don't agree");
+    require<DataError>(targets_.width() != 0 &&
+                           shape_.spreads.size() == (shape_.own_spread < 1 ? targets_.width() : 0) &&
+                           std::ranges::all_of(shape_.future, is_column),
+                       "its columns and their scales don't agree");
     shape_.check(targets_.width());
   }
 
@@ -182,9 +180,8 @@ class ForecastTask final : public SequenceTask {
 
   void predict(const Model& model, const Source& source, Predictions& out) override {
     const int horizon = source.options.horizon > 0 ? source.options.horizon : shape_.horizon;
-    if (horizon > shape_.horizon)
-      throw InvalidArgument(concat("the model forecasts up to --horizon ", shape_.horizon, "; train one for ",
-                                   horizon, " steps"));
+    require(horizon <= shape_.horizon, "the model forecasts up to --horizon ", shape_.horizon,
+            "; train one for ", horizon, " steps");
     SequenceData data = source.samples.empty() ? files_.read(source, Labels::optional)
                                                : read_encoded(source, Labels::optional);
     if (source.samples.empty()) {
@@ -227,8 +224,8 @@ class ForecastTask final : public SequenceTask {
   void choose_shape(const SequenceData& data, const DataOptions& options,
                     std::span<const RowRange> training) {
     shape_.choose(data, options, training, restored() || is_refit_, follows_first_release);
-    if (!shape_.future.empty() && !encoder.preprocessing().whitening.empty())
-      throw InvalidArgument("--whiten mixes the columns, so it can't take --future");
+    require(shape_.future.empty() || encoder.preprocessing().whitening.empty(),
+            "--whiten mixes the columns, so it can't take --future");
     context().log(LogLevel::info, concat("forecasting with --window ", shape_.window, ", --horizon ",
                                          shape_.horizon, " and --season ", shape_.season));
     findings.insert(findings.end(),
@@ -253,25 +250,22 @@ class ForecastTask final : public SequenceTask {
   }
 
   std::shared_ptr<Series> make_series(SequenceData data, const std::string& file) const {
-    if (data.targets.width() == 0)
-      throw DataError(file +
-                      " has no past values to forecast from; name a file that has them with --history");
+    require<DataError>(data.targets.width() != 0, file,
+                       " has no past values to forecast from; name a file that has them with --history");
     if (follows_first_release) data.targets.load();
     follows_first_release ? targets_.apply(data.targets, file) : targets_.check(data.targets, file);
-    if (!shape_.cycles.empty() && !data.timeline.dates)
-      throw DataError(file + " has no dates, which the model uses; name their column with --time");
+    require<DataError>(shape_.cycles.empty() || data.timeline.dates, file,
+                       " has no dates, which the model uses; name their column with --time");
     return std::make_shared<Series>(std::move(data), preprocessing(), follows_first_release);
   }
 
   std::shared_ptr<ForecastWindows> windows(const std::shared_ptr<Series>& series,
                                            std::span<const RowRange> rows, const std::string& name) const {
     auto origins = ForecastWindows::origins_in(*series, rows);
-    if (origins.empty()) {
-      throw DataError(concat(
-          name, " has too few values for --horizon ", shape_.horizon, " after a history of ",
-          shape_.context(),
-          " rows; give more rows or the rows before them with --history, or change --horizon or --split"));
-    }
+    require<DataError>(
+        !origins.empty(), name, " has too few values for --horizon ", shape_.horizon, " after a history of ",
+        shape_.context(),
+        " rows; give more rows or the rows before them with --history, or change --horizon or --split");
     std::vector<bool> has_window(rows.size());
     for (const ForecastWindows::Origin& origin : origins) has_window[origin.sequence] = true;
     if (const auto left_out = std::ranges::count(has_window, false); left_out > 0) {
@@ -287,8 +281,8 @@ class ForecastTask final : public SequenceTask {
   Part part(const std::shared_ptr<ForecastWindows>& all, std::span<const RowRange> rows,
             std::span<const RowRange> reference, int season = 0) const {
     const SequenceData& data = all->series().data;
-    if (season < 0 || season > max_forecast_steps)
-      throw InvalidArgument(concat("--season must be from 1 to ", max_forecast_steps, ", not ", season));
+    require(season >= 0 && season <= max_forecast_steps, "--season must be from 1 to ", max_forecast_steps,
+            ", not ", season);
     if (season == 0) season = shape_.season > 0 ? shape_.season : find_season(data, reference);
     const bool one_scale = follows_first_release || (data.sequences() == 1 && !shape_.scales_numbers);
     const Yardsticks yardsticks(all->series(), reference, season,
@@ -328,21 +322,17 @@ class ForecastTask final : public SequenceTask {
       const std::size_t known = known_rows(data, sequence), later = data.length(sequence) - known;
       const auto name = [&] { return concat(file, ": series \"", series_name(data, sequence), '"'); };
       if (known == 0) throw DataError(name() + " has no past values to forecast from");
-      if (!shape_.future.empty() && later < static_cast<std::size_t>(shape_.horizon)) {
-        throw DataError(concat(name(), " has ", later, " rows after its last target, and the model needs ",
-                               shape_.horizon,
-                               " with the inputs known in advance; add them, with the targets left empty"));
-      }
+      require<DataError>(shape_.future.empty() || later >= static_cast<std::size_t>(shape_.horizon), name(),
+                         " has ", later, " rows after its last target, and the model needs ", shape_.horizon,
+                         " with the inputs known in advance; add them, with the targets left empty");
       short_ones += known < static_cast<std::size_t>(shape_.context());
       unfinished += later > 0 && shape_.future.empty();
       ends.push_back({sequence, static_cast<std::uint32_t>(data.starts[sequence] + known)});
     }
-    if (short_ones > 0)
-      warn({concat(file, ": ", short_ones, " series have fewer rows than the ", shape_.context(),
-                   " that the model reads, so their first row is repeated")});
-    if (unfinished > 0)
-      warn({file +
-            ": the last rows have no target values, so the forecast starts after the last row that has"});
+    warn_if(short_ones > 0, file, ": ", short_ones, " series have fewer rows than the ", shape_.context(),
+            " that the model reads, so their first row is repeated");
+    warn_if(unfinished > 0, file,
+            ": the last rows have no target values, so the forecast starts after the last row that has");
     return ends;
   }
 

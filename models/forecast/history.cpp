@@ -5,14 +5,13 @@
 #include <system_error>
 #include <utility>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "common/splits.hpp"
 #include "forecast/history.hpp"
 
 namespace trainer::internal {
 
-using detail::concat;
 using Counts = std::vector<std::size_t>;
 
 namespace {
@@ -133,9 +132,8 @@ SequenceData SeriesFiles::read_training_file(const TrainJob& job) const {
   SequenceData data = read({job.data, InputEncoder(first, {}).options_for(job.reading)}, Labels::required);
   Counts added(data.sequences());
   prepend_history(first, data, added, SIZE_MAX);
-  if (data.sequences() - std::ranges::count(added, 0) < first.sequences())
-    throw DataError(concat(job.data, " doesn't continue every series of ", history,
-                           "; put all rows to train on in one file"));
+  require<DataError>(data.sequences() - std::ranges::count(added, 0) >= first.sequences(), job.data,
+                     " doesn't continue every series of ", history, "; put all rows to train on in one file");
   return data;
 }
 

@@ -2,14 +2,13 @@
 #include <utility>
 #include <vector>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "forecast/seasons.hpp"
 #include "forecast/shape.hpp"
 
 namespace trainer::internal {
 
-using detail::concat;
 using detail::Json;
 
 ForecastShape::ForecastShape(const Json& state, bool first_release)
@@ -72,8 +71,8 @@ void ForecastShape::choose(const SequenceData& data, const DataOptions& options,
   check(data.targets.width());
   if (known.empty()) return;
 
-  if (first_release) throw InvalidArgument("a model of release 0.1 can't take --future; train a new one");
-  if (window < horizon) throw InvalidArgument("with --future, --window must be at least --horizon");
+  require(!first_release, "a model of release 0.1 can't take --future; train a new one");
+  require(window >= horizon, "with --future, --window must be at least --horizon");
   future.clear();
   for (std::int64_t column = 0; column < std::ssize(data.inputs.columns); ++column) {
     if (std::ranges::count(known, data.inputs.columns[column].name) > 0) future.push_back(column);
@@ -86,8 +85,7 @@ void ForecastShape::check(std::size_t targets) const {
   for (const auto& [option, steps] :
        {std::pair("--window", window), std::pair("--horizon", horizon),
         std::pair("--season", season != 0 ? season : 1), std::pair("the period", period)}) {
-    if (steps < 1 || steps > most)
-      throw InvalidArgument(concat(option, " must be from 1 to ", most, ", not ", steps));
+    require_range(option, steps, 1, most);
   }
 }
 

@@ -134,8 +134,7 @@ class LanguageTask final : public Task {
     require(std::isfinite(options.temperature) && options.temperature >= 0,
             "--temperature must be 0 or more, not ", options.temperature);
     Ids ids = from_line_start(options.prompt);
-    if (std::count(ids.begin(), ids.end(), 0) > 0)
-      warn({"the prompt has characters that training never saw"});
+    warn_if(std::count(ids.begin(), ids.end(), 0) > 0, "the prompt has characters that training never saw");
     Random random(options.seed);
     for (int written = 0; written < options.length; ++written) {
       std::vector<float> scores = feed(model, ids, written == 0, nullptr);
@@ -172,10 +171,9 @@ class LanguageTask final : public Task {
     if (count_characters(text) < 2)
       throw DataError(name + " has fewer than 2 characters; give a longer text");
     auto all = std::make_shared<TextStreams>(text, alphabet_, window_);
-    if (const auto unknown = static_cast<std::int64_t>(all->counts()[0]); unknown > 0) {
-      warn({concat(name, " has ", unknown,
-                   " characters outside the model's alphabet, which all count as one")});
-    }
+    const auto unknown = static_cast<std::int64_t>(all->counts()[0]);
+    warn_if(unknown > 0, name, " has ", unknown,
+            " characters outside the model's alphabet, which all count as one");
     return {all, [this, all](Trainer& trainer, Figures*) { return score(trainer, *all); },
             concat(count_characters(text), " characters")};
   }

@@ -69,10 +69,9 @@ class RegressTask final : public SupervisedTask {
     Parts parts{part(data, tables, truths, rows[0], training_length(rows[0])),
                 part(data, tables, truths, rows[1], uncut), part(data, tables, truths, rows[2], uncut),
                 picks_epoch(job, rows[1].size())};
-    if (!parts.train.data) {
-      throw DataError(concat("the training part of ", job.data, " has no target values after the first ",
-                             burn_in, " steps; check --target and --burn-in"));
-    }
+    require<DataError>(parts.train.data, "the training part of ", job.data,
+                       " has no target values after the first ", burn_in,
+                       " steps; check --target and --burn-in");
     auto& training = static_cast<Chunks&>(*parts.train.data);
     if (wants_noise(data.targets, rows[0])) training.jitter = training.level_jitter = 0.3;
     return with_files(std::move(parts), job);

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include <trainer/crf.hpp>
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 #include <trainer/layers.hpp>
 
 #include "common/sorted_batches.hpp"
@@ -16,8 +16,6 @@
 
 namespace trainer::internal {
 namespace {
-
-using detail::concat;
 
 constexpr int max_tags = 10'000;
 /// From here on, padding costs a GPU more than the steps of the longest sentence do.
@@ -42,7 +40,7 @@ Settings defaults_for(std::size_t sentences) {
 std::shared_ptr<const TaggedText> text_of(std::span<const Sample> samples) {
   auto text = std::make_shared<TaggedText>();
   for (const Sample& sample : samples) {
-    if (!sample.values.empty() || !sample.text.empty()) throw InvalidArgument("a tagger takes Sample::words");
+    require(sample.values.empty() && sample.text.empty(), "a tagger takes Sample::words");
     for (const std::string& word : sample.words) text->word_ids.push_back(text->words.add(word));
     text->starts.push_back(text->word_ids.size());
   }
@@ -104,10 +102,9 @@ class TagTask final : public Task {
     iob1_ = !follows_first_release && state["iob1"].as<bool>();
     follows_first_release = false;  // which makes no difference to a new run
     const auto is_tag = [&](int tag) { return tag >= 0 && tag < tags_.size(); };
-    if (std::ssize(tag_counts_) != tags_.size() || std::ssize(usual_tags_) != words_.rows() ||
-        !std::all_of(usual_tags_.begin(), usual_tags_.end(), is_tag)) {
-      throw DataError("its words and tags don't agree");
-    }
+    require<DataError>(std::ssize(tag_counts_) == tags_.size() && std::ssize(usual_tags_) == words_.rows() &&
+                           std::all_of(usual_tags_.begin(), usual_tags_.end(), is_tag),
+                       "its words and tags don't agree");
   }
 
   void build(Model& model) override {
@@ -153,12 +150,10 @@ class TagTask final : public Task {
     for (const std::string& tag : all->text().tags.words()) {
       if (tags_.find(tag) == Vocabulary::absent && unknown.size() < 100) unknown += concat(' ', tag);
     }
-    if (!unknown.empty())
-      warn({concat(file, " has tags that training lacks, which count as wrong:", unknown)});
-    if (const auto names = all->text().tags.words();
-        std::all_of(names.begin(), names.end(), [&](const auto& tag) { return tags_.find(tag) < 0; })) {
-      throw DataError(file + " has none of the model's tags; name the tags' column with --target");
-    }
+    warn_if(!unknown.empty(), file, " has tags that training lacks, which count as wrong:", unknown);
+    const auto is_known = [&](const std::string& tag) { return tags_.find(tag) >= 0; };
+    require<DataError>(std::ranges::any_of(all->text().tags.words(), is_known), file,
+                       " has none of the model's tags; name the tags' column with --target");
     return part(all);
   }
 
@@ -239,10 +234,8 @@ class TagTask final : public Task {
     const auto too_long = [](std::uint32_t first, std::uint32_t end) {
       return end - first > longest_passage;
     };
-    if (std::adjacent_find(text->starts.begin(), text->starts.end(), too_long) != text->starts.end()) {
-      warn({concat(file, " has sentences of more than ", longest_passage,
-                   " words, which are taken in pieces")});
-    }
+    warn_if(std::adjacent_find(text->starts.begin(), text->starts.end(), too_long) != text->starts.end(),
+            file, " has sentences of more than ", longest_passage, " words, which are taken in pieces");
     return text;
   }
 
@@ -277,10 +270,9 @@ class TagTask final : public Task {
       tags_ = {};
       for_each_word([&](std::string_view /*word*/, std::string_view tag) { tags_.add(tag); });
     }
-    if (tags_.size() > max_tags) {
-      throw DataError(concat("the training data has ", tags_.size(), " different tags, and the limit is ",
-                             max_tags, "; name the tags' column with --target"));
-    }
+    require<DataError>(tags_.size() <= max_tags, "the training data has ", tags_.size(),
+                       " different tags, and the limit is ", max_tags,
+                       "; name the tags' column with --target");
 
     tag_counts_.assign(tags_.size(), 0);
     std::vector<double> counts(words_.rows());

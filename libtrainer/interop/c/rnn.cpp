@@ -90,10 +90,8 @@ void require_alignment(std::string_view name, const void* array, std::size_t byt
 
 void check_table(const RnnDescription& description, std::string_view name, const void* const* table) {
   for (int index = 0; index < description.weight_arrays(); ++index) {
-    if (table[index] == nullptr) {
-      throw InvalidArgument(
-          concat("entry ", index, " of ", name, " is null; this stack has ", description.weight_arrays()));
-    }
+    require(table[index], "entry ", index, " of ", name, " is null; this stack has ",
+            description.weight_arrays());
     require_alignment(name, table[index], description.weight_type == Precision::fp32 ? 4 : 2);
   }
 }
@@ -119,11 +117,8 @@ void check_arrays(const RnnOperation& operation, const trainer_rnn_gradients& of
 void check_memory(const RnnOperation& operation, const MemoryPlan& plan, const trainer_rnn_pass& pass) {
   const auto check = [&](std::string_view name, const void* block, std::size_t bytes, std::size_t needed) {
     if (needed == 0) return;
-    if (block == nullptr || bytes < needed) {
-      throw InvalidArgument(concat(name, " has ", block != nullptr ? bytes : 0,
-                                   " bytes, and this pass needs ", needed,
-                                   "; ask trainer_rnn_sizes with the same arguments"));
-    }
+    require(block != nullptr && bytes >= needed, name, " has ", block != nullptr ? bytes : 0,
+            " bytes, and this pass needs ", needed, "; ask trainer_rnn_sizes with the same arguments");
     require_alignment(name, block, operation.context().location() == Location::host ? 64 : 256);
   };
   check("the workspace", pass.workspace, pass.workspace_bytes, plan.workspace_bytes);
