@@ -177,7 +177,7 @@ void export_model(Table& table, Options& options) {
   files
       .custom("--format", Option::Kind::value, "NAME", "torch (a state_dict in safetensors) or onnx",
               [&options](const std::string& name) {
-                if (name != "torch" && name != "onnx") throw std::invalid_argument("must be torch or onnx");
+                if (name != "torch" && name != "onnx") throw InvalidArgument("must be torch or onnx");
                 options.format = name;
               })
       .required = true;

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <charconv>
 #include <fstream>
-#include <stdexcept>
 
 #include <toml++/toml.h>
 
@@ -40,7 +39,7 @@ toml::table parse(std::string text, const std::string& path) {
     } catch (const toml::parse_error& error) {
       const std::size_t line = error.source().begin.line;
       if (repairs < 200 && quote_words(text, line)) continue;
-      throw std::invalid_argument(
+      throw InvalidArgument(
           concat(path, ", line ", line, ": ", error.description(),
                  ". Write TOML, as hidden = 256, crf = true, prompt = \"Once upon\" and # a comment"));
     }
@@ -60,7 +59,7 @@ void add_values(const toml::node& node, std::vector<std::string>& values, const 
   } else if (const auto* real = node.as_floating_point()) {
     values.emplace_back(digits, std::to_chars(digits, std::end(digits), real->get()).ptr);
   } else {
-    throw std::invalid_argument(concat(
+    throw InvalidArgument(concat(
         path, ", line ", node.source().begin.line,
         node.is_table() ? ": options stand at the top, not in a table" : ": put dates and times in quotes"));
   }
@@ -72,9 +71,8 @@ std::map<std::string, std::vector<std::string>> read_config(const std::string& p
                                                             const std::string& benchmark) {
   std::string text(1 << 20, ' ');
   std::ifstream file(path, std::ios::binary);
-  if (file.read(text.data(), std::ssize(text)))
-    throw std::invalid_argument(concat(path, " has 1 MiB or more, so it is no file of options"));
-  if (!file.eof()) throw std::invalid_argument(concat("can't read the --config file ", path));
+  require(!file.read(text.data(), std::ssize(text)), path, " has 1 MiB or more, so it is no file of options");
+  require(file.eof(), "can't read the --config file ", path);
   text.resize(file.gcount());
 
   std::map<std::string, std::vector<std::string>> values;

@@ -1,6 +1,5 @@
 #include <csignal>
 #include <new>
-#include <stdexcept>
 
 #include "commands.hpp"
 #include "console.hpp"
@@ -25,8 +24,6 @@ int main(int argc, char** argv) {
     if (!options) return 0;
     cli::check_outputs(*options);
     return options->run(*options);
-  } catch (const std::invalid_argument& error) {
-    return fail(bad_input, error.what());
   } catch (const trainer::InvalidArgument& error) {
     return fail(bad_input, error.what());
   } catch (const trainer::DataError& error) {

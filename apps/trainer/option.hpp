@@ -6,7 +6,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -30,7 +29,7 @@ struct Option {
   const char* help;
   const char* heading;
   Kind kind;
-  /// Throws std::invalid_argument with the rest of a sentence that starts with the name.
+  /// Throws InvalidArgument with the rest of a sentence that starts with the name.
   std::function<void(const std::string&)> store;
   bool required = false;
   bool splits_at_commas = false;
@@ -45,7 +44,7 @@ inline void read_value(const std::string& text, std::string& value) { value = te
 template <class T>
   requires std::is_arithmetic_v<T>
 void read_value(const std::string& text, T& value) {
-  if (text.starts_with('-')) throw std::invalid_argument("can't be negative, as " + text + " is");
+  require(!text.starts_with('-'), "can't be negative, as ", text, " is");
   const char* end = text.data() + text.size();
   const char* first = text.data() + (text.starts_with('+') ? 1 : 0);
   std::from_chars_result read{};
@@ -55,11 +54,9 @@ void read_value(const std::string& text, T& value) {
   } else {
     read = std::from_chars(first, end, value);
   }
-  if (read.ec == std::errc::result_out_of_range) throw std::invalid_argument("is out of range: " + text);
-  if (read.ec != std::errc() || read.ptr != end || value < T()) {
-    throw std::invalid_argument(std::string("takes a ") + (std::is_integral_v<T> ? "whole " : "") +
-                                "number, not \"" + text + '"');
-  }
+  require(read.ec != std::errc::result_out_of_range, "is out of range: ", text);
+  require(read.ec == std::errc() && read.ptr == end && !(value < T()), "takes a ",
+          std::is_integral_v<T> ? "whole " : "", "number, not \"", text, '"');
 }
 template <class T>
 void read_value(const std::string& text, std::optional<T>& value) {
@@ -99,7 +96,7 @@ class Group {
   void count(const char* name, int& value, const char* help) const {
     custom(name, Option::Kind::value, "N", help, [&value](const std::string& text) {
       read_value(text, value);
-      if (value == 0) throw std::invalid_argument("must be at least 1");
+      if (value == 0) throw InvalidArgument("must be at least 1");
     });
   }
   Option& input(const char* name, std::filesystem::path& file, const char* placeholder,
@@ -144,7 +141,7 @@ std::string help_for(const Command& command, const std::vector<Option>& table);
 std::string suggestion(std::string_view typed, const std::vector<std::string>& names);
 
 /// The values of a --config file by key, as the command line would give them: those at the top, and those in
-/// the table of this benchmark, as [soak]. Throws std::invalid_argument.
+/// the table of this benchmark, as [soak]. Throws InvalidArgument.
 std::map<std::string, std::vector<std::string>> read_config(const std::string& path,
                                                             const std::string& benchmark);
 

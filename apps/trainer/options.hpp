@@ -10,7 +10,7 @@
 // What the command line says, as plain data. command_line.cpp declares the options that fill it.
 namespace cli {
 
-using trainer::concat;
+using trainer::concat, trainer::InvalidArgument, trainer::require;
 
 struct MachineOptions {
   std::string device = "auto";
@@ -47,7 +47,7 @@ struct Options {
   bool check = false;
 };
 
-/// Nothing if it has printed the help or the version. Throws std::invalid_argument for bad usage.
+/// Nothing if it has printed the help or the version. Throws InvalidArgument for bad usage.
 std::optional<Options> parse_command_line(int argc, const char* const* argv);
 
 }  // namespace cli

@@ -8,9 +8,7 @@
 #include <system_error>
 #include <vector>
 
-#include <trainer/detail/concat.hpp>
 #include <trainer/detail/json.hpp>
-#include <trainer/error.hpp>
 
 #include "commands.hpp"
 
@@ -18,7 +16,6 @@ namespace cli {
 namespace {
 
 namespace fs = std::filesystem;
-using trainer::detail::concat;
 
 /// By its start, so that a damaged one counts too. An export has no such entry.
 bool is_model_or_checkpoint(const fs::path& path) {
@@ -53,21 +50,17 @@ void check_outputs(const Options& options) {
   const fs::path run = model.empty() || fs::is_directory(model, absent) ? model : model.parent_path() / ".";
   for (const fs::path output : {options.output, options.soak.csv, options.soak.svg}) {
     if (!fs::is_regular_file(output, absent)) continue;
-    const auto refuse = [&](const char* what) {
-      throw trainer::InvalidArgument(
-          concat("that would overwrite ", output, ", which is ", what, "; name another file"));
+    const auto refuse_if = [&](bool holds, const char* what) {
+      require(!holds, "that would overwrite ", output, ", which is ", what, "; name another file");
     };
     for (const fs::path& input :
-         {options.job.data, model, fs::path(options.config), fs::path(options.job.reading.history)}) {
-      if (fs::equivalent(input, output, absent)) refuse("an input of this command");
-    }
-    for (const std::string& file : training_files(run)) {
-      if (fs::equivalent(file, output, absent)) refuse("data that the model was trained on");
-    }
-    for (const char* name : {"metrics.jsonl", "report.html", "backtest.csv", "training-files.json"}) {
-      if (!run.empty() && fs::equivalent(run / name, output, absent)) refuse("a part of the model's run");
-    }
-    if (is_model_or_checkpoint(output)) refuse("a model or a checkpoint");
+         {options.job.data, model, fs::path(options.config), fs::path(options.job.reading.history)})
+      refuse_if(fs::equivalent(input, output, absent), "an input of this command");
+    for (const std::string& file : training_files(run))
+      refuse_if(fs::equivalent(file, output, absent), "data that the model was trained on");
+    for (const char* name : {"metrics.jsonl", "report.html", "backtest.csv", "training-files.json"})
+      refuse_if(!run.empty() && fs::equivalent(run / name, output, absent), "a part of the model's run");
+    refuse_if(is_model_or_checkpoint(output), "a model or a checkpoint");
   }
 }
 

@@ -57,7 +57,7 @@ std::map<std::string, Words> split(Words arguments, const std::vector<Option>& t
     std::ranges::reverse(arguments);
     app.parse(arguments);
   } catch (const CLI::ArgumentMismatch&) {
-    throw std::invalid_argument(last + " needs a value");
+    throw InvalidArgument(last + " needs a value");
   }
 
   std::map<std::string, Words> given;
@@ -70,24 +70,22 @@ std::map<std::string, Words> split(Words arguments, const std::vector<Option>& t
     if (word == "--" || given.contains("--help")) continue;
     const std::string name = word.substr(0, word.find('='));
     const std::string hint = word.starts_with('-') ? suggestion(name, names_of(table)) : "";
-    throw std::invalid_argument(concat(word.starts_with('-') ? concat(command, " has no option ", name)
-                                                             : concat('"', word, "\" belongs to no option"),
-                                       hint.empty() ? concat("; see trainer ", command, " --help") : hint));
+    throw InvalidArgument(concat(word.starts_with('-') ? concat(command, " has no option ", name)
+                                                       : concat('"', word, "\" belongs to no option"),
+                                 hint.empty() ? concat("; see trainer ", command, " --help") : hint));
   }
   return given;
 }
 
 void store(const Option& option, const Words& values, const std::string& source) {
   try {
-    if (option.kind == Kind::input && std::ranges::count(values, values[0]) != std::ssize(values)) {
-      throw std::invalid_argument(
-          "is given more than once, and reads only one file; join the files, or name one");
-    }
+    require(option.kind != Kind::input || std::ranges::count(values, values[0]) == std::ssize(values),
+            "is given more than once, and reads only one file; join the files, or name one");
     for (auto value = values.end() - (option.kind == Kind::list ? std::ssize(values) : 1);
          value != values.end(); ++value)
       option.store(*value);
-  } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(concat(source, option.name, ' ', error.what()));
+  } catch (const InvalidArgument& error) {
+    throw InvalidArgument(concat(source, option.name, ' ', error.what()));
   }
 }
 
@@ -100,11 +98,10 @@ void store_config(const std::string& file, const std::string& command, const std
     if (option == table.end() || key == "config") {
       Words keys = names_of(table);
       for (std::string& name : keys) name.erase(0, name.find_first_not_of('-'));
-      throw std::invalid_argument(concat(source, key, " is no option of ", command, suggestion(key, keys)));
+      throw InvalidArgument(concat(source, key, " is no option of ", command, suggestion(key, keys)));
     }
-    if (option->kind != Kind::list && values.size() != 1) {
-      throw std::invalid_argument(concat(source, key, " takes one value; put text in quotes"));
-    }
+    require(option->kind == Kind::list || values.size() == 1, source, key,
+            " takes one value; put text in quotes");
     if (!given.try_emplace(option->name).second) continue;
     Words items;
     for (const std::string& value : values)
@@ -119,12 +116,12 @@ void store_config(const std::string& file, const std::string& command, const std
 void read_value(const std::string& text, bool& value) {
   const Words words{"false", "no", "off", "0", "true", "yes", "on", "1"};
   const auto found = std::ranges::find(words, CLI::detail::to_lower(text));
-  if (found == words.end()) throw std::invalid_argument(concat("is true or false, not \"", text, '"'));
+  if (found == words.end()) throw InvalidArgument(concat("is true or false, not \"", text, '"'));
   value = found - words.begin() >= 4;
 }
 
 void read_value(const std::string& text, std::filesystem::path& value) {
-  if (text.empty()) throw std::invalid_argument("is empty");
+  if (text.empty()) throw InvalidArgument("is empty");
   value = text;
 }
 
@@ -143,7 +140,7 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
       print(list);
       return std::nullopt;
     }
-    throw std::invalid_argument(concat(
+    throw InvalidArgument(concat(
         name == "bench" ? "name a benchmark"
                         : concat("there is no command \"", name, '"', suggestion(name, names_of(commands()))),
         "\n\n", list));
@@ -166,9 +163,8 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
   }
   for (const Option& option : table) {
     const auto found = given.find(option.name);
-    if (found == given.end() && option.required) {
-      throw std::invalid_argument(concat(option.name, " is required, as in: trainer ", command->examples[0]));
-    }
+    require(found != given.end() || !option.required, option.name, " is required, as in: trainer ",
+            command->examples[0]);
     if (found != given.end() && !found->second.empty()) store(option, found->second, "");
   }
   if (!options.json) options.table = &std::cout;

@@ -40,32 +40,20 @@ void booked(const Call& call) {
 #define TRAINER_SOLVE(...) booked([&] { TRAINER_CUSOLVER(__VA_ARGS__); })
 
 template <class T>
-class CusolverOps final : public DenseOps<T> {
+class CusolverOps final : public DenseKernels<T> {
  public:
   explicit CusolverOps(SolverResources resources)
       : resources_(std::move(resources)),
-        kernels_{static_cast<cudaStream_t>(resources_.stream)},
         lease_(lease_cusolver(resources_.ordinal, resources_.stream, resources_.cache)),
         handle_(lease_.get()) {
+    this->stream = static_cast<cudaStream_t>(resources_.stream);
     TRAINER_CUSOLVER(cusolverDnCreateParams, &parameters_);
     owned_parameters_.reset(parameters_);
   }
 
-  void copy(Strided<T> from, Dense<T> to, Part part, Rest rest) override {
-    cuda_require(kernels_.copy(from, to, part, rest), "copying a matrix");
-  }
-
-  void magnitudes(Dense<T> a, Part part, T* largest) override {
-    cuda_require(kernels_.magnitudes(a, part, largest), "scanning a matrix");
-  }
-
-  void row_magnitudes(Dense<T> a, T* largest) override {
-    cuda_require(kernels_.row_magnitudes(a, largest), "scanning a matrix");
-  }
-
   void signs(Dense<T> a, std::span<T> signs) override {
     const auto found = scratch<T>(a.columns);
-    cuda_require(kernels_.signs(a, found.get()), "scanning a matrix");
+    this->find_signs(a, found.get());
     read(signs, found.get());
   }
 
@@ -73,20 +61,16 @@ class CusolverOps final : public DenseOps<T> {
     const auto sent = scratch<T>(factors.size());
     // CUDA has read pageable memory by the time that the call returns.
     cuda_require(cudaMemcpyAsync(sent.get(), factors.data(), factors.size_bytes(), cudaMemcpyHostToDevice,
-                                 kernels_.stream),
+                                 this->stream),
                  "cudaMemcpyAsync");
-    cuda_require(kernels_.scale(a, along, sent.get()), "scaling a matrix");
-  }
-
-  void multiply(Dense<T> a, bool transpose_a, Dense<T> b, Dense<T> c) override {
-    cuda_require(kernels_.multiply(a, transpose_a, b, c), "multiplying matrices");
+    this->scale_by(a, along, sent.get());
   }
 
   bool cholesky(Dense<T> a) override {
     Work work = take(query(Routine::cholesky, a.rows, a.rows));
     TRAINER_SOLVE(cusolverDnXpotrf, handle_, parameters_, lower, a.rows, type, a.data, a.rows, type,
                   work.device.get(), work.bytes, work.host.data(), work.host.size(), work.info.get());
-    cuda_require(kernels_.spoil_unless_zero(work.info.get(), a.data), "marking a failure");
+    this->spoil_unless_zero(work.info.get(), a.data);
     return true;
   }
 
@@ -115,7 +99,7 @@ class CusolverOps final : public DenseOps<T> {
                   tau.get(), type, work.device.get(), work.bytes, work.host.data(), work.host.size(),
                   work.info.get());
     succeeded(work, "geqrf");
-    copy({a.data, r.rows, r.columns, 1, a.rows}, r, Part::upper, Rest::zeroed);
+    this->copy({a.data, r.rows, r.columns, 1, a.rows}, r, Part::upper, Rest::zeroed);
     const auto m = static_cast<int>(a.rows), k = static_cast<int>(r.rows);
     const auto elements = static_cast<int>(std::min<std::size_t>(work.bytes / sizeof(T), max_int));
     T* space = static_cast<T*>(work.device.get());
@@ -136,10 +120,10 @@ class CusolverOps final : public DenseOps<T> {
     } else {
       const Size entries = a.rows * a.rows;
       const auto wide = scratch<double>(entries + a.rows);
-      cuda_require(kernels_.widen(a.data, wide.get(), entries), "converting a matrix");
+      this->widen(a.data, wide.get(), entries);
       if (!syevd(wide.get(), wide.get() + entries, a.rows)) return false;
-      cuda_require(kernels_.narrow(wide.get(), a.data, entries), "converting a matrix");
-      cuda_require(kernels_.narrow(wide.get() + entries, values, a.rows), "converting a matrix");
+      this->narrow(wide.get(), a.data, entries);
+      this->narrow(wide.get() + entries, values, a.rows);
       return true;
     }
   }
@@ -190,9 +174,9 @@ class CusolverOps final : public DenseOps<T> {
 
   template <class Element>
   void read(std::span<Element> to, const Element* from) {
-    cuda_require(cudaMemcpyAsync(to.data(), from, to.size_bytes(), cudaMemcpyDeviceToHost, kernels_.stream),
+    cuda_require(cudaMemcpyAsync(to.data(), from, to.size_bytes(), cudaMemcpyDeviceToHost, this->stream),
                  "cudaMemcpyAsync");
-    cuda_require(cudaStreamSynchronize(kernels_.stream), "cudaStreamSynchronize");
+    cuda_require(cudaStreamSynchronize(this->stream), "cudaStreamSynchronize");
   }
 
   /// cuSOLVER returns success, and leaves the real outcome on the device.
@@ -241,7 +225,6 @@ class CusolverOps final : public DenseOps<T> {
   }
 
   SolverResources resources_;
-  DenseKernels<T> kernels_;
   Lease<cusolverDnContext> lease_;
   cusolverDnHandle_t handle_;
   std::unique_ptr<cusolverDnParams, DestroyParameters> owned_parameters_;

@@ -12,6 +12,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "../check.hpp"
+
 namespace trainer::internal::cuda {
 namespace {
 
@@ -26,10 +28,10 @@ constexpr int threads = tile * warps;
 constexpr Size tiles_in(Size extent) { return (extent + tile - 1) / tile; }
 
 template <class... Parameters, class... Arguments>
-cudaError_t launch(void (*kernel)(Parameters...), Size pieces, cudaStream_t stream, Arguments... arguments) {
+void launch(void (*kernel)(Parameters...), Size pieces, cudaStream_t stream, Arguments... arguments) {
   const auto blocks = static_cast<unsigned>(std::min<Size>(pieces, 1 << 20));
   kernel<<<blocks, dim3(tile, warps), 0, stream>>>(arguments...);
-  return cudaGetLastError();
+  check(cudaGetLastError(), "launching a kernel of linalg");
 }
 
 template <class Visit>
@@ -221,52 +223,51 @@ Size tiles_of(Dense<T> a) {
 }  // namespace
 
 template <class T>
-cudaError_t DenseKernels<T>::copy(Strided<T> from, Dense<T> to, Part part, Rest rest) const {
+void DenseKernels<T>::copy(Strided<T> from, Dense<T> to, Part part, Rest rest) {
   if (from.row_step == 1 || to.columns == 1)
     return launch(copy_kernel<T>, runs_in(to.rows) * to.columns, stream, from, to, part, rest);
-  return launch(transposing_copy_kernel<T>, tiles_of(to), stream, from, to, part, rest);
+  launch(transposing_copy_kernel<T>, tiles_of(to), stream, from, to, part, rest);
 }
 
 template <class T>
-cudaError_t DenseKernels<T>::magnitudes(Dense<T> a, Part part, T* largest) const {
-  return launch(magnitudes_kernel<T>, a.columns, stream, a, part, largest);
+void DenseKernels<T>::magnitudes(Dense<T> a, Part part, T* largest) {
+  launch(magnitudes_kernel<T>, a.columns, stream, a, part, largest);
 }
 
 template <class T>
-cudaError_t DenseKernels<T>::row_magnitudes(Dense<T> a, T* largest) const {
-  return launch(row_magnitudes_kernel<T>, tiles_in(a.rows), stream, a, largest);
+void DenseKernels<T>::row_magnitudes(Dense<T> a, T* largest) {
+  launch(row_magnitudes_kernel<T>, tiles_in(a.rows), stream, a, largest);
 }
 
 template <class T>
-cudaError_t DenseKernels<T>::widen(const T* from, double* to, Size count) const {
-  return launch(convert_kernel<T, double>, runs_in(count), stream, from, to, count);
+void DenseKernels<T>::widen(const T* from, double* to, Size count) {
+  launch(convert_kernel<T, double>, runs_in(count), stream, from, to, count);
 }
 
 template <class T>
-cudaError_t DenseKernels<T>::narrow(const double* from, T* to, Size count) const {
-  return launch(convert_kernel<double, T>, runs_in(count), stream, from, to, count);
+void DenseKernels<T>::narrow(const double* from, T* to, Size count) {
+  launch(convert_kernel<double, T>, runs_in(count), stream, from, to, count);
 }
 
 template <class T>
-cudaError_t DenseKernels<T>::signs(Dense<T> a, T* signs) const {
-  return launch(signs_kernel<T>, a.columns, stream, a, T{tie_factor}, signs);
+void DenseKernels<T>::find_signs(Dense<T> a, T* signs) {
+  launch(signs_kernel<T>, a.columns, stream, a, T{tie_factor}, signs);
 }
 
 template <class T>
-cudaError_t DenseKernels<T>::scale(Dense<T> a, Along along, const T* factors) const {
-  return launch(scale_kernel<T>, tiles_of(a), stream, a, along, factors);
+void DenseKernels<T>::scale_by(Dense<T> a, Along along, const T* factors) {
+  launch(scale_kernel<T>, tiles_of(a), stream, a, along, factors);
 }
 
 template <class T>
-cudaError_t DenseKernels<T>::multiply(Dense<T> a, bool transpose_a, Dense<T> b, Dense<T> c) const {
+void DenseKernels<T>::multiply(Dense<T> a, bool transpose_a, Dense<T> b, Dense<T> c) {
   const Strided<T> left{a.data, c.rows, b.rows, transpose_a ? a.rows : 1, transpose_a ? 1 : a.rows};
-  return launch(multiply_kernel<T>, tiles_of(c), stream, left,
-                Strided<T>{b.data, b.rows, b.columns, 1, b.rows}, c);
+  launch(multiply_kernel<T>, tiles_of(c), stream, left, Strided<T>{b.data, b.rows, b.columns, 1, b.rows}, c);
 }
 
 template <class T>
-cudaError_t DenseKernels<T>::spoil_unless_zero(const int* info, T* entry) const {
-  return launch(spoil_kernel<T>, 1, stream, info, entry);
+void DenseKernels<T>::spoil_unless_zero(const int* info, T* entry) {
+  launch(spoil_kernel<T>, 1, stream, info, entry);
 }
 
 template struct DenseKernels<float>;

@@ -6,23 +6,22 @@
 
 namespace trainer::internal::cuda {
 
-/// The small steps around cuSOLVER, with the contracts of DenseOps, except that all pointers are on the
-/// device. Each returns the status of its launch.
+/// The small steps around cuSOLVER. All pointers are on the device.
 template <class T>
-struct DenseKernels {
-  cudaError_t copy(Strided<T> from, Dense<T> to, Part part, Rest rest) const;
-  cudaError_t magnitudes(Dense<T> a, Part part, T* largest) const;
-  cudaError_t row_magnitudes(Dense<T> a, T* largest) const;
-  cudaError_t widen(const T* from, double* to, std::int64_t count) const;
-  cudaError_t narrow(const double* from, T* to, std::int64_t count) const;
-  cudaError_t signs(Dense<T> a, T* signs) const;
-  cudaError_t scale(Dense<T> a, Along along, const T* factors) const;
+struct DenseKernels : DenseOps<T> {
+  void copy(Strided<T> from, Dense<T> to, Part part, Rest rest) override;
+  void magnitudes(Dense<T> a, Part part, T* largest) override;
+  void row_magnitudes(Dense<T> a, T* largest) override;
   /// Ours, since it is slight beside the SVD that it follows, and a cuBLAS handle would take 64 MiB more.
-  cudaError_t multiply(Dense<T> a, bool transpose_a, Dense<T> b, Dense<T> c) const;
+  void multiply(Dense<T> a, bool transpose_a, Dense<T> b, Dense<T> c) override;
+  void widen(const T* from, double* to, std::int64_t count);
+  void narrow(const double* from, T* to, std::int64_t count);
+  void find_signs(Dense<T> a, T* signs);
+  void scale_by(Dense<T> a, Along along, const T* factors);
   /// Writes NaN to `entry` unless `info` is 0.
-  cudaError_t spoil_unless_zero(const int* info, T* entry) const;
+  void spoil_unless_zero(const int* info, T* entry);
 
-  cudaStream_t stream;
+  cudaStream_t stream = nullptr;
 };
 
 }  // namespace trainer::internal::cuda
