@@ -1,1 +1,1 @@
-trainer_component(train USES optim data io)
+trainer_component(train HOT fingerprint USES optim data io)

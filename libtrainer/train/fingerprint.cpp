@@ -1,8 +1,11 @@
 #include <algorithm>
 #include <cstring>
+#include <utility>
 #include <vector>
 
+#include "internal/context_state.hpp"
 #include "internal/deferred.hpp"
+#include "internal/feeder.hpp"
 #include "internal/random.hpp"
 #include "internal/run_folder.hpp"
 #include "internal/thread_pool.hpp"
@@ -20,13 +23,20 @@ std::uint64_t fingerprint(Dataset& data, int batch_size, const Context& context)
   for (std::size_t index = 0; index < batches; ++index) {
     const Batch batch = data.deferred_batch(index);
     for (const auto& [name, field] : batch.fields()) {
-      const Tensor values = on_host(field.values);
+      Tensor values = on_host(field.values);
       const Tensor lengths = on_host(field.lengths);
       const std::size_t width = field.features();
+      // Overlapping windows make far more elements than their file has, which one thread would take long for.
+      if (values.location() == Location::deferred && !lengths && values.bytes() <= 4_MiB) {
+        Tensor elements(values.shape(), values.dtype());
+        const DeferredPart whole{&values, 0, field.batch(), 0};
+        gather_on_host({&whole, 1}, elements.address(), context.state().feeder().threads());
+        values = std::move(elements);
+      }
       for (int b = 0; b < field.batch(); ++b) {
         const int length = lengths ? std::min(lengths.data<std::int32_t>()[b], field.steps()) : field.steps();
         hash = mix(hash, length);
-        // A deferred tensor is gathered a sequence at a time, so that no padding is ever made.
+        // Any other deferred tensor is gathered a sequence at a time, so that no padding is ever made.
         const bool deferred = values.location() == Location::deferred;
         if (deferred && length > 0) {
           const Tensor real = with_steps(values, length);
