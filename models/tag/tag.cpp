@@ -21,7 +21,11 @@ constexpr int max_tags = 10'000;
 /// From here on, padding costs a GPU more than the steps of the longest sentence do.
 constexpr int least_sorted_batch = 128;
 
-/// Small sets get smaller batches and more epochs, so that they too see well over a thousand steps.
+/// So that small sets and large batches too see well over a thousand steps.
+int epochs_for(std::size_t sentences, std::size_t batch) {
+  return static_cast<int>(std::clamp<std::size_t>(1800 * batch / sentences, 12, 40));
+}
+
 Settings defaults_for(std::size_t sentences) {
   const int batch = sentences < 2000 ? 16 : 32;
   return {.layers = 2,
@@ -30,7 +34,7 @@ Settings defaults_for(std::size_t sentences) {
           .spelling = 64,
           .dropout = 0.4,
           .word_dropout = 1,
-          .epochs = static_cast<int>(std::clamp<std::size_t>(1800 * batch / sentences, 12, 40)),
+          .epochs = epochs_for(sentences, batch),
           .batch = batch,
           .rate = 4e-3,
           .schedule = "cosine",
@@ -70,9 +74,10 @@ class TagTask final : public Task {
       parts[part] = passages_of(*text, sentences);
     }
     const std::vector<double> counts = learn(*text, parts[0], defaults.embedding);
+    sorts_ = settings().batch >= least_sorted_batch && !follows_first_release;
+    if (sorts_) defaults.epochs = epochs_for(sizes[0], settings().batch);
     use_defaults(defaults);
     iob1_ = settings().crf && !follows_first_release && opens_entities_inside(*text);
-    sorts_ = settings().batch >= least_sorted_batch && !follows_first_release;
     const std::optional<RowTable> spelled = spellings(*text);
     const auto sentences = [&](int index) {
       return std::make_shared<Sentences>(text, std::move(parts[index]), words_, tags_, spelled);
