@@ -103,9 +103,12 @@ int find_season(const SequenceData& data, std::span<const RowRange> rows) {
 }
 
 bool season_beats_last_value(const Table& targets, std::span<const RowRange> rows, int season, int horizon) {
-  double advantage = 0;
+  // Where it is close, the last value is the better start: a model can add a season to it more easily than it
+  // can take the last season's noise away. This margin is about a fifth less error.
+  constexpr double least_advantage = 0.1;
+  double advantage = 0, series = 0;
   sample_series(
-      targets, rows, 10 * (static_cast<std::size_t>(season) + horizon) + 1000,
+      targets, rows, 10 * (static_cast<std::size_t>(season) + horizon) + 10'000,
       [&](const std::vector<double>& values) {
         double last = 0, seasonal = 0;
         const std::size_t stride = values.size() / 500 * 2 + 1;  // odd, so that it meets each hour and month
@@ -118,9 +121,11 @@ bool season_beats_last_value(const Table& targets, std::span<const RowRange> row
             seasonal += b;
           }
         }
-        if (last + seasonal > 0) advantage += (last - seasonal) / (last + seasonal);
+        if (last + seasonal == 0) return;
+        advantage += (last - seasonal) / (last + seasonal);
+        ++series;
       });
-  return advantage > 0;
+  return advantage > least_advantage * series;
 }
 
 }  // namespace trainer::internal

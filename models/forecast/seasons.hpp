@@ -15,7 +15,7 @@ std::vector<double> find_cycles(const Timeline& timeline, std::span<const RowRan
 /// none stands out it is the calendar's shortest, or without dates 1.
 int find_season(const SequenceData& data, std::span<const RowRange> rows);
 
-/// Whether repeating the last season forecasts better than repeating the last value.
+/// Whether repeating the last season forecasts clearly better than repeating the last value.
 bool season_beats_last_value(const Table& targets, std::span<const RowRange> rows, int season, int horizon);
 
 }  // namespace trainer::internal

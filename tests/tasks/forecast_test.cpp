@@ -282,3 +282,21 @@ TEST_CASE("a mapped file gives the batches that a loaded one does") {
         std::ranges::equal(std::as_bytes(field.values.values()), std::as_bytes(lazy[name].values.values())));
   }
 }
+
+TEST_CASE("a forecast starts from the last season only if that is clearly better, and not just lately") {
+  const auto prefers_season = [](const auto& amplitude_at) {
+    Random random(8);
+    Table targets{.columns = {{"y"}}};
+    double level = 0;
+    for (int t = 0; t < 8000; ++t) {
+      level += random.normal();
+      targets.values.push_back(
+          static_cast<float>(level + amplitude_at(t) * std::sin(t * std::numbers::pi / 12)));
+    }
+    const internal::RowRange all[] = {{0, 8000}};
+    return internal::season_beats_last_value(targets, all, 24, 24);
+  };
+  CHECK(prefers_season([](int) { return 10; }));
+  CHECK_FALSE(prefers_season([](int) { return 4; }));
+  CHECK_FALSE(prefers_season([](int t) { return t < 6500 ? 0 : 10; }));
+}
