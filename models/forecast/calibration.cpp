@@ -7,6 +7,21 @@
 
 namespace trainer::internal {
 
+namespace {
+
+/// How many of the forecasts fit side by side. Those that overlap share their errors.
+double separate_horizons(const ForecastWindows& windows, std::size_t horizon) {
+  double count = 0;
+  for (std::size_t example = 0, free_row = 0; example < windows.size(); ++example) {
+    if (windows.origin(example).row < free_row) continue;
+    free_row = windows.origin(example).row + horizon;
+    ++count;
+  }
+  return count;
+}
+
+}  // namespace
+
 Calibration::Calibration(const ForecastWindows& held_out)
     : held_out_(held_out),
       levels_(held_out.series().preprocessing.windows.quantiles),
@@ -47,6 +62,7 @@ std::vector<double> Calibration::usual_errors(std::size_t target) const {
 }
 
 std::vector<float> Calibration::shifts() const {
+  const double independent = separate_horizons(held_out_, horizon_);
   std::vector<float> shifts(horizon_ * targets_ * levels_.size());
   for (std::size_t target = 0; target < targets_; ++target) {
     const std::vector<double> usual = usual_errors(target);
@@ -61,10 +77,9 @@ std::vector<float> Calibration::shifts() const {
         }
       }
       if (excesses.empty()) continue;
-      // The next value is one more among these, hence the count plus one.
-      const auto count = static_cast<double>(excesses.size());
-      const double rank =
-          std::min(std::ceil((count + 1) * std::max(levels_[level], 1 - levels_[level])), count);
+      // The next forecast is one more among the independent ones.
+      const double share = std::max(levels_[level], 1 - levels_[level]) * (independent + 1) / independent;
+      const double rank = std::ceil(std::min(share, 1.0) * static_cast<double>(excesses.size()));
       const auto bound = excesses.begin() + static_cast<std::ptrdiff_t>(rank) - 1;
       std::ranges::nth_element(excesses, bound);
       for (std::size_t step = 0; step < horizon_; ++step) {
