@@ -55,3 +55,14 @@ TEST_CASE("every task's files of release 0.1 predict, score and resume as they d
   check_holds(answer("eval ." + data)["metrics"], expected["metrics"], 1e-5);
   check_holds(answer("--config settings.toml --out . --resume")["metrics"], expected["resumed"], 1e-4);
 }
+
+TEST_CASE("the tasks' models of format version 2 predict and score as they did") {
+  const std::string task = GENERATE("forecast", "classify-steps", "classify-convolutions", "tag-iob1");
+  CAPTURE(task);
+  const test::Program trainer;
+  fs::copy(fs::path(TEST_FILES) / "format-2" / task, trainer.path());
+  const Json expected = Json::parse(trainer.read("expected.json"));
+  const std::string rest = " . --data " + data_file(trainer.path()) + " --json --device cpu --threads 1";
+  check_holds(trainer.must("predict" + rest).json(), expected["output"], 1e-5);
+  check_holds(trainer.must("eval" + rest).json()["metrics"], expected["metrics"], 1e-5);
+}
