@@ -38,6 +38,7 @@ ul { margin: 0; padding-left: 1em; }
 figcaption b, figcaption span { display: inline-block; margin-right: 1em; }
 figcaption span { font-size: .9em; }
 figcaption i { display: inline-block; width: 1em; border-top: 3px solid; margin: 0 .3em .25em 0; }
+svg { overflow: visible; }
 text { font-size: 11px; fill: var(--soft); }
 .grid { stroke: var(--faint); }
 .line { fill: none; stroke: currentColor; stroke-width: 1.8; stroke-linecap: round; stroke-linejoin: round; }
@@ -54,7 +55,7 @@ i.kept { border-top: 2px dashed; }
 .confusion th span { writing-mode: vertical-rl; rotate: 180deg; }
 dl { display: grid; grid-template-columns: repeat(auto-fill, minmax(8.5em, 1fr)); gap: .6em 1em; }
 dd { margin: 0; overflow-wrap: anywhere; }
-@media (max-width: 480px) { text { font-size: 15px; } th, td { padding: .25em .5em; } }
+@media (max-width: 480px) { text { font-size: 15px; } th, td { font-size: 13px; padding: .25em .4em; } }
 </style>
 )";
 
@@ -121,6 +122,13 @@ std::string curves(std::vector<Json> epochs, const RunInfo& run, int kept) {
          plot("learning rate", {line("at each epoch's end", nullptr, "rate")});
 }
 
+/// A metric's name that may break into lines, so that a phone shows the columns beside it.
+std::string breakable(std::string_view name) {
+  std::string html;
+  for (const char c : escape_html(name)) html += c == '_' ? "_<wbr>" : std::string(1, c);
+  return html;
+}
+
 std::string results(const TrainResult& result) {
   if (result.train.empty()) return {};
   const std::pair<const char*, const Metrics&> parts[] = {
@@ -128,7 +136,7 @@ std::string results(const TrainResult& result) {
   std::string html = "<h2>Scores</h2><div class='scroll'><table><tr><th>";
   for (const auto& [part, metrics] : parts) html += metrics.empty() ? "" : concat("<th>", part);
   for (const auto& [name, value] : result.train.entries()) {
-    html += "\n<tr><th>" + escape_html(name);
+    html += "\n<tr><th>" + breakable(name);
     for (const auto& [part, metrics] : parts) html += metrics.empty() ? "" : concat("<td>", metrics[name]);
   }
   return concat(html, "</table></div><p class='soft'>The baseline, ", escape_html(result.run.baseline),
@@ -142,7 +150,7 @@ std::string table_of(const Breakdown& breakdown) {
       "<details", breakdown.rows.size() <= unfolded ? " open" : "", "><summary><b>By ", breakdown.by, "</b>",
       breakdown.rows.size() > shown ? concat(": the first ", shown, " of ", breakdown.rows.size()) : "",
       "</summary><div class='scroll'><table><tr><th>");
-  for (const auto& [name, value] : breakdown.rows[0].second.entries()) html += "<th>" + name;
+  for (const auto& [name, value] : breakdown.rows[0].second.entries()) html += "<th>" + breakable(name);
   for (std::size_t i = 0; i < std::min(breakdown.rows.size(), shown); ++i) {
     html += "\n<tr><th>" + escape_html(breakdown.rows[i].first);
     for (const auto& [name, value] : breakdown.rows[i].second.entries()) html += concat("<td>", value);
