@@ -15,12 +15,14 @@ std::size_t SortedBatches::start(const Epoch& epoch) {
   constexpr std::size_t pooled_batches = 32;
   const std::size_t size = epoch.batch_size, full = examples_->size() / size;
   Random random(epoch.seed);
-  order_ = random.permutation(examples_->size());
-  for (std::size_t first = 0; first < full; first += pooled_batches) {
-    std::ranges::stable_sort(
-        std::span(order_).subspan(first * size, std::min(pooled_batches, full - first) * size), {},
-        [&](std::size_t example) { return examples_->steps(example); });
-  }
+  const std::vector<std::size_t> shuffled = random.permutation(examples_->size());
+  std::vector<std::pair<int, std::size_t>> places;  // with their steps; equal ones stay shuffled
+  places.reserve(shuffled.size());
+  for (const std::size_t example : shuffled) places.emplace_back(examples_->steps(example), places.size());
+  for (std::size_t first = 0; first < full; first += pooled_batches)
+    std::ranges::sort(std::span(places).subspan(first * size, std::min(pooled_batches, full - first) * size));
+  order_.clear();
+  for (const auto& [steps, place] : places) order_.push_back(shuffled[place]);
   batches_ = random.permutation(full);
   batches_.push_back(full);
   return count;
