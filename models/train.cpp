@@ -24,10 +24,8 @@ using internal::Task;
 
 const internal::TaskType& task_type(const TrainJob& job, const std::optional<StoredTask>& source) {
   const std::string& asked = job.reading.task;
-  if (source && !asked.empty() && asked != source->name) {
-    throw InvalidArgument(concat("--from names a model for --task ", source->name, ", not ", asked));
-  }
   std::string name = source ? source->name : asked;
+  require(asked.empty() || asked == name, "--from names a model for --task ", name, ", not ", asked);
   if (name.empty()) name = job.data.empty() ? "tag" : infer_task(job.data, job.reading);
   const internal::TaskType& type = internal::task_type(name);
   require(!job.data.empty() || (type.has_built_in_data && job.valid.empty() && job.test.empty()),
@@ -223,9 +221,9 @@ class Run {
         type_(task_type(job, origin_.stored)),
         leads_(!machine.group || machine.group->rank() == 0) {
     require(!job.backtest || type_.forecasts, "--backtest is for --task forecast, not ", type_.name);
-    if (job.refit && !job.valid.empty() && (!type_.forecasts || !job.reading.history.empty()))
-      throw InvalidArgument(
-          "--refit trains on all of one file; add the rows of --valid to --data, and mark them with --split");
+    require(
+        !job.refit || job.valid.empty() || (type_.forecasts && job.reading.history.empty()),
+        "--refit trains on all of one file; add the rows of --valid to --data, and mark them with --split");
   }
 
   TrainResult run() {

@@ -55,11 +55,9 @@ LossResult Weighted::evaluate(Pass& pass, const Sequences& output) {
   const Sequences& weights = pass.batch()[field_];
   const Shape shape = result.terms.shape(), per_step = shape.with(2, 1), per_sequence = per_step.with(0, 1);
   const Shape& given = weights.values.shape();
-  if (weights.values.dtype() != DType::float32 || (given != per_step && given != per_sequence)) {
-    throw InvalidArgument(concat("the weights \"", field_, "\" must be float ", per_sequence.to_string(),
-                                 shape[0] > 1 ? " or " + per_step.to_string() : "", ", not ",
-                                 given.to_string()));
-  }
+  require(weights.values.dtype() == DType::float32 && (given == per_step || given == per_sequence),
+          "the weights \"", field_, "\" must be float ", per_sequence,
+          shape[0] > 1 ? concat(" or ", per_step) : "", ", not ", given);
   const Extents terms(shape, shape[0] > 1 ? output.lengths : Tensor());
   result.terms = map(pass, terms, {WeightedTerm{view_of(result.terms), read_of(weights)}}).values;
   if (result.gradient)

@@ -1,14 +1,12 @@
 #include <algorithm>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "common/sequence_task.hpp"
 #include "forecast/display.hpp"
 #include "forecast/scores.hpp"
 
 namespace trainer::internal {
-
-using detail::concat;
 
 namespace {
 

@@ -2,13 +2,11 @@
 #include <cmath>
 #include <limits>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "report/report.hpp"
 
 namespace trainer::internal {
-
-using detail::concat;
 
 namespace {
 

@@ -3,15 +3,14 @@
 #include <filesystem>
 #include <fstream>
 
-#include <trainer/detail/concat.hpp>
 #include <trainer/detail/files.hpp>
+#include <trainer/detail/messages.hpp>
 
 #include "common/settings.hpp"
 #include "report/report.hpp"
 
 namespace trainer::internal {
 
-using detail::concat;
 using detail::Json;
 
 namespace {
