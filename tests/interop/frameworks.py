@@ -195,7 +195,7 @@ def check_tables():
     table = Table(random.integers(6, 20, size=40).tolist())
     features = "--features far,colour,tiny"
 
-    for extra in "--whiten", "--model gru":
+    for extra in "--whiten", "--model gru", "--convolutions 1":
         run = table.run(f"classify {extra}", f"--task classify --target word {features} {extra}")
         scores = torch.from_numpy(run.onnx(table.inputs(run))[0])
         ours = run.predictions("label", "probability")
