@@ -53,7 +53,7 @@ Json time_pass(const Context& context, const Workload& workload, bool ragged, bo
   Recurrent& stack = workload.add_to(model);
   Json row = Json()
                  .set("shape", workload.name)
-                 .set("precision", to_string(model.precision()))
+                 .set("precision", to_string(model.training_precision(workload.batch)))
                  .set("engine", model.engine());
 
   const Tensor lengths =

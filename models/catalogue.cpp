@@ -121,7 +121,7 @@ RunInfo describe_run(std::string_view name, const Task& task, const Model& model
           .device = model.context().device(),
           .device_description = model.context().description(),
           .engine = model.engine(),
-          .precision = std::string(to_string(model.precision())),
+          .precision = std::string(to_string(model.training_precision(task.settings().batch))),
           .metric = goal.metric,
           .baseline = goal.baseline,
           .baseline_method = goal.baseline_method};

@@ -95,13 +95,14 @@ void ModelState::make_engines(const std::vector<Layer*>& all) {
     }
   }
   Backend& backend = context.state().backend();
-  precision = backend.choose_precision(shapes);
+  precision = {backend.choose_precision(shapes), backend.max_narrow_batch(shapes)};
   std::set<std::string_view> names;
   carried.clear();
   for (Recurrent* layer : recurrent) {
     RecurrentWork& work = layer->work();
-    backend.with_device([&] { work.engine = backend.make_engine(work.shape, precision); });
-    names.insert(work.engine->name());
+    std::unique_ptr<RecurrentEngine>& engine = work.engines[{precision.usual, false}];
+    backend.with_device([&] { engine = backend.make_engine(work.shape, precision.usual); });
+    names.insert(engine->name());
     const int streams = layer->options().carried_sequences;
     for (int mode = 0; mode < 2 && streams > 0; ++mode) {
       const auto carry = [&](const char* name, int width) {
@@ -192,7 +193,10 @@ Sequential& Model::layers() const { return state_->layers; }
 std::vector<NamedTensor> Model::parameters() const { return list(*this, &Parameter::value); }
 std::vector<NamedTensor> Model::gradients() const { return list(*this, &Parameter::gradient); }
 std::string Model::engine() const { return built(*this).engine; }
-Precision Model::precision() const { return built(*this).precision; }
+Precision Model::precision() const { return built(*this).precision.usual; }
+Precision Model::training_precision(int batch) const {
+  return built(*this).precision.of_recurrent_training(batch);
+}
 
 void Model::clear_gradients() const {
   clear(context(), built(*this).gradients);

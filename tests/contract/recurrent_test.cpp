@@ -253,16 +253,45 @@ TEST_CASE("The fused engine is right on layers too wide for a cluster", "[gpu][f
   on_gpu(Engine::fused, [](Target& target) { target.check(cases); }, true, {.hidden = 520});
 }
 TEST_CASE("The fused engine is right on batches of many tiles", "[gpu][fused]") {
-  // Up to 256 units, these take the kernels with four units a thread.
+  // These take the kernels with four units a thread, and on Hopper the last three those with six groups.
   static const std::vector<Case> cases = [] {
     std::vector<Case> made;
-    for (const auto& [hidden, batch] :
-         {std::pair{48, 1100}, {99, 600}, {190, 300}, {256, 260}, {380, 130}, {448, 110}}) {
+    for (const auto& [hidden, batch] : {std::pair{48, 1100},
+                                        {99, 600},
+                                        {190, 300},
+                                        {256, 260},
+                                        {380, 130},
+                                        {448, 110},
+                                        {250, 355},
+                                        {392, 163},
+                                        {512, 139}}) {
       RecurrentSpec spec{
           {.gru = hidden % 2 == 1, .hidden = hidden, .directions = 2}, 5, batch, {}, true, true, 0.25F};
       for (int b = 0; b < batch; ++b) spec.lengths.push_back((3 * b + b / 32) % 6);
       made.push_back(make_case(spec));
     }
+    return made;
+  }();
+  on_gpu(Engine::fused, [](Target& target) { target.check(cases); });
+}
+TEST_CASE("The fused engine is right on stacks that run as a wavefront", "[gpu][fused]") {
+  // They are long enough to be cut into chunks, and their sequences end in the first, in the last, and not at
+  // all.
+  static const std::vector<Case> cases = [] {
+    std::vector<Case> made;
+    for (const auto& [hidden, layers, steps] :
+         {std::array{18, 3, 700}, {40, 5, 600}, {100, 2, 400}, {132, 3, 250}}) {
+      for (const bool gru : {false, true}) {
+        const reference::StackShape stack{.gru = gru, .input = 5, .hidden = hidden, .layers = layers};
+        const std::vector<int> lengths{steps - 1, 0, 3, steps / 2, steps / 4};
+        made.push_back(make_case({.stack = stack, .steps = steps, .batch = 2, .inference = gru}));
+        made.push_back(make_case({stack, steps, 5, lengths, true, true, gru ? 0 : 0.2F}));
+        made.push_back(
+            make_case({.stack = stack, .steps = steps, .lengths = lengths, .frozen = gru, .reset_every = 5}));
+      }
+    }
+    made.push_back(make_case(
+        {.stack = {.input = 8, .hidden = 520, .layers = 2}, .steps = 160, .batch = 3, .replayed = false}));
     return made;
   }();
   on_gpu(Engine::fused, [](Target& target) { target.check(cases); });

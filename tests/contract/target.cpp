@@ -94,11 +94,12 @@ bool Target::must_take(const reference::StackShape& stack) const {
   const int capability = compute_capability();
   if (capability < 80 && (precision() == Precision::bf16 || precision() == Precision::tf32)) return false;
   if (context_.options().engine != Engine::fused) return true;
-  const bool in_16_bits = precision() == Precision::bf16 || precision() == Precision::fp16;
   // 512 units take 16 multiprocessors, and wider layers up to 96.
-  const int widest = !in_16_bits                                                             ? 64
-                     : capability == 90 && std::getenv("TRAINER_MULTIPROCESSORS") == nullptr ? 1536
-                                                                                             : 512;
+  const bool has_room = capability == 90 && std::getenv("TRAINER_MULTIPROCESSORS") == nullptr;
+  const int widest = precision() == Precision::fp32   ? 64
+                     : !has_room                      ? 512
+                     : precision() == Precision::tf32 ? 1024
+                                                      : 1536;
   return stack.projection == 0 && stack.hidden <= widest;
 }
 

@@ -76,9 +76,10 @@ void bound_rows(Logged& logged, int max_rows) {
   };
   logged.model.engine();  // builds it
   auto bounded = std::make_unique<Bounded>();
-  bounded->engine = std::move(logged.layer.work().engine);
+  auto& engine = logged.layer.work().engines.begin()->second;
+  bounded->engine = std::move(engine);
   bounded->max_rows = max_rows;
-  logged.layer.work().engine = std::move(bounded);
+  engine = std::move(bounded);
 }
 
 void check_recomputing(ContextOptions options) {

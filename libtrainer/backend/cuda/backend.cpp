@@ -92,6 +92,10 @@ CudaBackend::CudaBackend(const ContextOptions& options, int ordinal, LogSink log
   device_.home = device_.stream =
       options.stream ? static_cast<cudaStream_t>(*options.stream) : own_stream_.get();
   device_.side = side_stream_.get();
+  for (std::size_t i = 0; i < lane_streams_.size(); ++i) {
+    lane_streams_[i] = card_.make_stream(true);
+    device_.lanes[i] = lane_streams_[i].get();
+  }
   device_.marker = marker_.get();
   device_.allocator = &allocator_;
   device_.gemms = &gemms_;
@@ -235,6 +239,10 @@ Precision CudaBackend::choose_precision(std::span<const RecurrentShape> layers) 
   Precision chosen{};
   charge(loaded_kernels, [&] { chosen = cuda::choose_precision(device_, engine_, precision_, layers); });
   return chosen;
+}
+
+int CudaBackend::max_narrow_batch(std::span<const RecurrentShape> layers) const {
+  return cuda::max_narrow_batch(device_, engine_, precision_, layers);
 }
 
 std::unique_ptr<RecurrentEngine> CudaBackend::make_engine(const RecurrentShape& shape, Precision precision) {

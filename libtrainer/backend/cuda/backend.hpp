@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 
 #include "device.hpp"
@@ -46,6 +47,7 @@ class CudaBackend final : public GpuBackend {
   void release_handles() override;
 
   Precision choose_precision(std::span<const RecurrentShape> layers) const override;
+  int max_narrow_batch(std::span<const RecurrentShape> layers) const override;
   std::unique_ptr<RecurrentEngine> make_engine(const RecurrentShape& shape, Precision precision) override;
   void run(Arena& arena, const op::Any& operation) override {
     std::visit([&](const auto& chosen) { execute(device_, arena, chosen); }, operation);
@@ -63,6 +65,7 @@ class CudaBackend final : public GpuBackend {
   OwnedStream own_stream_;
   OwnedStream capture_stream_ = card_.make_stream(true);
   OwnedStream side_stream_ = card_.make_stream();
+  std::array<OwnedStream, max_lanes - 1> lane_streams_;
   OwnedEvent marker_ = make_event();
   CachingAllocator allocator_;
   CachingAllocator pinned_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include <trainer/context.hpp>
 
 #include "card.hpp"
@@ -9,11 +11,15 @@ namespace trainer::internal::cuda {
 
 class GemmRunner;
 
+/// Of a Fork.
+constexpr int max_lanes = 4;
+
 /// What the kernels and engines of one context share.
 struct Device : Card {
   cudaStream_t home;    ///< The context's stream.
   cudaStream_t stream;  ///< Where work goes now: `home`, or a private stream during a capture.
   cudaStream_t side;    ///< For work beside `stream`, which an operation joins before it returns.
+  std::array<cudaStream_t, max_lanes - 1> lanes;  ///< Like `side`, but as urgent as `stream`.
   cudaEvent_t marker;
   CachingAllocator* allocator;
   GemmRunner* gemms;

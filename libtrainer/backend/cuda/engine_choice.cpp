@@ -1,6 +1,7 @@
 #include "engine_choice.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include <trainer/detail/concat.hpp>
@@ -16,11 +17,11 @@ using detail::concat;
 
 /// cuDNN's standard algorithm, for one step of one layer, forward or backward: a GEMM and a pointwise kernel,
 /// each with the latency of its launch. The counterpart of Sweeper::cycles_per_step.
-double cudnn_cycles_per_step(const Card& card, const RecurrentShape& shape, int batch) {
+double cudnn_cycles_per_step(const Card& card, const RecurrentShape& shape, Precision precision, int batch) {
   constexpr double launches = 14000;
   constexpr double bytes_per_unit = 140;  // fitted; its kernels reach a fraction of the bandwidth
   constexpr double products_per_mma = 16 * 8 * 16;
-  const double units = 1.0 * shape.directions * batch * shape.hidden;
+  const double units = size_of(format_of(precision)) / 2.0 * shape.directions * batch * shape.hidden;
   const double mmas = units * shape.gates() * shape.hidden / products_per_mma;
   const double work =
       1.2 * mmas * card.cycles_per_mma / card.multiprocessors + units * bytes_per_unit / card.bytes_per_cycle;
@@ -29,9 +30,12 @@ double cudnn_cycles_per_step(const Card& card, const RecurrentShape& shape, int 
   return (overlaps_layers ? 0.6 : 1) * launches + (aligned ? 1 : 3) * work;
 }
 
-/// cuDNN keeps its gates in 16 bits, where one near 1 becomes 1. Beyond so many steps, the gradients of a
-/// long memory can then miss the precision's tolerance.
-int max_trusted_cudnn_steps(Precision precision) { return precision == Precision::bf16 ? 128 : 400; }
+/// In 16 bits cuDNN keeps its gates so too, and one near 1 becomes 1. Beyond so many steps, the gradients of
+/// a long memory can then miss the precision's tolerance.
+int max_trusted_cudnn_steps(Precision precision) {
+  if (precision == Precision::tf32) return std::numeric_limits<int>::max();
+  return precision == Precision::bf16 ? 128 : 400;
+}
 
 /// The fused engine, but for batches so wide that cuDNN is faster and so short that it is right. That depends
 /// on a batch's shape alone. cuDNN is loaded only if one needs it.
@@ -58,7 +62,7 @@ class EitherEngine final : public RecurrentEngine {
  private:
   bool cudnn_is_faster(int batch) const {
     constexpr double margin = 1.25;  // the estimates are rough, and the fused engine is the more exact
-    return margin * cudnn_cycles_per_step(device_, shape_, batch) < fused_.cycles_per_step(batch);
+    return margin * cudnn_cycles_per_step(device_, shape_, precision_, batch) < fused_.cycles_per_step(batch);
   }
 
   /// Null if it isn't installed.
@@ -108,11 +112,25 @@ Precision choose_precision(const Device& device, Engine engine, Precision asked,
   return Precision::fp16;
 }
 
+// Small layers are more exact than bf16 by default because that costs nothing while a step is a chain of
+// latencies. With several sequences on each multiprocessor it is bound by arithmetic and bytes instead.
+int max_narrow_batch(const Device& device, Engine engine, Precision asked,
+                     std::span<const RecurrentShape> layers) {
+  constexpr int per_multiprocessor = 4;
+  const bool are_small = !layers.empty() && std::ranges::all_of(layers, [&](const RecurrentShape& shape) {
+    return FusedEngine::refusal(device, shape, Precision::fp32).empty();
+  });
+  if (asked != Precision::automatic || engine == Engine::cudnn || device.capability < 80 || !are_small)
+    return max_grid_rows;
+  return per_multiprocessor * device.multiprocessors /
+         std::ranges::max(layers, {}, &RecurrentShape::directions).directions;
+}
+
 std::unique_ptr<RecurrentEngine> make_engine(const Device& device, Engine asked, const RecurrentShape& shape,
                                              Precision precision) {
   if (asked != Engine::cudnn) {
     const std::string refusal = FusedEngine::refusal(device, shape, precision);
-    if (refusal.empty() && asked == Engine::automatic && format_of(precision) != Format::fp32) {
+    if (refusal.empty() && asked == Engine::automatic && precision != Precision::fp32) {
       return std::make_unique<EitherEngine>(device, shape, precision);
     }
     if (refusal.empty()) return std::make_unique<FusedEngine>(device, shape, precision);

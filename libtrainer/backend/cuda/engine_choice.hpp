@@ -11,6 +11,8 @@ namespace trainer::internal::cuda {
 
 Precision choose_precision(const Device& device, Engine engine, Precision asked,
                            std::span<const RecurrentShape> layers);
+int max_narrow_batch(const Device& device, Engine engine, Precision asked,
+                     std::span<const RecurrentShape> layers);
 
 std::unique_ptr<RecurrentEngine> make_engine(const Device& device, Engine asked, const RecurrentShape& shape,
                                              Precision precision);

@@ -65,10 +65,14 @@ int parts_of(const Gemm& p) {
   return best;
 }
 
+constexpr std::int64_t enough_tiles = 160;
+std::int64_t count_tiles(const Gemm& p) { return ceil_div(p.m, 128) * ceil_div(p.n, 128); }
+
 std::size_t library_workspace(const Gemm& p) {
-  // Room for the partial sums of a long GEMM that cuBLASLt splits itself.
-  const std::int64_t splits = std::min<std::int64_t>(p.k / 256, 128);
-  return std::clamp<std::size_t>(4 * p.m * p.n * p.count * splits, 64_KiB, 16_MiB);
+  // Room for the partial sums of a long GEMM that cuBLASLt splits itself, to give each multiprocessor a tile.
+  constexpr std::int64_t shortest_split = 512;
+  const std::int64_t splits = std::min(p.k / shortest_split, enough_tiles / (count_tiles(p) * p.count));
+  return std::max<std::size_t>(splits > 1 ? 4 * p.m * p.n * p.count * splits : 0, 64_KiB);
 }
 
 /// Takes splits away from an algorithm until it sums all of k.
@@ -102,11 +106,6 @@ struct GemmRunner::Prepared {
 
 GemmRunner::GemmRunner(int ordinal) : ordinal_(ordinal) {}
 GemmRunner::~GemmRunner() = default;
-
-std::size_t GemmRunner::workspace_bytes(const Gemm& gemm) {
-  const int parts = parts_of(gemm);
-  return parts > 1 ? 4 * gemm.m * gemm.n * (parts + 1) : library_workspace(gemm);
-}
 
 const GemmRunner::Prepared& GemmRunner::prepare(const Gemm& p, std::size_t workspace) {
   const std::uint32_t a_alignment = alignment_of(p.a, p.a_step);
@@ -173,11 +172,23 @@ const GemmRunner::Prepared& GemmRunner::prepare(const Gemm& p, std::size_t works
 }
 
 void GemmRunner::run(const Queue& queue, const Gemm& gemm) {
-  run(queue, gemm, queue.arena.take_bytes(workspace_bytes(gemm), Use::workspace).get());
-}
-
-void GemmRunner::run(const Queue& queue, const Gemm& gemm, void* workspace) {
+  // cuBLASLt cuts a single long GEMM along k, but not a batch of them.
+  constexpr std::int64_t long_k = 16384;
+  if (gemm.count > 1 && gemm.count * count_tiles(gemm) <= enough_tiles / 4 && gemm.k >= long_k) {
+    for (int i = 0; i < gemm.count; ++i) {
+      Gemm one = gemm;
+      one.count = 1;
+      one.a = gemm.a.at(0, i * gemm.a_step);
+      one.b = gemm.b.at(0, i * gemm.b_step);
+      one.c = gemm.c.at(0, i * gemm.c_step);
+      run(queue, one);
+    }
+    return;
+  }
   const int parts = parts_of(gemm);
+  const auto memory = queue.arena.take_bytes(
+      parts > 1 ? 4 * gemm.m * gemm.n * (parts + 1) : library_workspace(gemm), Use::workspace);
+  void* const workspace = memory.get();
   if (parts == 1) return multiply(queue, gemm, workspace);
   for (int i = 0; i < gemm.count; ++i) {
     const auto rows_from = [&](std::int64_t first, std::int64_t k, int count, int first_part) {

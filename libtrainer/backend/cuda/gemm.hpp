@@ -37,9 +37,6 @@ class GemmRunner {
 
   /// Takes its workspace from the queue's arena for the length of the call.
   void run(const Queue& queue, const Gemm& gemm);
-  /// For a queue that runs beside others: `workspace` has workspace_bytes and stays taken until they join.
-  void run(const Queue& queue, const Gemm& gemm, void* workspace);
-  static std::size_t workspace_bytes(const Gemm& gemm);
 
  private:
   struct Prepared;

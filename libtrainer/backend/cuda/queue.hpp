@@ -19,6 +19,8 @@ struct Operand : Matrix {
   std::shared_ptr<void> memory;
 
   Operand() = default;
+  /// Of memory that is somebody else's.
+  explicit Operand(const Matrix& borrowed) : Matrix(borrowed) {}
   Operand(Arena& arena, std::int64_t rows, std::int64_t columns, Format stored, Use use = Use::workspace)
       : Matrix{nullptr, columns, stored}, memory(arena.take_bytes(rows * columns * size_of(stored), use)) {
     data = memory.get();

@@ -18,7 +18,7 @@ constexpr int max_jobs = 24;
 
 struct Job {
   Transfer transfer;
-  int lane_bits;  // 2^lane_bits threads share a row, four columns each at a time
+  int lane_bits;  // 2^lane_bits threads share a row, one or four columns each at a time
   bool vectorised;
 };
 
@@ -72,15 +72,24 @@ __global__ void __launch_bounds__(block_threads) run_jobs(const __grid_constant_
               old[i].z + v[i].z * scale(column + 2), old[i].w + v[i].w * scale(column + 3)});
     }
   }
-  for (int column = vector_end + lane; column < end; column += lanes) {
-    float value = 0;
-    if (column == transfer.width) {
-      value = real ? transfer.tail_if_real : transfer.tail_if_padding;
-    } else if (real && column < transfer.width) {
-      value = load(transfer.from, from + column) * scale(column);
-      if (transfer.add) value += load(transfer.to, to + column);
+  for (int start = vector_end + lane; start < end; start += 4 * lanes) {
+    float v[4] = {};
+    const auto load_all = [&](Format format) {
+#pragma unroll
+      for (int i = 0, column = start; i < 4; ++i, column += lanes) {
+        if (real && column < transfer.width) v[i] = load({transfer.from.data, 0, format}, from + column);
+      }
+    };
+    transfer.from.format == Format::fp32 ? load_all(Format::fp32) : load_all(transfer.from.format);
+#pragma unroll
+    for (int i = 0, column = start; i < 4 && column < end; ++i, column += lanes) {
+      if (column == transfer.width) {
+        v[i] = real ? transfer.tail_if_real : transfer.tail_if_padding;
+      } else if (real && column < transfer.width) {
+        v[i] = v[i] * scale(column) + (transfer.add ? load(transfer.to, to + column) : 0);
+      }
+      store(transfer.to, to + column, v[i]);
     }
-    store(transfer.to, to + column, value);
   }
 }
 
@@ -93,10 +102,12 @@ void run(const Queue& queue, const std::vector<Transfer>& transfers) {
     for (std::size_t i = 0; i < max_jobs && first + i < transfers.size(); ++i) {
       const Transfer& transfer = transfers[first + i];
       const auto aligned = [](const Matrix& m) { return is_aligned_for_four(m.data, m.stride, m.format); };
-      // Some 16 columns a thread, so that each has four loads in flight.
-      const auto lanes = std::bit_ceil(static_cast<unsigned>(ceil_div(transfer.width + transfer.tail, 16)));
+      const bool vectorised = aligned(transfer.from) && aligned(transfer.to);
+      // Each thread has four loads in flight.
+      const auto lanes =
+          std::bit_ceil(static_cast<unsigned>(ceil_div(transfer.width + transfer.tail, vectorised ? 16 : 4)));
       const int lane_bits = std::countr_zero(std::min<unsigned>(lanes, block_threads));
-      all.jobs[i] = {transfer, lane_bits, aligned(transfer.from) && aligned(transfer.to)};
+      all.jobs[i] = {transfer, lane_bits, vectorised};
       blocks += static_cast<int>(ceil_div(transfer.rows.count(), block_threads >> lane_bits));
       all.end_blocks[i] = blocks;
     }

@@ -96,6 +96,9 @@ class Backend {
   /// The precision for a model with these recurrent layers: the context's, or the rule's if that is
   /// automatic. Throws Unavailable if the device can't compute in it.
   virtual Precision choose_precision(std::span<const RecurrentShape> layers) const = 0;
+  /// The rule's other half: training batches of more sequences than this run such a model's recurrent layers
+  /// in bf16.
+  virtual int max_narrow_batch(std::span<const RecurrentShape> /*layers*/) const { return max_grid_rows; }
   /// The context's engine, or the rule's. Throws Unavailable, with the reason, if it can't run the shape.
   virtual std::unique_ptr<RecurrentEngine> make_engine(const RecurrentShape& shape, Precision precision) = 0;
   /// Queues it on the stream.

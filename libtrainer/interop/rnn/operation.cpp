@@ -124,8 +124,13 @@ Precision precision_for(const Context& context, const RnnDescription& descriptio
   const Precision data = description.data_type;
   const bool automatic = context.options().precision == Precision::automatic;
   if (automatic && data == Precision::fp32) return data;
-  const Precision chosen = context.state().backend().choose_precision({&description.shape, 1});
-  if (automatic && chosen == Precision::bf16) return data;
+  const Backend& backend = context.state().backend();
+  const Precision chosen = backend.choose_precision({&description.shape, 1});
+  // Where the rule ever takes bf16, the fused engine runs either 16-bit type as it is, in half the memory of
+  // fp32.
+  const bool ever_bf16 =
+      chosen == Precision::bf16 || backend.max_narrow_batch({&description.shape, 1}) < max_grid_rows;
+  if (automatic && ever_bf16) return data;
   // fp16 lacks the range of bf16, and where the rule names it, the card may have no bf16.
   if (automatic && chosen == Precision::fp16 && data == Precision::bf16) return Precision::tf32;
   return chosen;

@@ -143,7 +143,7 @@ inline void add_to_gradient(const Pass& pass, const Rows& rows, const Summand& s
 /// For x times the layer's first parameter.
 inline LinearOperands linear_operands(const Pass& pass, const Layer& layer, const Sequences& x) {
   const Tensor& weight = layer.parameters()[0].value;
-  return {rows_of(x),      x.features(), static_cast<int>(weight.shape()[0]), pass.state().precision,
+  return {rows_of(x),      x.features(), static_cast<int>(weight.shape()[0]), pass.state().precision.usual,
           x.values.data(), weight.data()};
 }
 

@@ -8,6 +8,7 @@
 #include <trainer/model.hpp>
 #include <trainer/recurrent.hpp>
 
+#include "internal/pass_state.hpp"
 #include "internal/runner.hpp"
 
 namespace trainer::internal {
@@ -55,7 +56,7 @@ class ModelState {
 
   // Set by build().
   bool built = false;
-  Precision precision = Precision::fp32;
+  ModelPrecision precision;
   std::string engine;
   Tensor values;
   Tensor gradients;

@@ -16,6 +16,15 @@
 
 namespace trainer::internal {
 
+struct ModelPrecision {
+  Precision usual = Precision::fp32;
+  int max_narrow_batch = max_grid_rows;  ///< See Backend::max_narrow_batch.
+
+  Precision of_recurrent_training(int batch) const {
+    return batch > max_narrow_batch ? Precision::bf16 : usual;
+  }
+};
+
 /// What a plan learns about the batches that it may run, beyond their shapes.
 struct Demands {
   /// The real steps of a field hold ids from `lowest` to `limit` - 1.
@@ -52,7 +61,7 @@ struct PassState {
   Backend& backend;
   Arena& arena;
   Mode mode;
-  Precision precision;
+  ModelPrecision precision;
   Batch batch;
   const StepInputs* inputs;
   const float* loss_scale;  ///< Points to 1 unless a Trainer scales the loss.

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include <trainer/recurrent.hpp>
 
@@ -15,8 +17,8 @@ namespace trainer::internal {
 struct RecurrentWork {
   RecurrentShape shape;
   std::array<std::string, 3> names;  ///< What the views in its options point to.
-  std::unique_ptr<RecurrentEngine> engine;
-  std::unique_ptr<RecurrentEngine> recomputing_engine;  ///< Made when it is first needed.
+  /// By precision, and by whether it recomputes. All but the usual one are made when they are first needed.
+  std::map<std::pair<Precision, bool>, std::unique_ptr<RecurrentEngine>> engines;
   std::array<RecurrentState, 2> carried;  ///< By Mode, so that validation doesn't disturb training.
 };
 

@@ -77,12 +77,17 @@ RecurrentState new_state(const Pass& pass, const RecurrentShape& shape, int batc
 RecurrentEngine& engine_for(const Pass& pass, const Recurrent& layer, const Rows& rows) {
   const PassState& state = pass.state();
   RecurrentWork& work = layer.work();
-  require_within_bounds(layer.path(), rows, work.engine->max_batch(rows.steps));
+  require_within_bounds(layer.path(), rows,
+                        work.engines.at({state.precision.usual, false})->max_batch(rows.steps));
   const bool recomputes = pass.training() && (state.recomputes || layer.options().recompute);
-  if (recomputes && !work.recomputing_engine) {
-    work.recomputing_engine = make_recomputing_engine(state.backend, work.shape, state.precision);
+  const Precision precision =
+      pass.training() ? state.precision.of_recurrent_training(rows.batch) : state.precision.usual;
+  std::unique_ptr<RecurrentEngine>& engine = work.engines[{precision, recomputes}];
+  if (!engine) {
+    engine = recomputes ? make_recomputing_engine(state.backend, work.shape, precision)
+                        : state.backend.make_engine(work.shape, precision);
   }
-  return recomputes ? *work.recomputing_engine : *work.engine;
+  return *engine;
 }
 
 // Room for every cell's recurrent matrix, each aligned as engines expect: [cells, elements].

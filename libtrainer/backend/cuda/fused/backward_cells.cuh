@@ -1,15 +1,17 @@
 // What a thread of a tensor-core sweep does, backward, for a few neighbouring units of one sequence: all but
 // the GEMM with the transposed weights. Only advance() lies on the path from one step to the one before.
 //
-//   gates, memory, dy --prepare--> slopes --advance(dh)--> the slots' gradients, for the GEMM
-//                                                `--finish--> the same to gates, and their sum for the biases
+//   gates, memory, dy --prepare, adjust--> slopes --advance(dh)--> the slots' gradients, for the GEMM
+//                                                        `--finish--> the same to gates, and their sum for
+//                                                        the biases
 //
-// Past its sequence's end a thread loads zeros, so nothing flows there.
+// Past its sequence's end a thread loads zeros, so nothing flows there. As in forward_cells.cuh, all that is
+// optional lies behind one branch, that of adjust().
 #pragma once
 
 #include "fused/cells.cuh"
 #include "fused/prefetcher.cuh"
-#include "fused/track.cuh"
+#include "fused/scaling.cuh"
 
 namespace trainer::internal::cuda {
 
@@ -18,16 +20,21 @@ template <Format format, int width, int depth, int threads>
 class BackwardCells {
   template <int count>
   struct Inputs {
-    Packed<8> activations[width / 2][count];
+    Packed<format, 8> activations[width / 2][count];
     Floats<width> dy[count];
-    Packed<width> before[count];
+    Packed<format, width> before[count];
+
+    __device__ Inputs<1> of(unsigned thread) const {
+      Inputs<1> own{{}, {dy[thread]}, {before[thread]}};
+#pragma unroll
+      for (int i = 0; i < width / 2; ++i) own.activations[i][0] = activations[i][thread];
+      return own;
+    }
   };
   using Loader = Prefetcher<Inputs, depth, threads>;
 
  public:
   using Storage = typename Loader::Storage;
-  /// The gradients of two units' slots in each.
-  using Gradients = Vector<Packed<8>, width / 2>;
 
   /// `units` is the track of the first one. The sweep starts at `steps` - 1.
   __device__ BackwardCells(const BackwardSweep& sweep, const Track& units, int steps, Storage& storage,
@@ -37,70 +44,97 @@ class BackwardCells {
         loader_(storage, thread),
         mask_(sweep.mask),
         aligned_(is_aligned<width>(sweep, Matrix::of(sweep.dy, sweep.dy_stride))),
-        has_extras_(sweep.mask.rate > 0 || sweep.resets != nullptr),
+        has_extras_(!aligned_ || sweep.mask.rate > 0 || sweep.resets != nullptr),
         loads_dy_(units.is_visible(sweep)),
         state_(units.state_cursor<width>(sweep, 0)),
         dy_(units.output_cursor(sweep, 0, sweep.dy_stride)),
         reset_(units.read_reset(sweep, steps - 1)) {
-    state_.at += (steps - 1) * state_.stride;
-    dy_.at += (steps - 1) * dy_.stride;
+    state_.at += steps * state_.stride;
+    dy_.at += steps * dy_.stride;
 #pragma unroll 1
-    for (int ahead = 0; ahead < Loader::lookahead; ++ahead) fetch(steps - 1 - ahead, ahead);
+    for (int ahead = 1; ahead <= Loader::lookahead; ++ahead) {
+      fetch(steps - ahead, ahead);
+      if (!aligned_) fetch_dy_by_unit(steps - ahead, ahead);
+      Loader::commit();
+    }
   }
 
-  /// Does what a step can before its gradient arrives.
+  __device__ Inputs<1> take_inputs(int step) const { return loader_.take(step); }
+
+  /// Does what a step can before its gradient arrives. It follows finish() of the step after, even for the
+  /// first of the sweep, and is harmless for step -1.
   template <class CellType>
-  __device__ void prepare(CellType, int step) {
-    Loader::wait();
-    const auto& inputs = loader_.stage(step);
-    outer_ = inputs.dy[loader_.thread];
-    const Packed<width> before = inputs.before[loader_.thread];
+  __device__ void prepare(CellType, int step, const Inputs<1>& inputs) {
+    outer_ = inputs.dy[0];
+    const Packed<format, width> before = inputs.before[0];
 #pragma unroll
     for (int j = 0; j < width; j += 2) {
-      const Packed<8> words = inputs.activations[j / 2][loader_.thread];
-      const float2 memory = unpack(before[j / 2], format);
-      slopes_[j] =
-          CellType::slopes(CellType::template guards<decode_gate>(unpack<format>(words, 0)), memory.x);
-      slopes_[j + 1] =
-          CellType::slopes(CellType::template guards<decode_gate>(unpack<format>(words, 1)), memory.y);
-    }
-    if (has_extras_) [[unlikely]] {
-      outer_ = units_.dropped(sweep_, mask_, step, outer_);
-      take_reset(step);
-    }
-    if constexpr (depth == 0) fetch(step - 1, 1);
-    if (step + 1 == units_.length && (sweep_.dh_n != nullptr || sweep_.dc_n != nullptr)) [[unlikely]] {
+      const Packed<format, 8> words = inputs.activations[j / 2][0];
 #pragma unroll
-      for (int j = 0; j < width; ++j) {
-        outer_[j] += units_.beside(j).read(sweep_, sweep_.dh_n);
-        dmemory_[j] = units_.beside(j).read(sweep_, sweep_.dc_n);
+      for (int i = 0; i < 2; ++i) {
+        slopes_[j + i] =
+            CellType::slopes(CellType::template guards<decode_gate>(unpack_slots<format>(words, i)),
+                             unpack<format>(before, j + i));
+        ptx::materialise(slopes_[j + i].of_slots);
+        ptx::materialise(slopes_[j + i].memory_from_h);
       }
     }
+    fetch(step - Loader::lookahead, Loader::lookahead);
+  }
+
+  /// The first step from this one down that has something to adjust in a sequence of that length, or -1.
+  __device__ int next_special(int step, int length) const {
+    return has_extras_ ? step : has_final_gradient() && step + 1 >= length ? length - 1 : -1;
+  }
+
+  /// Follows prepare(), for all that is optional.
+  __device__ void adjust(int step) {
+    const bool is_last = step + 1 == units_.length && has_final_gradient();
+    if (is_last || has_extras_) [[unlikely]] {
+      if (!aligned_) fetch_dy_by_unit(step - Loader::lookahead, Loader::lookahead);
+      outer_ = units_.dropped(sweep_, mask_, step, outer_);
+      take_reset(step);
+      if (is_last) {
 #pragma unroll
-    for (int j = 0; j < width; ++j) {
-      materialise(slopes_[j].of_slots);
-      materialise(slopes_[j].memory_from_h);
+        for (int j = 0; j < width; ++j) {
+          outer_[j] += units_.beside(j).read(sweep_, sweep_.dh_n);
+          dmemory_[j] = units_.beside(j).read(sweep_, sweep_.dc_n);
+        }
+      }
     }
   }
+
+  /// A thread calls this once a step, after adjust() of all its cells.
+  static __device__ void commit_loads() { Loader::commit(); }
 
   /// Takes what the next step passed back through the recurrent weights.
   template <class CellType>
-  __device__ Gradients advance(CellType, const Floats<width>& dh) {
+  __device__ void advance(CellType, const Floats<width>& dh) {
 #pragma unroll
     for (int j = 0; j < width; ++j)
       gradients_[j] = step_backward<CellType>(slopes_[j], fmaf(dh[j], receives_, outer_[j]), dmemory_[j]);
+  }
+
+  /// The largest magnitude among the slots' gradients.
+  __device__ float largest() const {
+    float found = 0;
 #pragma unroll
-    for (int i = 0; i < width / 2; ++i) words_[i] = pack<format>(gradients_[2 * i], gradients_[2 * i + 1]);
-    return words_;
+    for (int i = 0; i < width * slots; ++i)
+      found = fmaxf(found, fabsf(pick(gradients_[i / slots], i % slots)));
+    return found;
+  }
+  /// Those of the i-th pair of units, as they enter the MMAs.
+  __device__ Words<4> operand(int i, Scale<format> scale) const {
+    return pack<operand_format(format)>(scale.up(gradients_[2 * i]), scale.up(gradients_[2 * i + 1]));
   }
 
   __device__ void finish(int step) {
 #pragma unroll
     for (int i = 0; i < width / 2; ++i)
-      ptx::st_if(step < units_.length, gates_at<width>(sweep_, state_.at, i), words_[i]);
+      ptx::st_if(step < units_.length, gates_at<format, width>(sweep_, state_.at, i),
+                 pack<format>(gradients_[2 * i], gradients_[2 * i + 1]));
 #pragma unroll
     for (int j = 0; j < width; ++j) bias_sums_[j] = bias_sums_[j] + gradients_[j];
-    if constexpr (depth > 0) fetch(step - depth, depth);
     state_.at -= state_.stride;
     dy_.at -= dy_.stride;
   }
@@ -118,15 +152,17 @@ class BackwardCells {
 
   /// Unit j's gradients, summed over the steps.
   __device__ float4 bias_sum(int j) const { return bias_sums_[j]; }
-  /// Where it goes, as part `part` of the sum over the batch.
-  __device__ float4& bias_part(unsigned part, int j) const {
-    return reinterpret_cast<float4*>(sweep_.bias_sums)[units_.beside(j).index_in(sweep_, part)];
+  /// Stores a sum of those over some sequences, as part `part` of the sum over the batch.
+  __device__ void store_bias_part(unsigned part, int j, float4 sum) const {
+    if (units_.unit < sweep_.weights.padded)
+      reinterpret_cast<float4*>(sweep_.bias_sums)[units_.beside(j).index_in(sweep_, part)] = sum;
   }
 
  private:
+  __device__ bool has_final_gradient() const { return sweep_.dh_n != nullptr || sweep_.dc_n != nullptr; }
   __device__ bool is_real(int step) const { return static_cast<unsigned>(step) < units_.length; }
-  __device__ const Packed<width>* memory_at(unsigned at) const {
-    return static_cast<const Packed<width>*>(sweep_.memory) + at;
+  __device__ const Packed<format, width>* memory_at(unsigned at) const {
+    return static_cast<const Packed<format, width>*>(sweep_.memory) + at;
   }
   __device__ const float* dy_ahead(int ahead) const { return sweep_.dy + (dy_.at - ahead * dy_.stride); }
 
@@ -137,24 +173,24 @@ class BackwardCells {
     const unsigned at = state_.at - ahead * state_.stride;
 #pragma unroll
     for (int i = 0; i < width / 2; ++i)
-      Loader::load(is_real(step), to.activations[i][thread], gates_at<width>(sweep_, at, i));
+      Loader::load(is_real(step), to.activations[i][thread], gates_at<format, width>(sweep_, at, i));
     Loader::load(is_real(step), to.before[thread], memory_at(at));
-    if (aligned_) {
-      Loader::load(is_real(step) && loads_dy_, to.dy[thread],
-                   reinterpret_cast<const Floats<width>*>(dy_ahead(ahead)));
-    } else {
-#pragma unroll
-      for (int j = 0; j < width; ++j)
-        Loader::load(is_real(step) && units_.beside(j).is_visible(sweep_), to.dy[thread][j],
-                     dy_ahead(ahead) + j);
-    }
+    Loader::load(is_real(step) && loads_dy_, to.dy[thread],
+                 reinterpret_cast<const Floats<width>*>(dy_ahead(ahead)), aligned_);
     if constexpr (depth == 0) {
       const bool later_is_real = is_real(step - l2_lookahead);
-      ptx::prefetch_l2_if(later_is_real, gates_at<width>(sweep_, at - l2_lookahead * state_.stride, at % 2));
+      ptx::prefetch_l2_if(later_is_real,
+                          gates_at<format, width>(sweep_, at - l2_lookahead * state_.stride, at % 2));
       ptx::prefetch_l2_if(later_is_real, memory_at(at - l2_lookahead * state_.stride));
       ptx::prefetch_l2_if(later_is_real && loads_dy_, dy_ahead(ahead + l2_lookahead));
     }
-    Loader::commit();
+  }
+  __device__ void fetch_dy_by_unit(int step, int ahead) {
+#pragma unroll
+    for (int j = 0; j < width; ++j) {
+      Loader::load(is_real(step) && units_.beside(j).is_visible(sweep_),
+                   loader_.stage(step).dy[loader_.thread][j], dy_ahead(ahead) + j);
+    }
   }
 
   /// Applies the step's flag, and loads that of the step before.
@@ -180,8 +216,7 @@ class BackwardCells {
   float receives_ = 1;       ///< 0 if it was on its way out.
   Floats<width> outer_;      ///< The part of dh that doesn't come from the next step.
   Slopes slopes_[width];
-  float4 gradients_[width];
-  Gradients words_;
+  float4 gradients_[width] = {};
   float4 bias_sums_[width] = {};
   Floats<width> dmemory_{};
 };

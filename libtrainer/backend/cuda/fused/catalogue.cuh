@@ -1,12 +1,12 @@
 // Which tensor-core kernels exist. Each entry is two kernels for each format and GPU, so the list is kept
-// short.
+// short, and tf32 has only some of the sizes.
 //
 //   hidden up to   every GPU                          Hopper also
 //   128            one block                          above 64, a cluster of blocks of 32 units
-//   512            a ring of blocks of 32 units       a cluster of the same
+//   512            a ring of blocks of 32 units       clusters of the same, with 2, 4 or (forward) 6 groups
 //   768            the same, or of 16 units, whose    a cluster of blocks of 48 units
 //                  weights need no shared memory
-//   1,024          the same two                       from 512 on, the ring with twice the groups
+//   1,024          the same two                       from 512 on, the ring with wgmma and twice the groups
 //   1,536          a ring of blocks of 16 units
 #pragma once
 
@@ -15,44 +15,77 @@
 
 namespace trainer::internal::cuda {
 
-/// Calls `add` with the first of the sizes that holds the layer, as a template argument.
-template <int... sizes, class Add>
-void with_first_size(int hidden, Add add) {
-  static_cast<void>(((hidden <= sizes && (add.template operator()<sizes>(), true)) || ...));
-}
+template <Format format>
+class Catalogue {
+ public:
+  Catalogue(const Card& card, int hidden, Sweepers& sweepers)
+      : card_(card), hidden_(hidden), sweepers_(sweepers) {}
 
-template <class Candidate>
-void add_if_it_fits(const Card& card, Sweepers& sweepers) {
-  auto sweeper = std::make_unique<Candidate>(card);
-  if (sweeper->fits()) sweepers.push_back(std::move(sweeper));
-}
+  // Each takes the first of the sizes that holds the layer, if that has more than `above` units.
+
+  template <int prefetch_depth, int... sizes>
+  void in_one_block() {
+    with_first<0, sizes...>([&]<int padded>() {
+      add<BlockSweeper<format, BlockGeometry{padded, 1, prefetch_depth}>>();
+      add<BlockSweeper<format, BlockGeometry{padded, 2, prefetch_depth}>>();
+    });
+  }
+
+  /// `like` has `above` as its size.
+  template <SplitGeometry like, int... sizes>
+  void split() {
+    with_first<like.padded, sizes...>([&]<int padded>() {
+      constexpr SplitGeometry forward{like.set, padded, like.units, like.width, like.per_turn};
+      // Backward, a cluster is bound by its exchange, and wgmma gains nothing.
+      constexpr SplitGeometry backward{like.set, padded, like.units, like.width,
+                                       forward.in_cluster() ? 1 : like.per_turn};
+      add<SplitSweeper<format, forward, backward>>();
+    });
+  }
+
+ private:
+  template <int above, int... sizes, class Add>
+  void with_first(Add add_size) {
+    if (hidden_ <= above) return;
+    static_cast<void>(((hidden_ <= sizes && (add_size.template operator()<sizes>(), true)) || ...));
+  }
+
+  template <class Candidate>
+  void add() {
+    auto sweeper = std::make_unique<Candidate>(card_);
+    if (sweeper->fits()) sweepers_.push_back(std::move(sweeper));
+  }
+
+  const Card& card_;
+  int hidden_;
+  Sweepers& sweepers_;
+};
 
 template <InstructionSet set, Format format>
 void add_tensor_core_sweepers(const Card& card, int hidden, Sweepers& sweepers) {
-  const auto split = [&]<int units, int width>() {
-    return [&]<int padded>() {
-      add_if_it_fits<SplitSweeper<format, SplitGeometry{set, padded, units, width}>>(card, sweepers);
-    };
-  };
-  if constexpr (set == InstructionSet::hopper) {
-    if (hidden > 64) with_first_size<128, 192, 256>(hidden, split.template operator()<32, 2>());
-    if (hidden <= 128) return;
-    with_first_size<192, 256, 320, 384, 448, 512>(hidden, split.template operator()<32, 4>());
-    if (hidden > 512) with_first_size<768>(hidden, split.template operator()<48, 4>());
-    if (hidden > 512) with_first_size<640, 768, 896, 1024>(hidden, split.template operator()<32, 4>());
+  using Like = SplitGeometry;
+  Catalogue<format> add(card, hidden, sweepers);
+  if constexpr (set == InstructionSet::hopper && format == Format::fp32) {
+    add.template split<Like{set, 64, 32, 2}, 128, 256, 384>();
+    add.template split<Like{set, 128, 32, 4}, 256, 384, 512>();
+    add.template split<Like{set, 512, 32, 4, 2}, 768, 1024>();
+  } else if constexpr (set == InstructionSet::hopper) {
+    add.template split<Like{set, 64, 32, 2}, 128, 192, 256, 320, 384, 512>();
+    add.template split<Like{set, 128, 32, 4}, 192, 256, 320, 384, 448, 512>();
+    add.template split<Like{set, 192, 32, 4, 3}, 256, 384, 448, 512>();
+    add.template split<Like{set, 512, 48, 4}, 768>();
+    add.template split<Like{set, 512, 32, 4, 2}, 640, 768, 896, 1024>();
+  } else if constexpr (format == Format::fp32) {
+    add.template in_one_block<4, 64, 128>();
+    add.template split<Like{set, 128, 32, 4}, 256, 384, 512>();
+    add.template split<Like{set, 512, 16, 2}, 768, 1024>();
   } else {
-    with_first_size<64, 128>(hidden, [&]<int padded>() {
-      constexpr int depth = set == InstructionSet::turing ? 0 : 4;
-      add_if_it_fits<BlockSweeper<format, BlockGeometry{padded, 1, depth}>>(card, sweepers);
-      add_if_it_fits<BlockSweeper<format, BlockGeometry{padded, 2, depth}>>(card, sweepers);
-    });
-    if (hidden <= 128) return;
-    with_first_size<192, 256, 320, 384, 448, 512>(hidden, split.template operator()<32, 4>());
-    if (hidden <= 512) return;
-    with_first_size<768, 1024>(hidden, split.template operator()<16, 2>());
+    add.template in_one_block<set == InstructionSet::turing ? 0 : 4, 64, 128>();
+    add.template split<Like{set, 128, 32, 4}, 192, 256, 320, 384, 448, 512>();
+    add.template split<Like{set, 512, 16, 2}, 768, 1024>();
     if constexpr (set == InstructionSet::ampere) {  // Turing's shared memory can't hold these
-      with_first_size<640, 768, 1024>(hidden, split.template operator()<32, 4>());
-      if (hidden > 1024) with_first_size<1280, 1536>(hidden, split.template operator()<16, 2>());
+      add.template split<Like{set, 512, 32, 4}, 640, 768, 1024>();
+      add.template split<Like{set, 1024, 16, 2}, 1280, 1536>();
     }
   }
 }

@@ -10,16 +10,18 @@ namespace trainer::internal::cuda {
 
 /// Good to about 1e-6, with no branch.
 struct PreciseMath {
-  static __device__ float sigmoid(float x) {
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(-1.44269504F * x));
+  static __device__ float sigmoid(float x, float steepness = 1) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(-1.44269504F * steepness * x));
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(1 + x));
     return x;
   }
-  static __device__ float tanh(float x) {
+  static __device__ float tanh(float x) { return either(true, x); }
+  /// tanh or the sigmoid, by the same instructions, for lanes that differ in which they need.
+  static __device__ float either(bool is_tanh, float x) {
     const float square = x * x;  // near 0, the subtraction below would cancel
     const float series = x + x * square * (-1.0F / 3 + square * (2.0F / 15 - square * (17.0F / 315)));
-    const float general = 2 * sigmoid(2 * x) - 1;
-    return square < 0.04F ? series : general;
+    const float general = fmaf(sigmoid(x, is_tanh ? 2 : 1), is_tanh ? 2 : 1, is_tanh ? -1 : 0);
+    return is_tanh && square < 0.04F ? series : general;
   }
 };
 
@@ -48,18 +50,23 @@ struct Slopes {
 };
 
 // In each cell:
-//   forward  turns the slots into activations, advances `memory` (c, or a GRU's h), and returns h. An error
-//   in a
-//            gate that guards the memory compounds over the steps, so those are always precise.
-//   slopes   takes the activations, and the memory before the step.
-//   guards   applies a function to those gates.
+//   squash        applies the functions that take one slot each
+//   squash_slot   is the same for a thread that has only one slot
+//   combine       finishes the activations, advances `memory` (c, or a GRU's h), and returns h
+//   slopes        takes the activations, and the memory before the step
+//   guards        applies a function to the gates that guard the memory
+//
+// An error in such a gate compounds over the steps, so those are always precise.
 
 template <class Math>
 struct LstmCell {
   static constexpr Cell cell = Cell::lstm;
 
-  static __device__ float forward(float4& v, float& memory) {
-    v = {PreciseMath::sigmoid(v.x), PreciseMath::sigmoid(v.y), Math::tanh(v.z), Math::sigmoid(v.w)};
+  static __device__ float4 squash(float4 v) {
+    return {PreciseMath::sigmoid(v.x), PreciseMath::sigmoid(v.y), Math::tanh(v.z), Math::sigmoid(v.w)};
+  }
+  static __device__ float squash_slot(int slot, float x) { return Math::either(slot == 2, x); }
+  static __device__ float combine(float4& v, float& memory) {
     memory = v.y * memory + v.x * v.z;
     return v.w * Math::tanh(memory);
   }
@@ -80,9 +87,14 @@ template <class Math>
 struct GruCell {
   static constexpr Cell cell = Cell::gru;
 
-  static __device__ float forward(float4& v, float& memory) {
-    v.x = Math::sigmoid(v.x);
-    v.y = PreciseMath::sigmoid(v.y);
+  static __device__ float4 squash(float4 v) {
+    return {Math::sigmoid(v.x), PreciseMath::sigmoid(v.y), v.z, v.w};
+  }
+  static __device__ float squash_slot(int slot, float x) {
+    const float gate = Math::sigmoid(x);
+    return slot < 2 ? gate : x;
+  }
+  static __device__ float combine(float4& v, float& memory) {
     v.z = Math::tanh(v.z + v.x * v.w);
     return memory = v.z + v.y * (memory - v.z);
   }

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "device.hpp"
+#include "fused/tape.hpp"
 #include "internal/recurrent_engine.hpp"
 
 namespace trainer::internal::cuda {
@@ -16,7 +17,6 @@ class FusedEngine final : public RecurrentEngine {
 
   /// For a stack that is not refused.
   FusedEngine(const Device& device, const RecurrentShape& shape, Precision precision);
-  ~FusedEngine() override;
 
   std::string_view name() const override { return "fused"; }
   int max_batch(int steps) const override;
@@ -27,8 +27,13 @@ class FusedEngine final : public RecurrentEngine {
   double cycles_per_step(int batch) const;
 
  private:
-  struct State;
-  std::unique_ptr<const State> state_;
+  /// The kernels and the wavefront with the lowest estimate.
+  FusedPlan plan(const Rows& rows) const;
+
+  const Device& device_;
+  RecurrentShape shape_;
+  Precision precision_;
+  Sweepers sweepers_;
 };
 
 }  // namespace trainer::internal::cuda

@@ -56,13 +56,13 @@ __global__ void pack_rows(const __grid_constant__ LayerWeights<const void> weigh
 }
 
 template <Format stored>
-__global__ void add_rows(const __grid_constant__ LayerWeights<void> gradients, Matrix of_input,
-                         Matrix of_recurrent, const float* bias_sums, int bias_parts) {
+__global__ void add_rows(const __grid_constant__ LayerWeights<void> gradients,
+                         const __grid_constant__ WeightSums all) {
   const PackedRow row(gradients);
   if (row.unit >= gradients.hidden) return;
   float bias = 0;
-  for (int part = threadIdx.x; part < bias_parts; part += row_threads)
-    bias += bias_sums[std::int64_t{part} * gridDim.x + row.bias_index(gradients.padded)];
+  for (int part = threadIdx.x; part < all.bias_parts; part += row_threads)
+    bias += all.biases[std::int64_t{part} * gridDim.x + row.bias_index(gradients.padded)];
   bias = block_sum(bias);
 
   const auto add = [&](int gate, const Matrix& sums, int columns, void* matrix, void* biases) {
@@ -85,8 +85,9 @@ __global__ void add_rows(const __grid_constant__ LayerWeights<void> gradients, M
     if (threadIdx.x == 0) store(to_biases, canonical_row, load(to_biases, canonical_row) + bias);
   };
   const CellWeights<void>& to = gradients.of_direction[row.direction];
-  add(input_gate(gradients.cell, row.slot), of_input, gradients.input, to.input, to.input_bias);
-  add(recurrent_gate(gradients.cell, row.slot), of_recurrent, gradients.hidden, to.recurrent,
+  add(input_gate(gradients.cell, row.slot), all.input[row.direction], gradients.input, to.input,
+      to.input_bias);
+  add(recurrent_gate(gradients.cell, row.slot), all.recurrent[row.direction], gradients.hidden, to.recurrent,
       to.recurrent_bias);
 }
 
@@ -100,12 +101,10 @@ void pack_input_weights(const Queue& queue, const LayerWeights<const void>& weig
          reinterpret_cast<float*>(biases));
 }
 
-void add_gradients(const Queue& queue, const LayerWeights<void>& gradients, const Matrix& of_input,
-                   const Matrix& of_recurrent, const float* bias_sums, int bias_parts) {
+void add_gradients(const Queue& queue, const LayerWeights<void>& gradients, const WeightSums& sums) {
   const std::array kernels{add_rows<Format::fp32>, add_rows<Format::bf16>, add_rows<Format::fp16>};
   launch(queue, kernels[static_cast<int>(gradients.stored)],
-         {static_cast<unsigned>(gradients.width()), row_threads}, gradients, of_input, of_recurrent,
-         bias_sums, bias_parts);
+         {static_cast<unsigned>(gradients.width()), row_threads}, gradients, sums);
 }
 
 }  // namespace trainer::internal::cuda

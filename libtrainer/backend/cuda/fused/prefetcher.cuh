@@ -10,6 +10,7 @@
 namespace trainer::internal::cuda {
 
 /// `Inputs<n>` is a struct of arrays that hold one step's inputs for n threads, of which this is `thread`.
+/// Its member of() picks one thread's.
 template <template <int> class Inputs, int depth, int threads>
 struct Prefetcher {
   static constexpr int lookahead = depth;
@@ -20,15 +21,18 @@ struct Prefetcher {
   __device__ Prefetcher(Storage& shared, unsigned index) : storage(shared), thread(index) {}
 
   __device__ Inputs<threads>& stage(int step) const { return storage.stages[step & (depth - 1)]; }
-  /// Zeros unless `valid`.
+  /// Zeros unless `valid`, and nothing at all unless `wanted`.
   template <class T>
-  static __device__ void load(bool valid, T& to, const T* from) {
-    ptx::cp_async(valid, &to, from);
+  static __device__ void load(bool valid, T& to, const T* from, bool wanted = true) {
+    ptx::cp_async_if(wanted, valid, &to, from);
   }
   /// Ends the loads of a step.
   static __device__ void commit() { ptx::cp_async_commit(); }
-  /// Waits for the oldest step that is under way.
-  static __device__ void wait() { ptx::cp_async_wait<depth - 1>(); }
+  /// Waits for the oldest step that is under way, which is this one.
+  __device__ Inputs<1> take(int step) const {
+    ptx::cp_async_wait<depth - 1>();
+    return stage(step).of(thread);
+  }
 
   Storage& storage;
   unsigned thread;
@@ -44,23 +48,17 @@ struct Prefetcher<Inputs, 0, threads> {
 
   __device__ Inputs<1>& stage(int) { return held; }
   template <class T>
-  static __device__ void load(bool valid, T& to, const T* from) {
+  static __device__ void load(bool valid, T& to, const T* from, bool wanted = true) {
     to = {};
-    if (valid) to = *from;
+    if (wanted && valid) to = *from;
   }
   static __device__ void commit() {}
-  static __device__ void wait() {}
+  __device__ Inputs<1> take(int) const { return held; }
 
   Inputs<1> held{};
 };
 
 /// How many steps ahead a prefetcher without shared memory has the L2 cache fetch.
 constexpr int l2_lookahead = 4;
-
-/// Makes the compiler finish a value here, and not after the wait that follows.
-__device__ inline void materialise(float& value) { asm volatile("" : "+f"(value)); }
-__device__ inline void materialise(float4& v) {
-  asm volatile("" : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w));
-}
 
 }  // namespace trainer::internal::cuda

@@ -15,15 +15,9 @@
 
 namespace trainer::internal::cuda {
 
-/// The width of an MMA's B operand.
-constexpr int group_size = 8;
-
-/// A *span* is 16 units of a group, in 16 bits and by sequence. Lane l's eight bytes of it are a B operand as
-/// they stand, if the weights have their columns in the order of unit_in_span.
-using Span = uint2[32];
-
-/// How the blocks of a tile reach each other; see exchange.cuh.
-enum class Transport { cluster, ring };
+/// A *span* is 16 units of a group.
+template <Format format>
+using Span = Packed<format, 4>[32];
 
 struct SplitGeometry {
   InstructionSet set;
@@ -32,10 +26,20 @@ struct SplitGeometry {
   /// The units of one sequence that a cell thread has. With 2 a step is shorter, and with 4 a block of 32
   /// units has twice the groups.
   int width;
+  /// The groups that share a turn at the MMA warps. With 1 they use mma.sync. wgmma is slower for one group,
+  /// and takes no longer for three.
+  int per_turn = 1;
 
-  constexpr Transport transport() const {
-    return set == InstructionSet::hopper && blocks() <= 16 ? Transport::cluster : Transport::ring;
+  /// Or else its blocks reach each other through a ring; see exchange.cuh.
+  constexpr bool in_cluster() const { return set == InstructionSet::hopper && blocks() <= 16; }
+  constexpr bool uses_wgmma() const { return per_turn > 1; }
+  /// Which of 16 numbers an MMA's column stands for. Four in a row are a lane's B operand of mma.sync.
+  constexpr int number_of_column(int column) const { return uses_wgmma() ? column : unit_in_span(column); }
+  /// Where h lies in its span: in two core matrices for wgmma, and otherwise by sequence.
+  constexpr unsigned byte_in_span(unsigned sequence, unsigned unit) const {
+    return uses_wgmma() ? unit / 8 * 128 + sequence * 16 + unit % 8 * 2 : sequence * 32 + unit * 2;
   }
+
   constexpr int blocks() const { return padded / units; }
   constexpr int spans() const { return padded / span_units; }
   constexpr int own_spans() const { return units / span_units; }
@@ -45,15 +49,23 @@ struct SplitGeometry {
   constexpr int group_threads() const { return units * group_size / width; }
   constexpr int sequences_per_warp() const { return 32 * width / span_units; }
 
-  /// Forward, a warp has the slots of eight units (two fragments of 16 rows) over one slice of h's spans.
-  constexpr int slices() const { return mma_warps() / (units / 8); }
-  constexpr int slice_threads() const { return mma_threads() / slices(); }
-  constexpr int forward_fragments() const { return 2 * (spans() / slices()); }
+  /// Forward, a warp has the slots of eight units (two MMAs of 16 rows) over one slice of h's spans. For
+  /// wgmma it has those of four units over all spans.
+  constexpr int row_tiles() const { return uses_wgmma() ? 1 : 2; }
+  constexpr int slices() const { return mma_warps() * row_tiles() / (units / 4); }
+  constexpr int forward_fragments() const { return row_tiles() * (spans() / slices()); }
+  /// A thread's sums are the slots of this unit, counted in the order of unit_in_span, from `first_slot` on.
+  constexpr int row_of(int thread) const { return thread % (mma_threads() / slices()) * row_tiles() / 8; }
+  constexpr int first_slot(int thread) const { return uses_wgmma() ? thread / 4 % 2 * 2 : 0; }
+  constexpr int unit_of(int block, int thread) const {
+    return block * units + row_of(thread) / span_units * span_units +
+           unit_in_span(row_of(thread) % span_units);
+  }
   constexpr WeightIndex forward_weight(FragmentElement at) const {
-    const int row = at.thread % slice_threads() / 4;
-    const int span = at.thread / slice_threads() * (spans() / slices()) + at.fragment / 2;
-    return {at.block * units + row / span_units * span_units + unit_in_span(row % span_units),
-            at.fragment % 2 * 2 + at.lower, span * span_units + unit_in_span(at.column)};
+    const int span =
+        at.thread / (mma_threads() / slices()) * (spans() / slices()) + at.fragment / row_tiles();
+    return {unit_of(at.block, at.thread), first_slot(at.thread) + at.fragment % row_tiles() * 2 + at.lower,
+            span * span_units + number_of_column(at.column)};
   }
 
   /// Backward, a warp has all of the block's slots over some pairs of h's spans.
@@ -66,87 +78,47 @@ struct SplitGeometry {
   /// peer.
   constexpr int pair_of(int block, int warp, int i) const {
     const int pair = warp + i * mma_warps();
-    return transport() == Transport::cluster ? (pair + block * units / 32) % pairs() : pair;
+    return in_cluster() ? (pair + block * units / 32) % pairs() : pair;
   }
-  /// The columns are the slots of every fourth unit of one of the block's spans. The rows are such that a
-  /// lane has eight units in a row once the sums of a pair are transposed.
+  /// The columns are the slots of four units: in a row for wgmma, and otherwise every fourth of a span. The
+  /// rows are such that a lane's sums of a pair are four units in a row.
   constexpr WeightIndex backward_weight(FragmentElement at) const {
     const int lane = at.thread % 32;
     const int pair = pair_of(at.block, at.thread / 32, at.fragment / fragments_per_pair());
     const int k = at.fragment % fragments_per_pair() / 2;
-    const int within = unit_in_span(at.column);
-    return {at.block * units + k / 4 * span_units + within / slots * 4 + k % 4, within % slots,
-            32 * pair + lane / 8 * 8 + at.fragment % 2 * 4 + at.lower * 2 + lane / 4 % 2};
+    const int within = number_of_column(at.column);
+    const int unit = uses_wgmma() ? 4 * k + within / slots : k / 4 * span_units + within / slots * 4 + k % 4;
+    return {at.block * units + unit, within % slots,
+            32 * pair + lane / 4 * 4 + at.fragment % 2 * 2 + at.lower};
   }
 
-  /// A multiprocessor has 128 registers for each of 512 threads, or 168 for each of 384. Hopper can give the
-  /// MMA warps more than the others instead.
-  constexpr bool fits_128_registers() const { return backward_fragments() <= 16; }
+  /// A multiprocessor has 168 registers for each of 384 threads, 128 for each of 512, or 96 for each of 640.
+  /// Hopper can give the MMA warps more than the others.
+  constexpr bool fits_128_registers() const { return backward_fragments() <= 16 && !uses_wgmma(); }
   constexpr bool moves_registers() const { return set == InstructionSet::hopper && !fits_128_registers(); }
-  constexpr int block_threads() const { return fits_128_registers() || moves_registers() ? 512 : 384; }
-  constexpr int cell_registers() const {
-    return !moves_registers() ? 0 : units > 32 ? 104 : transport() == Transport::ring ? 96 : 88;
+  constexpr int block_threads() const {
+    return per_turn == 3 ? 640 : fits_128_registers() || moves_registers() ? 512 : 384;
   }
-  constexpr int mma_registers() const {
-    return !moves_registers() ? 0 : units > 32 ? 136 : 256 - cell_registers();
-  }
-  /// Fragments beyond these lie in shared memory.
-  constexpr int max_register_fragments() const {
-    return forward_fragments() <= 32 ? 32 : units > 32 ? 24 : moves_registers() ? 28 : 30;
+  struct Registers {
+    int mma;  ///< 0 for as many as the others.
+    int cell;
+    int fragments;  ///< Those beyond lie in shared memory. With more, ptxas would serialise the wgmma.
+  };
+  constexpr Registers registers(SweepPass pass) const {
+    const bool forward = pass == SweepPass::forward;
+    if (!moves_registers()) return {0, 0, forward_fragments() <= 32 ? 32 : 30};
+    if (units > 32) return {136, 104, 24};
+    if (per_turn == 3) return {120, 80, 20};
+    if (per_turn == 2) return forward ? Registers{168, 88, 32} : Registers{176, 80, 30};
+    return {168, 88, 32};
   }
   constexpr int max_groups() const { return (block_threads() - mma_threads()) / group_threads(); }
-  /// Weights in shared memory take longer to load than to multiply, so where a ring's block has four groups,
-  /// two share a turn at the MMA warps.
-  constexpr int groups_per_turn() const {
-    return transport() == Transport::ring && moves_registers() ? 2 : 1;
+  /// The longer a step, the less it needs, and the scarcer shared memory is.
+  constexpr int prefetch_depth(Format format) const {
+    return uses_wgmma() ? per_turn - 1 : in_cluster() ? 8 / size_of(format) : 0;
   }
-  /// A ring's steps are long enough for a load from L2, and its shared memory is scarce.
-  constexpr int prefetch_depth() const { return transport() == Transport::cluster ? 4 : 0; }
-};
-
-/// What a launch adds to the sweep. Its grid is (blocks, tiles).
-struct SplitLaunch {
-  int groups;  ///< Of a whole tile.
-  int first_tile;
-  std::byte* rings;  ///< One for each group of each tile of the launch, cleared; null for clusters.
-};
-
-// A block's named barriers.
-constexpr int max_groups_per_block = 4;
-constexpr int handover_barrier(int group) { return 1 + group; }  ///< Between the two roles.
-constexpr int delivery_barrier(int group) { return 1 + max_groups_per_block + group; }
-constexpr int group_barrier(int group) { return 1 + 2 * max_groups_per_block + group; }
-constexpr int mma_barrier = 1 + 3 * max_groups_per_block;
-
-/// A cell thread's place in its block.
-template <SplitGeometry shape>
-struct CellThread {
-  static constexpr int first = shape.mma_threads();
-  static constexpr int group_threads = shape.group_threads();
-  static constexpr int units = shape.units;
-  static constexpr int width = shape.width;
-  static constexpr unsigned per_span = group_size * span_units / width;
-
-  // A shuffle tells the compiler that all lanes agree.
-  int group = __shfl_sync(~0U, (threadIdx.x - first) / group_threads, 0);
-  unsigned index = (threadIdx.x - first) % group_threads;  ///< Within the group.
-  unsigned span = __shfl_sync(~0U, index / per_span, 0);   ///< Within the block.
-  unsigned place = index % per_span;                       ///< Within the span, as are the next two.
-  unsigned sequence = place * width / span_units;
-  unsigned unit = place * width % span_units;
-
-  /// Its own bytes of span number `which`.
-  __device__ unsigned offset_in(unsigned which) const {
-    return which * sizeof(Span) + place * sizeof(Packed<width>);
-  }
-  __device__ Packed<width> own(const Span& in) const {
-    return reinterpret_cast<const Packed<width>*>(in)[place];
-  }
-
-  /// Of its first unit.
-  __device__ Track track(const Tile& tile) const {
-    return tile.track(group * group_size + sequence, blockIdx.x * units + span * span_units + unit);
-  }
+  /// Unrolled turns have constant addresses, but in a ring that would take registers.
+  constexpr int unrolled_turns() const { return in_cluster() ? max_groups() : 1; }
 };
 
 }  // namespace trainer::internal::cuda

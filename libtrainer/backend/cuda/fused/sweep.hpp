@@ -2,6 +2,7 @@
 
 #include <vector_types.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <memory>
@@ -45,7 +46,8 @@ struct LayerWeights {
   Cell cell;
   int input;
   int hidden;
-  int padded;  ///< `hidden` as the kernels round it up. The extra units have zeros for weights, and stay 0.
+  int padded;  ///< `hidden` in whole groups of 8, or spans. The extra units have zeros for weights, and stay
+               ///< 0.
   /// Whether `gates` has its units in the order of unit_in_span. Threads of four units then move whole
   /// 32-byte sectors with each access, and not the halves of twice as many.
   bool interleaved;
@@ -65,9 +67,15 @@ struct LayerWeights {
   }
 };
 
+enum class SweepPass { forward, backward };
+
 /// What the forward and the backward sweep of a layer share. Untyped arrays have the sweeper's format.
+///
+/// A sweep in one direction may cover only a chunk of the steps. All arrays then start at that chunk.
 struct Sweep {
   Rows rows;
+  int first_step;  ///< Of the chunk. The lengths are those of the whole sequences.
+  int copies;  ///< How many such recurrences share the card: the directions, or the layers of a wavefront.
   const std::int32_t* resets;  ///< As in RecurrentForward.
   LayerWeights<const void> weights;
   const void* packed;  ///< What Sweeper::pack wrote for this sweep.
@@ -78,13 +86,20 @@ struct Sweep {
   /// inference.
   void* memory;
   DropoutMask mask;  ///< On the output.
+
+  /// A sequence's real steps within the chunk, from its whole length, which the host may not have checked.
+  constexpr int steps_within(int length) const {
+    return std::min(std::max(length, first_step) - first_step, rows.steps);
+  }
 };
 
 /// States are [directions, batch, hidden], and may be null.
 struct ForwardSweep : Sweep {
   const float4* biases;  ///< [directions, padded]: the sum of both, by slot.
   Matrix y;              ///< [rows, directions * hidden], in fp32 or the sweeper's format.
-  void* previous_h;      ///< Like `memory`, for h; null if not wanted.
+  void* previous_h;      ///< Like `memory`, for h, but with the next two as its strides. Null if not wanted.
+  unsigned previous_h_stride;  ///< From a row to the next.
+  unsigned previous_h_step;    ///< From a direction to the next.
   const float* h_0;
   const float* c_0;
   float* h_n;
@@ -107,17 +122,15 @@ class Sweeper {
  public:
   virtual ~Sweeper() = default;
 
-  virtual int padded() const = 0;
   virtual bool interleaves() const { return false; }
-  /// An estimate for one step of the whole batch, forward or backward. It follows from the shape and from
+  /// An estimate for one step of the whole batch. It follows from the shape and from
   /// what the card reports, so the choice among sweepers repeats.
-  virtual double cycles_per_step(int batch, int directions) const = 0;
+  virtual double cycles_per_step(SweepPass pass, int batch, int copies) const = 0;
   virtual int bias_parts(int batch) const = 0;
   /// For one direction, forward or backward.
   virtual std::size_t packed_bytes() const { return 0; }
-  /// `for_backward` may be null.
-  virtual void pack(const Queue& /*queue*/, const LayerWeights<const void>& /*weights*/,
-                    void* /*for_forward*/, void* /*for_backward*/) const {}
+  virtual void pack(const Queue& /*queue*/, const LayerWeights<const void>& /*weights*/, SweepPass /*pass*/,
+                    void* /*packed*/) const {}
   virtual void forward(const Queue& queue, const ForwardSweep& sweep) const = 0;
   virtual void backward(const Queue& queue, const BackwardSweep& sweep) const = 0;
 };
@@ -125,18 +138,20 @@ class Sweeper {
 using Sweepers = std::vector<std::unique_ptr<Sweeper>>;
 
 constexpr int widest_fp32_sweep = 64;
-constexpr int widest_tensor_core_sweep = 1536;
+constexpr int widest_tf32_sweep = 1024;
+constexpr int widest_16_bit_sweep = 1536;
 
 /// The instructions that a kernel may use. Later GPUs run an earlier set too, except Hopper's.
 enum class InstructionSet {
   turing,  ///< mma.sync in fp16.
   ampere,  ///< Also bf16 and cp.async.
-  hopper,  ///< Also clusters and setmaxnreg.
+  hopper,  ///< Also clusters, the copy engine and warpgroups.
 };
 
 /// On any GPU.
 std::unique_ptr<Sweeper> make_fp32_sweeper(const Card& card, Cell cell, int hidden);
-/// Adds those that hold a layer of that size and have room on the card. Each file of instances/ defines one.
+/// Adds those that hold a layer of that size and have room on the card. Those for Format::fp32 are as exact
+/// as tf32. Each file of instances/ defines one.
 template <InstructionSet set, Format format>
 void add_tensor_core_sweepers(const Card& card, int hidden, Sweepers& sweepers);
 

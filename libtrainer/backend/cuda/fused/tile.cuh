@@ -1,4 +1,4 @@
-// A *tile* is up to 32 neighbouring sequences in one direction. Tiles are independent of each other, and each
+// A *tile* is up to 48 neighbouring sequences in one direction. Tiles are independent of each other, and each
 // stops at its own longest sequence. They are numbered with the direction last:
 //
 //   tile        0       1       2       3
@@ -6,45 +6,54 @@
 //   direction   0       1       0       1
 #pragma once
 
+#include <limits>
+
 #include "fused/track.cuh"
 
 namespace trainer::internal::cuda {
 
+/// The width of an MMA's B operand.
+constexpr int group_size = 8;
+
+/// How a batch is cut into tiles.
+struct Tiling {
+  int size;
+  int larger = 0;  ///< How many tiles of each direction, the first ones, have a group more.
+};
+
 struct Tile {
   int direction;
   int first;      ///< The first sequence.
-  int sequences;  ///< Fewer than the size in the batch's last tile.
-  int max_steps;
-  int given;  ///< Each lane has the length of one sequence, not yet clamped; 0 past the batch.
+  int sequences;  ///< The batch's last tile may be short.
+  int given[2];   ///< Each lane has the whole lengths of two sequences, 32 apart; 0 past the tile.
+  const Sweep& sweep;
 
-  __device__ Tile(const Sweep& sweep, unsigned number, int size) : max_steps(sweep.rows.steps) {
+  __device__ Tile(const Sweep& of, unsigned number, Tiling tiling) : sweep(of) {
     const int direction_bits = sweep.weights.directions - 1;
+    const int nth = number >> direction_bits;
     direction = number & direction_bits;
-    first = (number >> direction_bits) * size;
-    sequences = min(size, sweep.rows.batch - first);
-    const int lane = threadIdx.x % 32;
-    given = lane < sequences ? max_steps : 0;
-    if (lane < sequences && sweep.rows.lengths != nullptr) given = sweep.rows.lengths[first + lane];
+    first = nth * tiling.size + min(nth, tiling.larger) * group_size;
+    sequences = min(tiling.size + (nth < tiling.larger ? group_size : 0), sweep.rows.batch - first);
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int in_tile = threadIdx.x % 32 + 32 * i;
+      given[i] = in_tile < sequences ? std::numeric_limits<int>::max() : 0;
+      if (in_tile < sequences && sweep.rows.lengths != nullptr)
+        given[i] = sweep.rows.lengths[first + in_tile];
+    }
   }
 
   // A whole warp calls these, and as late as it can, since the lengths may still be on their way.
 
   /// Of the longest sequence.
-  __device__ int steps() const {
-#if __CUDA_ARCH__ >= 800
-    return clamped(__reduce_max_sync(~0U, given));
-#else
-    int longest = given;
-    for (int lanes = 16; lanes > 0; lanes /= 2) longest = max(longest, __shfl_xor_sync(~0U, longest, lanes));
-    return clamped(longest);
-#endif
-  }
+  __device__ int steps() const { return sweep.steps_within(max_over_warp(max(given[0], given[1]))); }
+  /// The lanes' sequences are of one group. A kernel may have more units than the arrays. Those count as
+  /// lying past the batch.
   __device__ Track track(int in_tile, int unit) const {
-    return {first + in_tile, direction, unit, clamped(__shfl_sync(~0U, given, in_tile))};
+    const int length = sweep.steps_within(__shfl_sync(~0U, in_tile < 32 ? given[0] : given[1], in_tile));
+    const bool is_stored = unit < sweep.weights.padded;
+    return {is_stored ? first + in_tile : sweep.rows.batch, direction, unit, is_stored ? length : 0};
   }
-
- private:
-  __device__ int clamped(int length) const { return max(0, min(length, max_steps)); }
 };
 
 }  // namespace trainer::internal::cuda

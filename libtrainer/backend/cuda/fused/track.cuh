@@ -20,9 +20,9 @@ struct Cursor {
 };
 
 /// The slots of a thread's i-th pair of units, where its state's cursor is `at`.
-template <int width>
-__device__ Packed<8>* gates_at(const Sweep& sweep, unsigned at, int i = 0) {
-  auto* pairs = static_cast<Packed<8>*>(sweep.gates);
+template <Format format, int width>
+__device__ Packed<format, 8>* gates_at(const Sweep& sweep, unsigned at, int i = 0) {
+  auto* pairs = static_cast<Packed<format, 8>*>(sweep.gates);
   return width == 2 ? pairs + at : pairs + (2 * at - at % 4) + 4 * i;  // see LayerWeights::interleaved
 }
 
@@ -73,7 +73,7 @@ struct Track {
   __device__ unsigned row(const Sweep& sweep, int step) const {
     return time(step) * sweep.rows.batch + sequence;
   }
-  /// In `gates` (by fours), `memory` and `previous_h`. With 64 bits, addresses would be most of a step's
+  /// In `gates` (by fours) and `memory`. With 64 bits, addresses would be most of a step's
   /// work.
   __device__ unsigned index(const Sweep& sweep, int step) const { return index_in(sweep, row(sweep, step)); }
   /// The same for a real step. These lie evenly, so a loop needs one instruction for each.
@@ -88,16 +88,26 @@ struct Track {
     const auto& layer = sweep.weights;
     return row * (layer.directions * layer.padded) + (direction * layer.padded + unit);
   }
-  /// For the rows from that step on, as far as they are all real or all padding. This one counts groups of
-  /// `width` units in `gates`, `memory` and `previous_h`, and the next counts the elements of y or dy.
+  /// For the rows from that step on, as far as they are all real or all padding, in an array with rows of
+  /// that length.
+  __device__ Cursor cursor(const Sweep& sweep, int step, unsigned row_length, unsigned column) const {
+    const unsigned stride = sweep.rows.batch * row_length;
+    return {row(sweep, step) * row_length + column, runs_down(step) ? -stride : stride};
+  }
+  /// These two count groups of `width` units, the first in `gates` and `memory`.
   template <int width>
   __device__ Cursor state_cursor(const Sweep& sweep, int step) const {
-    const unsigned stride = sweep.rows.batch * (sweep.weights.directions * sweep.weights.padded / width);
-    return {index(sweep, step) / width, runs_down(step) ? -stride : stride};
+    return cursor(sweep, step, sweep.weights.directions * sweep.weights.padded / width,
+                  index_in(sweep, 0) / width);
   }
+  template <int width>
+  __device__ Cursor previous_h_cursor(const ForwardSweep& sweep, int step) const {
+    return cursor(sweep, step, sweep.previous_h_stride / width,
+                  (direction * sweep.previous_h_step + unit) / width);
+  }
+  /// Counts the elements of y or dy.
   __device__ Cursor output_cursor(const Sweep& sweep, int step, unsigned row_elements) const {
-    const unsigned stride = sweep.rows.batch * row_elements;
-    return {row(sweep, step) * row_elements + feature(sweep), runs_down(step) ? -stride : stride};
+    return cursor(sweep, step, row_elements, feature(sweep));
   }
   __device__ int feature(const Sweep& sweep) const { return direction * sweep.weights.hidden + unit; }
   __device__ bool is_visible(const Sweep& sweep) const {
@@ -118,6 +128,11 @@ struct Track {
   }
   __device__ void write(const Sweep& sweep, float* state, float value) const {
     if (state != nullptr && is_visible(sweep)) state[state_index(sweep)] = value;
+  }
+
+  /// With both biases; zeros for a unit that the arrays don't have.
+  __device__ float4 biases(const ForwardSweep& sweep) const {
+    return unit < sweep.weights.padded ? sweep.biases[direction * sweep.weights.padded + unit] : float4{};
   }
 
   /// Not 0 if the state is zeroed on its way into the step.

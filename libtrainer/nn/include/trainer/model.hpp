@@ -68,6 +68,10 @@ class TRAINER_API Model {
   /// "cpu", "cudnn", "fused", "cudnn+fused" if its layers differ, or "none" with no recurrent layer on a GPU.
   std::string engine() const;
   Precision precision() const;
+  /// That of the recurrent layers when they train on so many sequences at once. It differs only if the
+  /// precision is automatic, where small layers turn to bf16 for batches so wide that they fill the GPU
+  /// several times.
+  Precision training_precision(int batch) const;
 
   internal::ModelState& state() const { return *state_; }
 
