@@ -97,9 +97,10 @@ Json time_recurrent_passes(const ContextOptions& machine, const ShapeOptions& sh
     Model by_default(chosen);
     workload.add_to(by_default);
     const std::string default_engine = compares ? by_default.engine() : "";
+    bool has_default_row = false;
     for (const Engine engine : engines) {
       // `auto` gets a row of its own only where it is not simply one of the two.
-      if (compares && engine == Engine::automatic && default_engine != "cudnn+fused") continue;
+      if (engine == Engine::automatic && has_default_row) continue;
       ContextOptions options = machine;
       options.device = chosen.device();
       options.engine = engine;
@@ -115,6 +116,7 @@ Json time_recurrent_passes(const ContextOptions& machine, const ShapeOptions& sh
       if (!rates.contains(precision)) rates[precision] = gemm_rate(options, precision);
       row.set("floor_ms", workload.operations() / rates[precision]);
       row.set("default", default_engine == row["engine"].as<std::string>());
+      has_default_row = has_default_row || row["default"].as<bool>();
       if (table != nullptr) print(*table, row);
       results.push(row);
     }
