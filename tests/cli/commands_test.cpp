@@ -180,8 +180,8 @@ TEST_CASE("a forecast's output destroys none of the files that it looks back on"
   trainer.must("--data past.csv --time t --horizon 2 --hidden 4 --epochs 1 --backtest --out run" + cpu);
   for (const std::string kept : {"past.csv", "copy.csv", "run/backtest.csv", "run/training-files.json"}) {
     const std::string before = trainer.read(kept);
-    const test::Outcome refused =
-        trainer("predict run --data next.csv --history copy.csv --output " + kept + cpu);
+    std::string command = "predict run --data next.csv --history copy.csv --output " + kept;
+    const test::Outcome refused = trainer(command.append(cpu));
     CHECK((refused.status == 2 && has(refused.err, "would overwrite")));
     CHECK(trainer.read(kept) == before);
   }

@@ -32,8 +32,9 @@ Wavefront plan_wavefront(SweepPass pass, int layers, int steps, int max_lanes,
     const double in_rest = left_over > 0 ? cycles_per_step(left_over) : 0;
     for (int chunks = 2; chunks <= std::min(max_chunks, steps); ++chunks) {
       const auto stage = [&](double step) { return per_stage + step * ceil_div(steps, chunks); };
-      const double cycles = margin * ((layers / lanes * chunks + lanes - 1) * stage(in_full) +
-                                      (left_over > 0 ? (chunks - lanes + left_over) * stage(in_rest) : 0));
+      const int full_stages = layers / lanes * chunks + lanes - 1;
+      const int other_stages = left_over > 0 ? chunks - lanes + left_over : 0;
+      const double cycles = margin * (full_stages * stage(in_full) + other_stages * stage(in_rest));
       if (chunks >= lanes && cycles < best.cycles) best = {lanes, chunks, cycles};
     }
   }
