@@ -16,7 +16,7 @@ namespace {
 using detail::concat;
 using detail::format_bytes;
 
-constexpr std::size_t alignment = 256;
+constexpr std::size_t copied_row_bytes = 256;
 // More threads than this only compete for the memory bus.
 constexpr int max_threads = 16;
 // Tables go up in pieces that need little pinned memory, and still keep the bus busy.
@@ -43,8 +43,8 @@ int gathering_threads(const Backend& backend, const ContextOptions& options) {
 
 /// Copies the start of the inbox to the block, as a table of rows of 256 bytes.
 GatherJob plain_copy(const void* inbox, void* block, std::size_t bytes) {
-  constexpr int width = alignment / 4;
-  const auto rows = static_cast<int>(bytes / alignment);
+  constexpr int width = copied_row_bytes / 4;
+  const auto rows = static_cast<int>(bytes / copied_row_bytes);
   return {.table = static_cast<const std::uint32_t*>(inbox),
           .table_width = width,
           .steps = 1,

@@ -10,6 +10,13 @@
 #include <trainer/detail/messages.hpp>
 
 namespace trainer::internal {
+
+/// A buffer of a plan. Time is counted in requests, and this one's index is when it was taken.
+struct PlannedBuffer {
+  std::size_t size;
+  std::size_t returned = std::numeric_limits<std::size_t>::max();
+};
+
 namespace {
 
 constexpr std::size_t alignment = 256;
@@ -21,14 +28,8 @@ void* made_up_block() {
   return reinterpret_cast<void*>(std::uintptr_t{1} << 62U);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// A buffer of a plan. Time is counted in requests, and this one's index is when it was taken.
-struct Request {
-  std::size_t size;
-  std::size_t returned = unbounded;
-};
-
 /// The largest buffers go first, each as low as it can among those that live at the same time.
-std::vector<std::size_t> place_by_size(const std::vector<Request>& requests) {
+std::vector<std::size_t> place_by_size(const std::vector<PlannedBuffer>& requests) {
   std::vector<std::size_t> order(requests.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](std::size_t index) { return std::pair(~requests[index].size, index); });
@@ -55,8 +56,8 @@ struct StepArena::Ledger {
     std::size_t end;
   };
 
-  std::vector<Span> taken;        // by address
-  std::vector<Request> requests;  // only while planning
+  std::vector<Span> taken;              // by address
+  std::vector<PlannedBuffer> requests;  // only while planning
   ArenaUsage now;
 
   std::size_t& counter(Use use) { return use == Use::workspace ? now.workspace : now.activations; }
@@ -109,7 +110,7 @@ std::shared_ptr<void> StepArena::take_bytes(std::size_t bytes, Use use) {
 }
 
 ArenaPlan StepArena::plan() const {
-  const std::vector<Request>& requests = ledger_->requests;
+  const std::vector<PlannedBuffer>& requests = ledger_->requests;
   if (requests.size() > max_placed_by_size) return {usage_};
   ArenaPlan by_size{usage_, place_by_size(requests)};
   by_size.usage.extent = 0;
