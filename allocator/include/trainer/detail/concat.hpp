@@ -37,7 +37,7 @@ struct TextPart {
       : value(text), append([](std::string& to, const void* at) { to += static_cast<const char*>(at); }) {}
   template <class T>
   TextPart(const T& part)
-      : value(&part),
+      : value(static_cast<const void*>(&part)),
         append([](std::string& to, const void* at) { append_text(to, *static_cast<const T*>(at)); }) {}
 
   const void* value;
