@@ -5,7 +5,7 @@
 
 #include <trainer/detail/messages.hpp>
 
-#include "recurrent/engine.hpp"
+#include "machine.hpp"
 
 namespace trainer::internal {
 namespace cpu {

@@ -11,8 +11,7 @@ void execute(Machine& machine, Arena& arena, const op::Map& operation) {
   const auto& [rows, width, function, y] = operation;
   if (arena.planning()) return;
   const auto run = [&](const auto& chosen) {
-    machine.for_rows(rows, 2.0 * width, [&](std::int64_t index, int step, int sequence) {
-      const Row row{index, step, sequence, rows.length(sequence)};
+    machine.for_rows(rows, 2.0 * width, [&](const Row& row) {
       float* target = y[row];
       if (!row.is_real()) return void(std::fill_n(target, width, 0.0F));
       for (int column = 0; column < width; ++column) target[column] = chosen(row, column);
@@ -26,10 +25,10 @@ void execute(Machine& machine, Arena& arena, const op::SumSteps& operation) {
   const auto& [rows, width, summand, mean, y] = operation;
   if (arena.planning()) return;
   const auto run = [&](const auto& chosen) {
-    machine.for_rows({1, rows.batch}, 1.0 * width * rows.steps, [&](std::int64_t index, int, int sequence) {
-      float* sums = y + index * width;
+    machine.for_each(rows.batch, 1.0 * width * rows.steps, [&](int sequence) {
+      float* sums = y + std::int64_t{sequence} * width;
       std::fill_n(sums, width, 0.0F);
-      Row row{index, 0, sequence, rows.length(sequence)};
+      Row row{sequence, 0, sequence, rows.length(sequence)};
       for (; row.is_real(); ++row.step, row.index += rows.batch) {
         for (int column = 0; column < width; ++column) sums[column] += chosen(row, column);
       }
@@ -45,9 +44,7 @@ void execute(Machine& machine, Arena& arena, const op::ForRows& operation) {
   const auto& [rows, width, function] = operation;
   if (arena.planning()) return;
   const auto run = [&](const auto& chosen) {
-    machine.for_rows(rows, 4.0 * width, [&](std::int64_t index, int step, int sequence) {
-      chosen(Alone(), Row{index, step, sequence, rows.length(sequence)}, width);
-    });
+    machine.for_rows(rows, 4.0 * width, [&](const Row& row) { chosen(Alone(), row, width); });
   };
   std::visit(run, function.chosen);
 }

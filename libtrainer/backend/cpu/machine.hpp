@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "internal/kernels.hpp"
+#include "internal/recurrent_engine.hpp"
 #include "internal/thread_pool.hpp"
 #include "internal/vector_kernels.hpp"
 
@@ -24,14 +25,21 @@ struct Machine {
                   [&](int piece, int) { function(Interval{0, count}.piece(piece, pieces)); });
   }
 
-  /// Calls function(row, step, sequence) for each row of the grid, padding included.
+  /// The same, with function(index) for each item.
+  void for_each(int count, double floats, const auto& function) {
+    for_pieces(count, floats, [&](Interval piece) {
+      for (int index = piece.first; index < piece.end(); ++index) function(index);
+    });
+  }
+
+  /// Calls function(Row) for each row of the grid, padding included.
   template <class Function>
   void for_rows(const Rows& rows, double floats, const Function& function) {
     for_pieces(static_cast<int>(rows.count()), floats, [&](Interval piece) {
       int step = piece.first / rows.batch;
       int sequence = piece.first % rows.batch;
       for (std::int64_t row = piece.first; row < piece.end(); ++row) {
-        function(row, step, sequence);
+        function(Row{row, step, sequence, rows.length(sequence)});
         if (++sequence == rows.batch) sequence = 0, ++step;
       }
     });
@@ -57,5 +65,7 @@ void execute(Machine& machine, Arena& arena, const Operation& operation);
 void copy_rows(Machine& machine, const RowCopy& copy);
 /// Zeros the padding of values [rows, width].
 void clear_padding(Machine& machine, const Rows& rows, int width, float* values);
+/// The machine must outlive the engine and its tapes.
+std::unique_ptr<RecurrentEngine> make_recurrent_engine(Machine& machine, const RecurrentShape& shape);
 
 }  // namespace trainer::internal::cpu

@@ -4,44 +4,31 @@
 #include "machine.hpp"
 
 namespace trainer::internal::cpu {
-namespace {
-
-/// Calls function(step, sequence, target) for the real rows of y [rows, width], and zeros the others.
-template <class Function>
-void write_rows(Machine& machine, const Rows& rows, int width, Matrix<float> y, const Function& function) {
-  machine.for_rows(rows, width, [&](std::int64_t row, int step, int sequence) {
-    if (rows.is_real(step, sequence)) {
-      function(step, sequence, y[row]);
-    } else {
-      std::fill_n(y[row], width, 0.0F);
-    }
-  });
-}
-
-}  // namespace
 
 void clear_padding(Machine& machine, const Rows& rows, int width, float* values) {
   if (rows.lengths == nullptr) return;
-  write_rows(machine, rows, width, {values, width}, [](int, int, float*) {});
+  machine.for_rows(rows, width, [&](const Row& row) {
+    if (!row.is_real()) std::fill_n(values + row.index * width, width, 0.0F);
+  });
 }
 
 void copy_rows(Machine& machine, const RowCopy& copy) {
-  const Rows& rows = copy.rows;
-  write_rows(
-      machine, rows, copy.width, {copy.to.first, copy.to.stride}, [&](int step, int sequence, float* target) {
-        const auto [grid, width, from, to, mask, factor, reversed, add] =
-            copy;  // copies, which `target` can't alias
-        const std::int64_t own = reversed ? rows.length(sequence) - 1 - step : step;
-        const float* source = from.first + (own * rows.batch + sequence) * from.stride;
-        const float scale = factor == nullptr ? 1 : *factor;
-        const std::uint64_t key = mask.rate > 0 ? mask.row_key(step, sequence) : 0;
-        if (mask.rate > 0 && scale == 1 && !add)
-          return machine.vector.dropout_row(mask, key, source, width, target);
-        for (int column = 0; column < width; ++column) {
-          const float value = source[column] * (mask.rate > 0 ? scale * mask.factor(key, column) : scale);
-          target[column] = add ? target[column] + value : value;
-        }
-      });
+  machine.for_rows(copy.rows, copy.width, [&](const Row& row) {
+    // These are copies, so the compiler knows that `target` doesn't overlap them.
+    const auto [rows, width, from, to, mask, factor, reversed, add] = copy;
+    float* target = to.first + row.index * to.stride;
+    if (!row.is_real()) return void(std::fill_n(target, width, 0.0F));
+    const std::int64_t step = reversed ? row.length - 1 - row.step : row.step;
+    const float* source = from.first + (step * rows.batch + row.sequence) * from.stride;
+    const float scale = factor == nullptr ? 1 : *factor;
+    const std::uint64_t key = mask.rate > 0 ? mask.row_key(row.step, row.sequence) : 0;
+    if (mask.rate > 0 && scale == 1 && !add)
+      return machine.vector.dropout_row(mask, key, source, width, target);
+    for (int column = 0; column < width; ++column) {
+      const float value = source[column] * (mask.rate > 0 ? scale * mask.factor(key, column) : scale);
+      target[column] = add ? target[column] + value : value;
+    }
+  });
 }
 
 template <>

@@ -8,14 +8,8 @@
 namespace trainer::internal::cpu {
 namespace {
 
-/// Calls function(index) for each of `count` items that take `exponentials` each.
-template <class Function>
-void for_items(Machine& machine, int count, double exponentials, const Function& function) {
-  constexpr double moves_per_exponential = 8;
-  machine.for_pieces(count, exponentials * moves_per_exponential, [&](Interval piece) {
-    for (int index = piece.first; index < piece.end(); ++index) function(index);
-  });
-}
+/// An exponential takes about as long as moving this many numbers.
+constexpr double exp_cost = 8;
 
 void write_ctc_gradient(const CtcLattice& lattice, int step, int sequence, double total) {
   const LossOperands& loss = lattice.loss;
@@ -48,7 +42,8 @@ void execute(Machine& machine, Arena& arena, const op::Ctc& operation) {
   lattice.normalizers = normalizers.get();
 
   const int directions = operands.gradient == nullptr ? 1 : 2;
-  for_items(machine, rows.batch, rows.steps * (8.0 * lattice.max_states() + operands.width), [&](int b) {
+  const double exponentials = rows.steps * (8.0 * lattice.max_states() + operands.width);
+  machine.for_each(rows.batch, exp_cost * exponentials, [&](int b) {
     double sum = 0;
     for (int n = 0; n < rows.length(b); ++n) {
       sum += normalizers[lattice.row(n, b)] =
@@ -77,7 +72,7 @@ void execute(Machine& machine, Arena& arena, const op::Crf& operation) {
 
   const int tags = operands.width;
   const int directions = operands.gradient == nullptr ? 1 : 2;
-  for_items(machine, rows.batch, 2.0 * rows.steps * tags * tags, [&](int b) {
+  machine.for_each(rows.batch, exp_cost * 2 * rows.steps * tags * tags, [&](int b) {
     for (int clamped = 0; clamped < 2; ++clamped) {
       for (int direction = 0; direction < directions; ++direction) {
         for (int n = 0; n < rows.length(b); ++n) {
@@ -94,7 +89,7 @@ void execute(Machine& machine, Arena& arena, const op::Crf& operation) {
     }
   });
   if (field.gradients.transitions == nullptr) return;
-  for_items(machine, lattice.weight_count(), static_cast<double>(rows.count()), [&](int weight) {
+  machine.for_each(lattice.weight_count(), exp_cost * rows.steps * rows.batch, [&](int weight) {
     double sum = 0;
     for (int b = 0; b < rows.batch; ++b) {
       for (int step = 0; step < rows.length(b); ++step) sum += lattice.weight_slope(step, b, weight);
@@ -114,7 +109,7 @@ void execute(Machine& machine, Arena& arena, const op::Viterbi& operands) {
   lattice.sources = sources.get();
 
   std::fill_n(operands.best, lattice.cell_count(), 0.0F);
-  for_items(machine, rows.batch, 0.25 * rows.steps * operands.tags * operands.tags, [&](int b) {
+  machine.for_each(rows.batch, 2.0 * rows.steps * operands.tags * operands.tags, [&](int b) {
     for (int step = 0; step < rows.length(b); ++step) {
       for (int tag = 0; tag < operands.tags; ++tag) lattice.extend(b, step, tag);
     }

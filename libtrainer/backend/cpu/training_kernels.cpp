@@ -25,10 +25,10 @@ void execute(Machine& machine, Arena& arena, const op::CrossEntropy& operation) 
   const auto& [operands, labels, class_weights] = operation;
   if (arena.planning()) return;
   const int width = operands.width;
-  machine.for_rows(operands.rows, 2.0 * width + 64, [&](std::int64_t row, int step, int sequence) {
+  machine.for_rows(operands.rows, 2.0 * width + 64, [&](const Row& place) {
+    const std::int64_t row = place.index;
     float* gradient = operands.gradient == nullptr ? nullptr : operands.gradient + row * width;
-    const int label =
-        operands.has_target({row, step, sequence, operands.rows.length(sequence)}) ? labels[row] : -1;
+    const int label = operands.has_target(place) ? labels[row] : -1;
     if (label < 0 || label >= width) {
       operands.terms[row] = label < 0 ? LossTerm{} : LossTerm{std::numeric_limits<float>::quiet_NaN(), 1, 0};
       if (gradient != nullptr) std::fill_n(gradient, width, 0.0F);
@@ -69,11 +69,9 @@ void execute(Machine& machine, Arena& arena, const Update& update) {
       *next++ = {{range.first + done, std::min(chunk_size, range.count - done)}, range.missed};
     }
   }
-  machine.for_pieces(count, chunk_size / 4.0, [&](Interval piece) {
-    for (int i = piece.first; i < piece.end(); ++i) {
-      squares[i] = machine.vector.sum_of_squares(update.gradients + chunks[i].first,
-                                                 static_cast<int>(chunks[i].count));
-    }
+  machine.for_each(count, chunk_size / 4.0, [&](int i) {
+    squares[i] =
+        machine.vector.sum_of_squares(update.gradients + chunks[i].first, static_cast<int>(chunks[i].count));
   });
   double sum = std::accumulate(squares.get(), squares.get() + count, 0.0);
   for (const TrainedRange& range : update.trainable) {
@@ -84,9 +82,8 @@ void execute(Machine& machine, Arena& arena, const Update& update) {
   }
 
   const UpdatePlan plan = plan_update(update.rule, sum, update.inputs->rate, *update.state);
-  machine.for_pieces(count, chunk_size, [&](Interval piece) {
-    for (int i = piece.first; i < piece.end(); ++i)
-      machine.vector.apply_updates(update, correct_bias(update.rule, plan, chunks[i].missed), chunks[i]);
+  machine.for_each(count, chunk_size, [&](int i) {
+    machine.vector.apply_updates(update, correct_bias(update.rule, plan, chunks[i].missed), chunks[i]);
   });
   for (const TrainedRange& range : update.trainable) {
     const UpdatePlan own = correct_bias(update.rule, plan, range.missed);

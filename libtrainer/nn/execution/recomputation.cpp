@@ -17,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "internal/cell_range.hpp"
 #include "internal/row_functions.hpp"
 
 namespace trainer::internal {
@@ -30,11 +31,6 @@ int chunks_for(int steps, const RecurrentShape& shape) {
   if (shape.directions == 2) return 1;
   const int chunks = std::max(shape.layers > 1 ? 5 : fewest_chunks, static_cast<int>(std::sqrt(steps)) / 10);
   return std::min(chunks, steps);
-}
-
-template <class T>
-T* offset(T* values, std::int64_t count) {
-  return values != nullptr ? values + count : nullptr;
 }
 
 /// An engine, and the shape that it runs.
@@ -211,7 +207,6 @@ class RecomputingPass final : public RecurrentTape {
         shape_(shape),
         stages_(shape.directions == 1 ? 1 : shape.layers),
         lanes_(lanes),
-        cells_per_pass_(shape.layers * shape.directions / (stages_ * lanes_)),
         rows_(pass.rows),
         dropout_(pass.dropout),
         inputs_(stages_) {}
@@ -225,18 +220,7 @@ class RecomputingPass final : public RecurrentTape {
       if (!is_top) inputs_[stage + 1] = take_output(arena, Use::activations);
       float* y = is_top ? floats(pass.y) : inputs_[stage + 1].get();
       for (int lane = 0; lane < lanes_; ++lane) {
-        const int cell = stage * shape_.directions + lane;
-        const RecurrentForward part{rows_,
-                                    pass.weights.subspan(cell, cells_per_pass_),
-                                    x,
-                                    h_of(cell, pass.h_0),
-                                    c_of(cell, pass.c_0),
-                                    y + lane * shape_.state(),
-                                    h_of(cell, pass.h_n),
-                                    c_of(cell, pass.c_n),
-                                    dropout_,
-                                    true,
-                                    pass.resets};
+        const RecurrentForward part = cells_of(stage, lane).part_of(pass, x, y + lane * shape_.state());
         passes_.emplace_back(backend_, stage == 0 ? first : later, part, lane, lanes_)
             .forward(arena, is_top && lanes_ == 1);
       }
@@ -253,14 +237,11 @@ class RecomputingPass final : public RecurrentTape {
       pass_of(stage, 0).restore(arena);
       release_input(stage);
       Buffer<float> to_below = stage > 0 ? take_output(arena, Use::workspace) : nullptr;
+      float* dx = stage > 0 ? to_below.get() : floats(pass.dx);
       for (int lane = 0; lane < lanes_; ++lane) {
-        const int cell = stage * shape_.directions + lane;
-        pass_of(stage, lane)
-            .backward(arena, {pass.gradients.empty() ? pass.gradients
-                                                     : pass.gradients.subspan(cell, cells_per_pass_),
-                              dy + lane * shape_.state(), h_of(cell, pass.dh_n), c_of(cell, pass.dc_n),
-                              stage > 0 ? to_below.get() : pass.dx, h_of(cell, pass.dh_0),
-                              c_of(cell, pass.dc_0), one_way ? pass.layer_done : nullptr});
+        RecurrentBackward part = cells_of(stage, lane).part_of(pass, dy + lane * shape_.state(), dx);
+        if (one_way) part.layer_done = pass.layer_done;
+        pass_of(stage, lane).backward(arena, part);
       }
       if (!one_way && pass.layer_done) pass.layer_done(stage);
       if (stage == 0) break;
@@ -291,20 +272,15 @@ class RecomputingPass final : public RecurrentTape {
                  std::array{RowCopy{rows_, width, {values, width}, {values, width}, dropout_.at(layer)}});
   }
 
-  template <class T>
-  T* h_of(int cell, T* states) const {
-    return offset(states, std::int64_t{cell} * rows_.batch * shape_.state());
-  }
-  template <class T>
-  T* c_of(int cell, T* states) const {
-    return offset(states, std::int64_t{cell} * rows_.batch * shape_.hidden);
+  CellRange cells_of(int stage, int lane) const {
+    const int count = shape_.layers * shape_.directions / (stages_ * lanes_);
+    return {shape_, rows_.batch, stage * shape_.directions + lane, count};
   }
 
   Backend& backend_;
   RecurrentShape shape_;
   int stages_;
   int lanes_;
-  int cells_per_pass_;
   Rows rows_;
   DropoutMask dropout_;
   std::vector<ChunkedPass> passes_;    ///< By stage and lane.

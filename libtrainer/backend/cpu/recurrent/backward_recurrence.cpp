@@ -6,11 +6,11 @@ namespace trainer::internal::cpu {
 /// through one step's gates.
 class LayerPass::BackwardRecurrence {
  public:
-  BackwardRecurrence(const LayerPass& layer, Arena& arena, const LayerBackward& pass)
+  BackwardRecurrence(const LayerPass& layer, Arena& arena, const RecurrentBackward& pass)
       : layer_(layer),
         layout_(layer.layout_),
         vector_(layer.machine_.vector),
-        dy_(layer.batch_.packed(pass.dy, layer.directions_ * layout_.state)),
+        dy_(layer.batch_.packed(floats(pass.dy), layer.directions_ * layout_.state)),
         recurrent_(layer.pack_for_backward(arena, true)),
         input_(layer.narrow() && pass.dx != nullptr ? layer.pack_for_backward(arena, false) : OwnedMatrix()),
         dh_(layer.running_state(arena, layout_.state, pass.dh_n)),
@@ -26,7 +26,7 @@ class LayerPass::BackwardRecurrence {
     }
   }
 
-  void run(const LayerBackward& pass) const {
+  void run(const RecurrentBackward& pass) const {
     run_recurrence(layer_.machine_, layer_.split_, layer_.batch_, [this](const Share& share) {
       if (share.stage == 0 && input_.data != nullptr) back_to_input(share);
       if (share.stage == 0) back_to_state(share);
@@ -109,11 +109,11 @@ class LayerPass::BackwardRecurrence {
   std::array<OwnedMatrix, 2> dprojected_;  ///< By packed row.
 };
 
-void LayerPass::recur_backward(Arena& arena, const LayerBackward& pass) const {
+void LayerPass::recur_backward(Arena& arena, const RecurrentBackward& pass) const {
   const BackwardRecurrence recurrence(*this, arena, pass);
   if (!arena.planning()) recurrence.run(pass);
   for (int direction = 0; direction < std::ssize(pass.gradients) && layout_.projects; ++direction) {
-    recurrence.add_projection_gradient(arena, direction, pass.gradients[direction].projection);
+    recurrence.add_projection_gradient(arena, direction, floats(pass.gradients[direction].projection));
   }
 }
 

@@ -1,20 +1,11 @@
-#include "recurrent/engine.hpp"
-
 #include <algorithm>
-#include <span>
 #include <vector>
 
+#include "internal/cell_range.hpp"
 #include "recurrent/layer_pass.hpp"
 
 namespace trainer::internal::cpu {
 namespace {
-
-template <class T, class Void>
-std::vector<CellWeights<T>> typed(std::span<const CellWeights<Void>> cells) {
-  std::vector<CellWeights<T>> table(cells.size());
-  std::ranges::transform(cells, table.begin(), &CellWeights<Void>::template as<T>);
-  return table;
-}
 
 /// The layers of a stack on one batch, with dropout between them.
 class StackPass final : public RecurrentTape {
@@ -24,16 +15,14 @@ class StackPass final : public RecurrentTape {
         shape_(shape),
         split_(choose_split(machine, shape, pass.rows)),
         batch_(arena, pass.rows, pass.resets, split_.slices),
-        dropout_(pass.dropout),
-        weights_(typed<const float>(pass.weights)) {
+        dropout_(pass.dropout) {
     const float* x = floats(pass.x);
     for (int layer = 0; layer < shape.layers; ++layer) {
       const bool last = layer + 1 == shape.layers;
       const Buffer<float> between = last ? nullptr : take_output(arena, Use::activations);
       float* y = last ? floats(pass.y) : between.get();
       layers_.emplace_back(machine, split_, batch_, shape, layer);
-      layers_.back().forward(arena, {cells_of(layer, weights_), x, h_of(layer, pass.h_0),
-                                     c_of(layer, pass.c_0), y, h_of(layer, pass.h_n), c_of(layer, pass.c_n)});
+      layers_.back().forward(arena, cells_of(layer).part_of(pass, x, y));
       if (!last) drop(arena, layer, y);
       if (!pass.training) {
         layers_.clear();
@@ -47,15 +36,12 @@ class StackPass final : public RecurrentTape {
 
   void backward(Arena& arena, const RecurrentBackward& pass) override {
     if (!arena.planning()) batch_.recount();
-    const std::vector gradients = typed<float>(pass.gradients);
     Buffer<float> from_above;
     for (int layer = shape_.layers - 1; layer >= 0; --layer) {
       const Buffer<float> between = layer == 0 ? nullptr : take_output(arena, Use::workspace);
-      layers_.back().backward(
-          arena,
-          {cells_of(layer, gradients), layer + 1 == shape_.layers ? floats(pass.dy) : from_above.get(),
-           h_of(layer, pass.dh_n), c_of(layer, pass.dc_n), layer == 0 ? floats(pass.dx) : between.get(),
-           h_of(layer, pass.dh_0), c_of(layer, pass.dc_0)});
+      const float* dy = layer + 1 == shape_.layers ? floats(pass.dy) : from_above.get();
+      float* dx = layer == 0 ? floats(pass.dx) : between.get();
+      layers_.back().backward(arena, cells_of(layer).part_of(pass, dy, dx));
       layers_.pop_back();
       if (layer > 0) {
         outputs_[layer - 1] = nullptr;
@@ -81,22 +67,8 @@ class StackPass final : public RecurrentTape {
     copy_rows(machine_, {batch_.grid(), width, {values, width}, {values, width}, dropout_.at(layer)});
   }
 
-  template <class T>
-  std::span<const T> cells_of(int layer, const std::vector<T>& cells) const {
-    if (cells.empty()) return {};
-    return std::span(cells).subspan(layer * shape_.directions, shape_.directions);
-  }
-  template <class T>
-  T* state_of(int layer, T* states, std::int64_t width) const {
-    return states == nullptr ? nullptr : states + width * layer * shape_.directions * batch_.grid().batch;
-  }
-  template <class T>
-  T* h_of(int layer, T* states) const {
-    return state_of(layer, states, shape_.state());
-  }
-  template <class T>
-  T* c_of(int layer, T* states) const {
-    return shape_.has_cell_state() ? state_of(layer, states, shape_.hidden) : nullptr;
+  CellRange cells_of(int layer) const {
+    return {shape_, batch_.grid().batch, layer * shape_.directions, shape_.directions};
   }
 
   Machine& machine_;
@@ -104,7 +76,6 @@ class StackPass final : public RecurrentTape {
   Split split_;
   SortedBatch batch_;
   DropoutMask dropout_;
-  std::vector<CellWeights<const float>> weights_;
   std::vector<LayerPass> layers_;
   std::vector<Buffer<float>> outputs_;  ///< Each is the input of the layer above.
 };

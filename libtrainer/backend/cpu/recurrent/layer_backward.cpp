@@ -6,11 +6,11 @@
 
 namespace trainer::internal::cpu {
 
-void LayerPass::backward(Arena& arena, const LayerBackward& pass) {
+void LayerPass::backward(Arena& arena, const RecurrentBackward& pass) {
   recur_backward(arena, pass);
   if (!pass.gradients.empty()) add_weight_gradients(arena, pass);
-  if (pass.dx != nullptr && !narrow()) write_wide_input_gradient(arena, pass.dx);
-  if (pass.dx != nullptr && narrow() && !arena.planning()) write_narrow_input_gradient(pass.dx);
+  if (pass.dx != nullptr && !narrow()) write_wide_input_gradient(arena, floats(pass.dx));
+  if (pass.dx != nullptr && narrow() && !arena.planning()) write_narrow_input_gradient(floats(pass.dx));
 }
 
 OwnedMatrix LayerPass::pack_for_backward(Arena& arena, bool recurrent) const {
@@ -21,22 +21,20 @@ OwnedMatrix LayerPass::pack_for_backward(Arena& arena, bool recurrent) const {
                      std::int64_t{depth} * round_up(columns, machine_.vector.panel_width));
   if (arena.planning()) return packed;
   if (hidden != layout_.padded_hidden) std::fill(packed[0], packed[directions_], 0.0F);
-  machine_.for_pieces(directions_ * layout_.gates, 1.0 * hidden * columns, [&](Interval piece) {
-    for (int i = piece.first; i < piece.end(); ++i) {
-      const int direction = i / layout_.gates;
-      const int gate = i % layout_.gates;
-      const Matrix<const float> matrix{recurrent ? weights_[direction].recurrent : weights_[direction].input,
-                                       columns};
-      machine_.vector.pack_panels(
-          {matrix.from(gate * hidden, 0)},
-          {recurrent ? gate * layout_.padded_hidden : layout_.input_column(gate), hidden}, columns,
-          {packed[direction], depth});
-    }
+  machine_.for_each(directions_ * layout_.gates, 1.0 * hidden * columns, [&](int i) {
+    const int direction = i / layout_.gates;
+    const int gate = i % layout_.gates;
+    const Matrix<const float> matrix{recurrent ? weights_[direction].recurrent : weights_[direction].input,
+                                     columns};
+    machine_.vector.pack_panels(
+        {matrix.from(gate * hidden, 0)},
+        {recurrent ? gate * layout_.padded_hidden : layout_.input_column(gate), hidden}, columns,
+        {packed[direction], depth});
   });
   return packed;
 }
 
-void LayerPass::add_weight_gradients(Arena& arena, const LayerBackward& pass) const {
+void LayerPass::add_weight_gradients(Arena& arena, const RecurrentBackward& pass) const {
   const std::int64_t hidden = layout_.hidden;
   // Four gates that are not padded lie as their weights do, and make one GEMM.
   const int parts = layout_.gates == 4 && hidden == layout_.padded_hidden ? 1 : 4;
@@ -44,7 +42,7 @@ void LayerPass::add_weight_gradients(Arena& arena, const LayerBackward& pass) co
   std::array<WeightGradients, 2> jobs{};
   for (int direction = 0; direction < directions_; ++direction) {
     const Record& record = records_[direction];
-    const CellWeights<float>& to = pass.gradients[direction];
+    const auto to = pass.gradients[direction].as<float>();
     std::array<OutputGradient, 4>& slots = all_slots[direction];
     for (int slot = 0; slot < 4; ++slot)
       slots[slot].dy = batch_.packed_in_order(record.gates.from(0, slot * layout_.padded_hidden));

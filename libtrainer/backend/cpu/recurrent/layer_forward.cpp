@@ -4,6 +4,8 @@
 //   gates        [ slot 0 | slot 1 | slot 2 | slot 3 ]     = x W_ih' + h W_hh' + biases, then the activations
 //   previous_h   [ h before the step | x, if narrow ]      the left side of the step's GEMMs
 //   previous_c   [ c before the step ]
+#include <algorithm>
+
 #include "recurrent/layer_pass.hpp"
 
 namespace trainer::internal::cpu {
@@ -43,10 +45,10 @@ void LayerPass::apply_resets(const Share& share, int index, const RunningState& 
   }
 }
 
-void LayerPass::forward(Arena& arena, const LayerForward& pass) {
+void LayerPass::forward(Arena& arena, const RecurrentForward& pass) {
   const VectorKernels& vector = machine_.vector;
-  weights_ = pass.weights;
-  x_ = pass.x;
+  std::ranges::transform(pass.weights, weights_.begin(), &CellWeights<const void>::as<const float>);
+  x_ = floats(pass.x);
   const int kept_input = narrow() ? round_up(layout_.input, vector.panel_width) : 0;
   const std::int64_t max_rows = batch_.rows().most;
   for (Record& record : std::span(records_).first(directions_)) {
@@ -62,9 +64,8 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
                          PackedCell(vector, layout_, packed[directions_ - 1])};
   if (!arena.planning()) {
     const int parts = cells[0].parts();
-    machine_.for_pieces(directions_ * parts, 2.0 * packed.stride / parts, [&](Interval piece) {
-      for (int i = piece.first; i < piece.end(); ++i) cells[i / parts].pack(weights_[i / parts], i % parts);
-    });
+    machine_.for_each(directions_ * parts, 2.0 * packed.stride / parts,
+                      [&](int i) { cells[i / parts].pack(weights_[i / parts], i % parts); });
   }
 
   const Selection<const float> x = batch_.packed(x_, layout_.input);
@@ -81,7 +82,7 @@ void LayerPass::forward(Arena& arena, const LayerForward& pass) {
   const RunningState h = running_state(arena, layout_.state, pass.h_0);
   const RunningState c = running_state(arena, layout_.has_cell_state ? layout_.hidden : 1, pass.c_0);
   if (arena.planning()) return;
-  const Selection<float> y = batch_.packed(pass.y, directions_ * layout_.state);
+  const Selection<float> y = batch_.packed(floats(pass.y), directions_ * layout_.state);
 
   // A turn takes one step and lays out the operands of the next.
   run_recurrence(machine_, split_, batch_, [&](const Share& share) {

@@ -6,28 +6,6 @@
 
 namespace trainer::internal::cpu {
 
-/// One layer's share of RecurrentForward: the weights and states of its own directions.
-struct LayerForward {
-  std::span<const CellWeights<const float>> weights;
-  const float* x;
-  const float* h_0;
-  const float* c_0;
-  float* y;  ///< Its padding is left alone.
-  float* h_n;
-  float* c_n;
-};
-
-/// Likewise of RecurrentBackward.
-struct LayerBackward {
-  std::span<const CellWeights<float>> gradients;
-  const float* dy;
-  const float* dh_n;
-  const float* dc_n;
-  float* dx;  ///< Its padding is left alone.
-  float* dh_0;
-  float* dc_0;
-};
-
 /// The states of a layer's directions, or their gradients, by rank.
 class RunningState {
  public:
@@ -60,8 +38,9 @@ class LayerPass {
         layout_(shape, layer, machine.vector.panel_width),
         directions_(shape.directions) {}
 
-  void forward(Arena& arena, const LayerForward& pass);
-  void backward(Arena& arena, const LayerBackward& pass);
+  /// Each takes the layer's own part of the stack's pass, and leaves the padding of y or dx alone.
+  void forward(Arena& arena, const RecurrentForward& pass);
+  void backward(Arena& arena, const RecurrentBackward& pass);
 
  private:
   class BackwardRecurrence;
@@ -111,8 +90,8 @@ class LayerPass {
   /// Packs the input or recurrent matrix of each direction as [weighted_columns, columns].
   OwnedMatrix pack_for_backward(Arena& arena, bool recurrent) const;
   /// Leaves the gradients of the sums in the records' gates.
-  void recur_backward(Arena& arena, const LayerBackward& pass) const;
-  void add_weight_gradients(Arena& arena, const LayerBackward& pass) const;
+  void recur_backward(Arena& arena, const RecurrentBackward& pass) const;
+  void add_weight_gradients(Arena& arena, const RecurrentBackward& pass) const;
   void write_wide_input_gradient(Arena& arena, float* dx) const;
   void write_narrow_input_gradient(float* dx) const;
 
@@ -121,7 +100,7 @@ class LayerPass {
   const SortedBatch& batch_;
   CellLayout layout_;
   int directions_;
-  std::span<const CellWeights<const float>> weights_;
+  std::array<CellWeights<const float>, 2> weights_{};
   const float* x_ = nullptr;
   std::array<Record, 2> records_;
 };
