@@ -4,7 +4,7 @@
 #include <string>
 
 #include "internal/helper.hpp"
-#include "internal/state.hpp"
+#include "internal/machine.hpp"
 
 int main(int argc, char** argv) {
   using namespace trainer::linalg;

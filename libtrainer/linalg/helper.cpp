@@ -59,13 +59,8 @@ class SharedMatrices final : public Memory {
   SharedMatrices(Channel& channel, const Problem& problem)
       : next_(channel.share(operand_bytes(problem) + result_bytes(problem))) {}
 
-  Location location() const override { return Location::host; }
   std::shared_ptr<void> allocate(std::size_t bytes) override {
     return {std::shared_ptr<void>(), std::exchange(next_, next_ + bytes)};
-  }
-  void transfer(void* to, const void* from, std::size_t stride, std::size_t bytes,
-                std::size_t runs) override {
-    heap().transfer(to, from, stride, bytes, runs);
   }
 
  private:
@@ -145,13 +140,8 @@ class HelperGpu final : public Gpu {
     const auto received = child_->send(&request, sizeof request)
                               ? child_->receive(&reply, sizeof reply, seconds)
                               : Channel::Received::closed;
-    if (received != Channel::Received::message || reply.error >= std::ssize(error_kinds)) {
-      const int status = std::exchange(child_, nullptr)->stop();
-      if (received == Channel::Received::timed_out)
-        throw DeviceError(concat("it gave no answer in ", seconds, " s, and was ended"));
-      throw DeviceError(status < 0 ? concat("it was ended by signal ", -status)
-                                   : concat("it ended with status ", status, " and no valid answer"));
-    }
+    if (received != Channel::Received::message || reply.error >= std::ssize(error_kinds))
+      throw DeviceError("it " + std::exchange(child_, nullptr)->give_up(received, seconds));
     if (reply.error >= 0) {
       reply.message[sizeof reply.message - 1] = 0;
       error_kinds[reply.error].raise(reply.message);

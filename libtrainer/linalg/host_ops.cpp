@@ -6,36 +6,13 @@
 #include <cstring>
 #include <new>
 
-#include <trainer/detail/concat.hpp>
+#include <trainer/detail/messages.hpp>
 
 namespace trainer::linalg {
 namespace {
 
 using internal::Part;
 using internal::Routine;
-
-class Heap final : public Memory {
- public:
-  Location location() const override { return Location::host; }
-
-  std::shared_ptr<void> allocate(std::size_t bytes) override {
-    static constexpr std::align_val_t alignment{64};
-    void* block = operator new(bytes, alignment, std::nothrow);
-    if (block == nullptr) {
-      throw OutOfMemory(detail::concat("the host has no room for a matrix of ", detail::format_bytes(bytes),
-                                       "; free some memory, or solve a smaller problem"));
-    }
-    return {block, [](void* done) { operator delete(done, alignment); }};
-  }
-
-  void transfer(void* to, const void* from, std::size_t from_stride, std::size_t bytes,
-                std::size_t runs) override {
-    for (std::size_t run = 0; run < runs; ++run) {
-      std::memcpy(static_cast<std::byte*>(to) + run * bytes,
-                  static_cast<const std::byte*>(from) + run * from_stride, bytes);
-    }
-  }
-};
 
 struct Range {
   std::int64_t first, last;
@@ -63,8 +40,21 @@ T largest_magnitude(const T* first, const T* last) {
 
 }  // namespace
 
+std::shared_ptr<void> Memory::allocate(std::size_t bytes) {
+  static constexpr std::align_val_t alignment{64};
+  void* block = operator new(bytes, alignment, std::nothrow);
+  require<OutOfMemory>(block != nullptr, "the host has no room for a matrix of ", detail::format_bytes(bytes),
+                       "; free some memory, or solve a smaller problem");
+  return {block, [](void* done) { operator delete(done, alignment); }};
+}
+
+void Memory::transfer(void* to, const void* from, std::size_t stride, std::size_t bytes, std::size_t runs) {
+  for (std::size_t run = 0; run < runs; ++run)
+    std::memcpy(static_cast<char*>(to) + run * bytes, static_cast<const char*>(from) + run * stride, bytes);
+}
+
 Memory& heap() {
-  static auto* const memory = new Heap;  // never destroyed, for threads that outlive main
+  static auto* const memory = new Memory;  // never destroyed, for threads that outlive main
   return *memory;
 }
 

@@ -2,15 +2,16 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <limits>
 #include <optional>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <trainer/detail/messages.hpp>
 
 #include "internal/host_ops.hpp"
+#include "internal/placement.hpp"
 #include "internal/process_memory.hpp"
 #include "internal/shared_library.hpp"
 #include "internal/threads.hpp"
@@ -158,19 +159,20 @@ class LapackOps final : public HostOps<T> {
 }  // namespace
 
 template <class T>
-std::unique_ptr<HostOps<T>> make_lapack_ops(const Problem& problem) {
+std::unique_ptr<HostOps<T>> make_host_ops(const Problem& problem, const SolverOptions& options) {
+  constexpr double lapack_from = 128;  // below this size Eigen takes about a millisecond
   const RoutineCall call = routine_of(problem);
-  const std::int64_t largest = std::max({call.rows * std::max(call.columns, call.right_sides),
-                                         LapackOps<T>::work_elements(call.routine, call.rows, call.columns)});
-  if (largest > std::numeric_limits<int>::max()) return nullptr;
-  const std::size_t workspace =
-      LapackOps<T>::work_elements(call.routine, call.rows, call.columns) * sizeof(T);
-  if (!has_room_for_lapack(peak_bytes(problem, Location::host, workspace))) return nullptr;
-  const std::optional<SharedLibrary>& library = lapack();
-  return library ? std::make_unique<LapackOps<T>>(*library) : nullptr;
+  const std::int64_t work = LapackOps<T>::work_elements(call.routine, call.rows, call.columns);
+  const std::int64_t largest = std::max(call.rows * std::max(call.columns, call.right_sides), work);
+  if (!options.repeatable && equivalent_size(problem) + 0.5 >= lapack_from && std::in_range<int>(largest) &&
+      has_room_for_lapack(peak_bytes(problem, Location::host, work * sizeof(T)))) {
+    if (const std::optional<SharedLibrary>& library = lapack())
+      return std::make_unique<LapackOps<T>>(*library);
+  }
+  return std::make_unique<HostOps<T>>();
 }
 
-template std::unique_ptr<HostOps<float>> make_lapack_ops(const Problem&);
-template std::unique_ptr<HostOps<double>> make_lapack_ops(const Problem&);
+template std::unique_ptr<HostOps<float>> make_host_ops(const Problem&, const SolverOptions&);
+template std::unique_ptr<HostOps<double>> make_host_ops(const Problem&, const SolverOptions&);
 
 }  // namespace trainer::linalg

@@ -5,7 +5,7 @@
 
 #include "internal/context_state.hpp"
 #include "internal/cuda_module.hpp"
-#include "internal/state.hpp"
+#include "internal/machine.hpp"
 
 namespace trainer::linalg {
 namespace {

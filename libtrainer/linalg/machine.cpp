@@ -7,8 +7,8 @@
 #include "internal/context_state.hpp"
 #include "internal/cuda_module.hpp"
 #include "internal/helper.hpp"
+#include "internal/machine.hpp"
 #include "internal/shared_library.hpp"
-#include "internal/state.hpp"
 
 namespace trainer::linalg {
 namespace {

@@ -17,13 +17,16 @@
 #include <thread>
 #include <utility>
 
+#include <trainer/detail/helper.hpp>
 #include <trainer/detail/messages.hpp>
 
+#include "internal/shared_library.hpp"
 #include "internal/threads.hpp"
 
 namespace trainer::internal {
 namespace {
 
+using detail::Descriptor;
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
@@ -35,12 +38,10 @@ constexpr int child_memory = 4;
   throw IoError(concat("can't ", what, " for a helper program: ", std::generic_category().message(errno)));
 }
 
-/// Moves a descriptor clear of those that spawning overwrites.
-int raised(int descriptor) {
-  if (descriptor < 0 || descriptor > child_memory) return descriptor;
-  const int high = fcntl(descriptor, F_DUPFD_CLOEXEC, child_memory + 1);
-  close(descriptor);
-  return high;
+/// Clear of the numbers that spawning overwrites.
+Descriptor raised(int opened) {
+  const Descriptor low(opened);
+  return Descriptor(opened < 0 ? opened : fcntl(low.get(), F_DUPFD_CLOEXEC, child_memory + 1));
 }
 
 /// Returns zero or the error's number.
@@ -75,15 +76,8 @@ bool reap(pid_t id, int& status, Clock::duration patience) {
 
 }  // namespace
 
-Channel::~Channel() {
-  const NoCancellation whole;
-  if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
-  if (socket_ >= 0) close(socket_);
-  if (memory_ >= 0) close(memory_);
-}
-
 bool Channel::send(const void* message, std::size_t bytes) const {
-  while (::send(socket_, message, bytes, MSG_NOSIGNAL) < 0) {
+  while (::send(socket_.get(), message, bytes, MSG_NOSIGNAL) < 0) {
     if (errno == EPIPE || errno == ECONNRESET) return false;
     if (errno != EINTR) fail("send a message");
   }
@@ -94,48 +88,54 @@ Channel::Received Channel::receive(void* message, std::size_t bytes, double seco
   const auto start = Clock::now();
   for (;;) {
     const double left = seconds - std::chrono::duration<double>(Clock::now() - start).count();
-    pollfd link{socket_, POLLIN, 0};
+    pollfd link{socket_.get(), POLLIN, 0};
     const int ready = poll(&link, 1, static_cast<int>(std::clamp(left, 0.0, 3600.0) * 1000) + 1);
     if (ready > 0) break;
     if (ready < 0 && errno != EINTR) fail("wait");
     if (left <= 0) return Received::timed_out;
   }
-  return std::cmp_equal(recv(socket_, message, bytes, MSG_TRUNC), bytes) ? Received::message
-                                                                         : Received::closed;
+  return std::cmp_equal(recv(socket_.get(), message, bytes, MSG_TRUNC), bytes) ? Received::message
+                                                                               : Received::closed;
 }
 
 std::byte* Channel::share(std::size_t bytes) {
-  if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
-  mapping_ = {};
-  if (ftruncate(memory_, static_cast<off_t>(bytes)) != 0) fail("size shared memory");
+  mapping_.reset();
+  if (ftruncate(memory_.get(), static_cast<off_t>(bytes)) != 0) fail("size shared memory");
   if (bytes == 0) return nullptr;
-  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory_, 0);
+  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory_.get(), 0);
   if (address == MAP_FAILED) fail("map shared memory");
-  mapping_ = {static_cast<std::byte*>(address), bytes};
-  return mapping_.data();
+  mapping_.reset(address, [bytes](void* done) { munmap(done, bytes); });
+  return static_cast<std::byte*>(address);
 }
 
 ChildProcess::ChildProcess(const std::vector<std::string>& command) {
   memory_ = raised(memfd_create("libtrainer", MFD_CLOEXEC));
-  if (memory_ < 0) fail("make shared memory");
+  if (memory_.get() < 0) fail("make shared memory");
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) fail("make a socket");
   socket_ = raised(ends[0]);
-  const int theirs = raised(ends[1]);
-  const int error = socket_ < 0 || theirs < 0 ? EMFILE : spawn(id_, command, theirs, memory_);
-  if (theirs >= 0) close(theirs);
-  if (error != 0)
-    throw Unavailable(concat("can't start ", command.front(), ": ", std::generic_category().message(error)));
+  const Descriptor theirs = raised(ends[1]);
+  const int error =
+      socket_.get() < 0 || theirs.get() < 0 ? EMFILE : spawn(id_, command, theirs.get(), memory_.get());
+  require<Unavailable>(error == 0, "can't start ", command.front(), ": ",
+                       std::generic_category().message(error));
 }
 
 int ChildProcess::stop() noexcept {
   const NoCancellation whole;
-  if (socket_ >= 0) {
-    close(std::exchange(socket_, -1));
+  if (socket_.get() >= 0) {
+    socket_ = Descriptor();
     // A process stuck in a driver can't even be killed, and must not take its parent with it.
     if (!reap(id_, status_, 500ms) && kill(id_, SIGKILL) == 0) reap(id_, status_, 20s);
   }
   return WIFSIGNALED(status_) ? -WTERMSIG(status_) : WEXITSTATUS(status_);
+}
+
+std::string ChildProcess::give_up(Received received, double seconds) {
+  const int status = stop();
+  if (received == Received::timed_out) return concat("gave no answer in ", seconds, " s, and was ended");
+  if (status < 0) return concat("was ended by signal ", -status);
+  return concat("ended with status ", status, " and no valid answer");
 }
 
 ParentProcess::ParentProcess() {
@@ -143,8 +143,8 @@ ParentProcess::ParentProcess() {
   socklen_t size = sizeof type;
   require(getsockopt(child_socket, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET,
           "this program is started by libtrainer, and has no use on its own");
-  socket_ = child_socket;
-  memory_ = child_memory;
+  socket_ = Descriptor(child_socket);
+  memory_ = Descriptor(child_memory);
 #ifdef SYS_close_range
   syscall(SYS_close_range, child_memory + 1, ~0U, 0);  // the parent's files and ports are not ours to hold
 #endif
@@ -159,3 +159,15 @@ ParentProcess::ParentProcess() {
 }
 
 }  // namespace trainer::internal
+
+// The helper writes its answer into the shared memory and sends the length.
+std::string trainer::detail::ask_helper(const std::string& program, std::vector<std::string> arguments,
+                                        double seconds) {
+  arguments.insert(arguments.begin(), internal::module_path(program));
+  internal::ChildProcess child(arguments);
+  std::size_t length = 0;
+  const auto received = child.receive(&length, sizeof length, seconds);
+  if (received != internal::Channel::Received::message)
+    throw IoError(concat(program, ' ', child.give_up(received, seconds)));
+  return {reinterpret_cast<const char*>(child.share(length)), length};
+}

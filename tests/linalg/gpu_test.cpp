@@ -8,7 +8,7 @@
 #include "internal/child_process.hpp"
 #include "internal/context_state.hpp"
 #include "internal/cuda_module.hpp"
-#include "internal/state.hpp"
+#include "internal/machine.hpp"
 #include "mocks/mocks.hpp"
 #include "programs.hpp"
 #include "support/contexts.hpp"

@@ -26,7 +26,7 @@ struct Site {
   Solver solver(const SolverOptions& options) {
     const HelperSite site{[this] { return command; }, [this] { return room; },
                           [this] { room.free += std::exchange(room.cached, 0); }};
-    return test::solver_on(test::machine_with(make_helper_gpu(site, options)), options);
+    return solver_on(test::machine_with(make_helper_gpu(site, options)), options);
   }
 };
 

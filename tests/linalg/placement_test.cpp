@@ -18,7 +18,7 @@ Machine machine_of(SimulatedCard& card) {
 }
 
 Solver solver_of(SimulatedCard& card, const SolverOptions& options = {}) {
-  return test::solver_on(machine_of(card), options);
+  return solver_on(machine_of(card), options);
 }
 
 test::Caller on_device(Solver& solver, SimulatedCard& card) {
@@ -153,7 +153,7 @@ TEST_CASE("a failure at any step falls back, is logged, and is not held against 
   machine.log = [&](LogLevel level, std::string_view text) {
     warning += level == LogLevel::warning ? text : "";
   };
-  Solver solver = test::solver_on(std::move(machine));
+  Solver solver = solver_on(std::move(machine));
   card.before = [&](std::string_view now) {
     if (now == step) throw DeviceError("a simulated fault");
   };

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "internal/host_ops.hpp"
-#include "internal/state.hpp"
+#include "internal/machine.hpp"
 #include "support/simulated_driver.hpp"
 
 namespace test {
@@ -22,10 +22,6 @@ class SimulatedCard final : public trainer::linalg::Memory {
     const std::shared_ptr<void> real = trainer::linalg::heap().allocate(bytes);
     return {real.get(),
             [this, real, block = allocator.allocate(bytes)](void*) { allocator.deallocate(block); }};
-  }
-  void transfer(void* to, const void* from, std::size_t stride, std::size_t bytes,
-                std::size_t runs) override {
-    trainer::linalg::heap().transfer(to, from, stride, bytes, runs);
   }
 
   /// Other processes now hold that much.
@@ -118,12 +114,6 @@ inline trainer::linalg::Machine machine_with(std::unique_ptr<trainer::linalg::Gp
   trainer::linalg::Machine machine = trainer::linalg::real_machine(nullptr, {});
   machine.gpu = std::move(gpu);
   return machine;
-}
-
-inline trainer::linalg::Solver solver_on(trainer::linalg::Machine machine,
-                                         const trainer::linalg::SolverOptions& options = {}) {
-  return trainer::linalg::Solver(
-      std::make_unique<trainer::linalg::Solver::State>(options, std::move(machine)));
 }
 
 }  // namespace test

@@ -20,9 +20,9 @@ class HostOps : public EigenOps<T> {
                         std::int64_t right_sides) override;
 };
 
-/// The same on a tuned LAPACK, which this loads. Null if there is none, if the problem's sizes exceed its
-/// 32-bit integers, or if a limit on the address space leaves it too little room.
+/// On a tuned LAPACK, which this loads, if the problem is large and fits LAPACK's 32-bit integers and the
+/// address space. Otherwise on Eigen.
 template <class T>
-std::unique_ptr<HostOps<T>> make_lapack_ops(const Problem& problem);
+std::unique_ptr<HostOps<T>> make_host_ops(const Problem& problem, const SolverOptions& options);
 
 }  // namespace trainer::linalg

@@ -21,6 +21,10 @@ struct Job {
   Problem problem() const {
     return {operation, a.rows, a.columns, b.columns, std::same_as<T, double>, a.location, a.order};
   }
+  /// The same on copies of the operands.
+  Job with(const View<T>& new_a, const View<T>& new_b) const {
+    return {operation, new_a, new_b, fit, from_floats};
+  }
 };
 
 /// The results, in the order of the public structs.
@@ -31,16 +35,15 @@ struct Answer {
   Plan plan{};  ///< Filled in last, by the solver.
 };
 
-/// Where matrices are kept.
+/// Where matrices are kept: on the heap, unless a derived class says otherwise.
 class Memory {
  public:
   virtual ~Memory() = default;
-  virtual Location location() const = 0;
+  virtual Location location() const { return Location::host; }
   /// Throws OutOfMemory.
-  virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  virtual std::shared_ptr<void> allocate(std::size_t bytes);
   /// Packs `runs` runs of `bytes` each, between this memory and the host's, and waits until that is done.
-  virtual void transfer(void* to, const void* from, std::size_t from_stride, std::size_t bytes,
-                        std::size_t runs) = 0;
+  virtual void transfer(void* to, const void* from, std::size_t stride, std::size_t bytes, std::size_t runs);
 };
 
 Memory& heap();

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
+#include <memory>
 #include <string>
 #include <vector>
+
+#include <trainer/detail/files.hpp>
 
 namespace trainer::internal {
 
@@ -13,9 +15,6 @@ class Channel {
  public:
   enum class Received { message, closed, timed_out };
 
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
-
   /// False if the other end is gone.
   bool send(const void* message, std::size_t bytes) const;
   /// A message of another size counts as the end of the link.
@@ -24,14 +23,9 @@ class Channel {
   std::byte* share(std::size_t bytes);
 
  protected:
-  Channel() = default;
-  ~Channel();
-
-  int socket_ = -1;
-  int memory_ = -1;
-
- private:
-  std::span<std::byte> mapping_;
+  detail::Descriptor socket_;
+  detail::Descriptor memory_;
+  std::shared_ptr<void> mapping_;
 };
 
 /// A program started afresh, not forked, so that it inherits no CUDA state. It ends with this object.
@@ -44,6 +38,8 @@ class ChildProcess final : public Channel {
   int id() const { return id_; }
   /// Ends it, by force if need be, and waits until it is gone. Returns its exit status, or minus the signal.
   int stop() noexcept;
+  /// Ends it after a wait that brought no valid answer, and says what it did, as in "was ended by signal 9".
+  std::string give_up(Received received, double seconds);
 
  private:
   int id_ = 0;

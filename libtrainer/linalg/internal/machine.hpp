@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include "internal/placement.hpp"
 
@@ -19,6 +18,7 @@ struct Machine {
 };
 
 Machine real_machine(const std::shared_ptr<const Context>& context, const SolverOptions& options);
+Solver solver_on(Machine machine, const SolverOptions& options = {});
 
 /// The memory of a context's allocator. Its blocks keep the context alive.
 std::shared_ptr<Memory> make_context_memory(const Context& context);
@@ -32,38 +32,5 @@ int gpu_ordinal(const std::shared_ptr<const Context>& context, const SolverOptio
 /// cuSOLVER in this process. Without a context, it makes one when it is opened.
 std::unique_ptr<Gpu> make_local_gpu(const std::shared_ptr<const Context>& context,
                                     const SolverOptions& options);
-
-class [[gnu::visibility("hidden")]] Solver::State {
- public:
-  State(const SolverOptions& options, Machine machine);
-
-  Plan plan(const Problem& problem);
-  template <class T>
-  Answer<T> run(const Job<T>& job);
-  template <class T>
-  Matrix<T> to_host(const View<T>& matrix);
-  void release() const { machine_.gpu->release(); }
-
- private:
-  Memory& device() const;
-  /// With the results where they were computed.
-  template <class T>
-  Answer<T> solve(const Job<T>& job, Plan& plan);
-  Answer<float> solve_in_double(const Job<float>& job, Plan& plan);
-  /// Fills in the host's figures, with `copies` bytes more than the problem's own, or throws OutOfMemory.
-  void require_host(const Problem& problem, Plan& plan, std::size_t copies = 0) const;
-  /// Nothing if the CPU has to step in; `plan` then says why.
-  template <class T>
-  std::optional<Answer<T>> try_gpu(const Job<T>& job, Plan& plan);
-  template <class T>
-  std::optional<Answer<T>> run_on_gpu(const Job<T>& job, Plan& plan);
-  template <class T>
-  Answer<T> run_on_cpu(Job<T> job);
-  template <class T>
-  void deliver(Answer<T>& answer, Location location, Plan& plan);
-
-  SolverOptions options_;
-  Machine machine_;
-};
 
 }  // namespace trainer::linalg
