@@ -5,7 +5,7 @@
 
 #include "internal/cpu_backend.hpp"
 #include "internal/cuda_module.hpp"
-#include "internal/mpi_module.hpp"
+#include "internal/reducer.hpp"
 #include "internal/shared_library.hpp"
 
 namespace trainer::internal {
@@ -22,6 +22,9 @@ int parse_ordinal(const std::string& device) {
   }
   throw InvalidArgument(concat("unknown device \"", device, "\"; use auto, cpu, cuda or cuda:N"));
 }
+
+/// The MPI module's one exported function. It gives null if the module is of another version.
+using JoinFunction = Communicator*(const char* version, const void* communicator);
 
 JoinFunction* load_mpi_module() {
   try {

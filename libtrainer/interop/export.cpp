@@ -17,29 +17,22 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// Without our checksum, since PyTorch's users pass the metadata on when they save new weights.
-void write_torch(const Model& model, Metadata metadata, const fs::path& output) {
-  metadata["format"] = "pt";
-  metadata.emplace("layers", internal::describe_layers(model.layers()).dump());
-  internal::write_tensors(output, {}, model.context(), model.parameters(), metadata);
-}
-
-void write_onnx(const Model& model, const Metadata& metadata, const detail::Preprocessing& preprocessing,
-                const fs::path& output) {
-  onnx::Graph graph;
-  onnx::add_task(graph, model, preprocessing);
-  const std::string bytes = graph.serialise(metadata);
-  detail::AtomicFile file(output);
-  file.append(bytes);
-  file.commit();
-}
-
-void write(const Model& model, const Metadata& metadata, ExportFormat format, const fs::path& output,
+void write(const Model& model, Metadata metadata, ExportFormat format, const fs::path& output,
            const detail::Preprocessing& preprocessing = {}) {
   model.state().build();
   model.state().require_finite("export");
-  format == ExportFormat::onnx ? write_onnx(model, metadata, preprocessing, output)
-                               : write_torch(model, metadata, output);
+  detail::AtomicFile file(output);
+  if (format == ExportFormat::onnx) {
+    onnx::Graph graph;
+    onnx::add_task(graph, model, preprocessing);
+    file.append(graph.serialise(metadata));
+    file.commit();
+  } else {
+    metadata["format"] = "pt";
+    metadata.emplace("layers", internal::describe_layers(model.layers()).dump());
+    // Without our checksum, since PyTorch's users pass the metadata on when they save new weights.
+    internal::write_tensors(file, {}, model.context(), model.parameters(), metadata);
+  }
 }
 
 }  // namespace

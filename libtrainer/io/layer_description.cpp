@@ -79,8 +79,9 @@ std::unique_ptr<Layer> make_layer(const Json& description, std::size_t& tensors)
   const std::vector<LayerType>& types = Registry::get().layers;
   const auto type = std::ranges::find(types, name, &LayerType::name);
   require<DataError>(type != types.end(), "this release has no layer \"", name, "\"; use a newer one");
-  std::unique_ptr<Layer> layer =
-      type->make(filler(description, {"name", type->is_container ? "children" : "name"}));
+  std::vector<std::string_view> other_keys{"name"};
+  if (type->is_container) other_keys.emplace_back("children");
+  std::unique_ptr<Layer> layer = type->make(filler(description, std::move(other_keys)));
   require<DataError>(layer->parameters().size() <= tensors, "it has more parameters than tensors");
   tensors -= layer->parameters().size();
   if (const auto given = description.find("name")) layer->set_name(given->as<std::string>());

@@ -33,7 +33,7 @@ void fill(const Model& model, TensorFile file, std::string_view prefix) {
   const Tensor all(state.values.shape());
   for (const auto& entry : state.entries) {
     const Tensor values = entry.in(all);
-    file.read(concat(prefix, entry.name), values, nullptr);
+    file.read({{concat(prefix, entry.name), values}}, nullptr);
     if (!internal::is_finite(values))
       file.refuse("has an infinity or a NaN in \"", prefix, entry.name,
                   "\"; its training blew up, so use an earlier file");

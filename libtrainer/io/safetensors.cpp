@@ -115,12 +115,6 @@ std::string make_header(std::string_view kind, const std::vector<NamedTensor>& t
 
 }  // namespace
 
-void write_tensors(const std::filesystem::path& path, std::string_view kind, const Context& context,
-                   const std::vector<NamedTensor>& tensors, const Metadata& metadata) {
-  detail::AtomicFile file(path);
-  write_tensors(file, kind, context, tensors, metadata);
-}
-
 void write_tensors(detail::AtomicFile& file, std::string_view kind, const Context& context,
                    const std::vector<NamedTensor>& tensors, const Metadata& metadata) {
   const std::string header = make_header(kind, tensors, metadata);
@@ -283,14 +277,14 @@ Tensor TensorFile::read(const std::string& name) {
   const DType dtype = entry.dtype == "I32" ? DType::int32 : DType::float32;
   require(name, shape, dtype);
   Tensor tensor(shape, dtype);
-  read(name, tensor, nullptr);
+  read({{name, tensor}}, nullptr);
   return tensor;
 }
 
 void TensorFile::read_bytes(std::uint64_t offset, char* to, std::size_t count) {
   if (!file_.is_open()) {
-    std::copy_n(reinterpret_cast<const char*>(bytes_.data()) + offset, count,
-                to);  // the header's checks bound these
+    // The header's checks have bounded these.
+    std::copy_n(reinterpret_cast<const char*>(bytes_.data()) + offset, count, to);
     return;
   }
   file_.seekg(static_cast<std::streamoff>(offset));

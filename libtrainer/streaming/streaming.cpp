@@ -15,16 +15,8 @@ class internal::StreamingState {
  public:
   StreamingState(const Model& model, const StreamingOptions& options)
       : plan(model, options.fields), fields(options.fields) {
-    publish(plan);
+    exchange.publish(std::exchange(plan.weights, {}));
   }
-
-  void publish(StreamPlan& from) {
-    const std::vector<float> weights = std::move(from.weights);
-    exchange.publish(weights.size(), [&](float* to) { std::ranges::copy(weights, to); });
-  }
-
-  /// A row for each stream.
-  cpu::Matrix<float> values(std::vector<float>& memory) const { return {memory.data(), plan.value_count}; }
 
   /// `count` numbers come from `ids` or else from `x`.
   void run(std::vector<float>& memory, std::size_t streams, const std::int32_t* ids, const float* x,
@@ -40,7 +32,7 @@ class internal::StreamingState {
     StreamStep now{plan.vector,
                    lease.weights(),
                    static_cast<int>(streams),
-                   values(memory),
+                   {memory.data(), plan.value_count},
                    {const_cast<float*>(x), plan.input},
                    ids};
     for (std::size_t step = 0; step < steps; ++step) {
@@ -81,10 +73,10 @@ int StreamingModel::output() const { return state_->plan.output.width; }
 int StreamingModel::state_size() const { return static_cast<int>(state_->plan.state_size); }
 
 void StreamingModel::update(const Model& model) const try {
-  internal::StreamPlan given(model, state_->fields);
+  const internal::StreamPlan given(model, state_->fields);
   require(given.signature == state_->plan.signature,
           "the model's layers differ from those that the streaming model was made from; make a new one");
-  state_->publish(given);
+  state_->exchange.publish(given.weights);
 } catch (const std::bad_alloc&) {
   refuse_weights();
 }

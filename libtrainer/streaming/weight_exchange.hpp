@@ -1,11 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <mutex>
+#include <span>
+#include <vector>
 
 #include <trainer/detail/messages.hpp>
 
@@ -25,35 +26,26 @@ class WeightExchange {
     Lease& operator=(const Lease&) = delete;
     ~Lease() { exchange_.copies_[copy_].readers.fetch_sub(max_copies, std::memory_order_release); }
 
-    float* weights() const { return exchange_.copies_[copy_].weights; }
+    float* weights() const { return reinterpret_cast<float*>(exchange_.copies_[copy_].lines.data()); }
 
    private:
     WeightExchange& exchange_;
     std::uint64_t copy_;
   };
 
-  /// Has `fill` write `size` floats, the same number each time, and makes them the newest. If it throws,
-  /// nothing changes. No lease may be taken before the first call.
-  void publish(std::size_t size, const std::function<void(float*)>& fill) {
+  /// Makes a copy of them the newest. If it throws, nothing changes. No lease may be taken before the first
+  /// call.
+  void publish(std::span<const float> weights) {
     const std::lock_guard lock(writer_);
     const std::uint64_t current = newest_ % max_copies;
-    const auto in_use = [&](std::uint64_t index) {
-      return copies_[index].weights != nullptr && (index == current || copies_[index].readers != 0);
-    };
     std::uint64_t index = 0;
-    while (index < max_copies && in_use(index)) ++index;
+    while (index < max_copies && (index == current || copies_[index].readers != 0)) ++index;
     require<Error>(index != max_copies, "running predictors still read ", max_copies,
                    " earlier sets of weights; update again when some have returned");
 
-    Copy& copy = copies_[index];
-    if (copy.weights == nullptr) {
-      constexpr std::size_t line = 64;
-      std::size_t room = size * sizeof(float) + line;
-      copy.memory = std::make_unique<float[]>(room / sizeof(float));
-      void* start = copy.memory.get();
-      copy.weights = static_cast<float*>(std::align(line, size * sizeof(float), start, room));
-    }
-    fill(copy.weights);
+    std::vector<CacheLine>& lines = copies_[index].lines;
+    lines.resize(weights.size_bytes() / sizeof(CacheLine) + 1);
+    std::ranges::copy(weights, reinterpret_cast<float*>(lines.data()));
     const std::uint64_t replaced = newest_.exchange(index);
     copies_[current].readers += replaced - current;
   }
@@ -61,9 +53,10 @@ class WeightExchange {
  private:
   static constexpr std::uint64_t max_copies = 256;
 
+  struct alignas(64) CacheLine : std::array<float, 16> {};
+
   struct Copy {
-    std::unique_ptr<float[]> memory;
-    float* weights = nullptr;
+    std::vector<CacheLine> lines;
     /// Leases begun less leases ended, times max_copies. Those begun are added only when it is replaced.
     std::atomic<std::uint64_t> readers = 0;
   };

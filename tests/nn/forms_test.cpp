@@ -40,7 +40,8 @@ TEST_CASE("weights that are not finite are neither saved, loaded nor streamed") 
   CHECK(read_file(path) == "old");
   CHECK_ERROR(stream.update(model), InvalidArgument, "0.bias");
 
-  internal::write_tensors(path, "model", model.context(), model.parameters(),
+  detail::AtomicFile file(path);
+  internal::write_tensors(file, "model", model.context(), model.parameters(),
                           internal::model_metadata(model, {}));
   CHECK_ERROR(load(cpu(), path), DataError, "NaN in \"0.bias\"");
   CHECK_ERROR(load_weights(other, path), DataError, "NaN in \"0.bias\"");

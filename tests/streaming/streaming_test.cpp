@@ -283,9 +283,7 @@ TEST_CASE("predictors see whole sets of weights, in order, while another thread 
 TEST_CASE("a copy of the weights is reused once its readers have gone, and no sooner") {
   using Lease = internal::WeightExchange::Lease;
   internal::WeightExchange exchange;
-  const auto publish = [&](int value) {
-    exchange.publish(1, [&](float* weights) { *weights = static_cast<float>(value); });
-  };
+  const auto publish = [&](int value) { exchange.publish(Floats{static_cast<float>(value)}); };
   std::vector<std::unique_ptr<Lease>> leases;
   for (int value = 0; value < 256; ++value) {
     publish(value);

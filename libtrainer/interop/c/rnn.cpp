@@ -6,6 +6,7 @@
 #include <trainer/rnn.h>
 
 #include "c/boundary.hpp"
+#include "internal/recurrent_work.hpp"
 #include "rnn/operation.hpp"
 
 using namespace trainer;
@@ -21,11 +22,7 @@ namespace {
 
 using internal::Cell;
 
-Cell parse_cell(std::string_view name) {
-  if (name == "lstm") return Cell::lstm;
-  if (name == "gru") return Cell::gru;
-  throw InvalidArgument(concat("unknown cell \"", name, "\"; use lstm or gru"));
-}
+constexpr std::array<std::string_view, 2> cell_names{"lstm", "gru"};
 
 Precision parse_type(std::string_view field, std::string_view name) {
   for (const Precision type : {Precision::fp32, Precision::bf16, Precision::fp16}) {
@@ -35,18 +32,14 @@ Precision parse_type(std::string_view field, std::string_view name) {
 }
 
 RnnDescription describe(const trainer_rnn_options& given) {
-  const internal::RecurrentShape shape{.cell = parse_cell(text_or(given.cell, "lstm")),
-                                       .input = given.input,
-                                       .hidden = given.hidden,
-                                       .projection = given.projection,
-                                       .layers = given.layers != 0 ? given.layers : 1,
-                                       .directions = given.bidirectional != 0 ? 2 : 1};
-  require_range("input", shape.input, 1, 1 << 24);
-  require_range("hidden", shape.hidden, 1, 1 << 16);
-  require_range("layers", shape.layers, 1, 256);
-  if (const auto traits = traits_of(shape.cell); shape.projection != 0 && !traits.may_project)
-    throw InvalidArgument(concat("a ", traits.name, " has no projection; use an LSTM"));
-  require_range("projection", shape.projection, 0, shape.hidden - 1);
+  const internal::RecurrentShape shape{
+      .cell = parse_name<Cell>("cell", text_or(given.cell, "lstm"), cell_names),
+      .input = given.input,
+      .hidden = given.hidden,
+      .projection = given.projection,
+      .layers = given.layers != 0 ? given.layers : 1,
+      .directions = given.bidirectional != 0 ? 2 : 1};
+  check_stack(shape);
   const std::string_view data_type = text_or(given.data_type, "fp32");
   return {shape, given.no_bias == 0, given.recompute != 0, parse_type("data_type", data_type),
           parse_type("weight_type", text_or(given.weight_type, data_type))};

@@ -19,7 +19,7 @@ class TaskGraph {
   TaskGraph(Graph& graph, const detail::Preprocessing& preprocessing)
       : graph_(graph), stated_(preprocessing), windows_(preprocessing.windows) {}
 
-  Field field(const detail::Field& field) {
+  Flow field(const detail::Field& field) {
     std::vector<Value> parts;
     for (const Features features : field.features) {
       if (stated_.width(features) > 0) add(features, parts);

@@ -15,12 +15,9 @@
 
 namespace trainer::internal {
 
-/// Writes tensors from either side of `context`, a piece at a time, and adds the format's version and a
-/// checksum to the metadata. `kind` is "model" or "checkpoint", or empty for a file that has neither. The
-/// version is 1 unless `metadata` has a "trainer.version".
-void write_tensors(const std::filesystem::path& path, std::string_view kind, const Context& context,
-                   const std::vector<NamedTensor>& tensors, const Metadata& metadata);
-/// Into a new file, which it commits.
+/// Writes tensors from either side of `context`, a piece at a time, and commits the file. It adds the
+/// format's version and a checksum to the metadata. `kind` is "model" or "checkpoint", or empty for a file
+/// that has neither. The version is 1 unless `metadata` has a "trainer.version".
 void write_tensors(detail::AtomicFile& file, std::string_view kind, const Context& context,
                    const std::vector<NamedTensor>& tensors, const Metadata& metadata);
 
@@ -50,9 +47,6 @@ class TensorFile {
   /// Fills tensors on either side of `context`, which may be null for the host. All checks come before the
   /// first is changed, and so do all allocations.
   void read(const std::vector<NamedTensor>& tensors, const Context* context);
-  void read(const std::string& name, const Tensor& to, const Context* context) {
-    read({{name, to}}, context);
-  }
   Tensor read(const std::string& name);
 
   /// Throws DataError with the file's name before `why`.

@@ -44,6 +44,19 @@ struct RunOf {
   }
 };
 
+/// A layer or loss with the options that `fill` sets.
+template <class L, auto options>
+std::unique_ptr<L> make_with(const OptionVisitor& fill) {
+  if constexpr (std::is_null_pointer_v<decltype(options)>) {
+    fill({});
+    return std::make_unique<L>();
+  } else {
+    typename L::Options chosen;
+    fill(options(chosen));
+    return std::make_unique<L>(std::move(chosen));
+  }
+}
+
 /// Adds L's entry. `Run` is void for a layer that overrides forward and backward. `options` lists the members
 /// of an L::Options, and is null if there is none. A layer whose `to_stream` is null can't run a step at a
 /// time.
@@ -51,23 +64,15 @@ template <class L, class Run, auto options, auto to_onnx, auto to_stream>
 void define_layer(Registry& registry, std::string_view name) {
   LayerType& entry = registry.layers.emplace_back(LayerType{
       name, &typeid(L), std::derived_from<L, Sequential> || requires(L& layer) { layer.branch(); }});
-  if constexpr (std::is_null_pointer_v<decltype(options)>) {
-    entry.show_options = [](const Layer& /*layer*/, const OptionVisitor& /*read*/) {};
-    entry.make = [](const OptionVisitor& fill) -> std::unique_ptr<Layer> {
-      fill({});
-      return std::make_unique<L>();
-    };
-  } else {
-    entry.show_options = [](const Layer& layer, const OptionVisitor& read) {
+  entry.make = [](const OptionVisitor& fill) -> std::unique_ptr<Layer> {
+    return make_with<L, options>(fill);
+  };
+  entry.show_options = []([[maybe_unused]] const Layer& layer, [[maybe_unused]] const OptionVisitor& read) {
+    if constexpr (!std::is_null_pointer_v<decltype(options)>) {
       typename L::Options copy = static_cast<const L&>(layer).options();
       read(options(copy));
-    };
-    entry.make = [](const OptionVisitor& fill) -> std::unique_ptr<Layer> {
-      typename L::Options chosen;
-      fill(options(chosen));
-      return std::make_unique<L>(std::move(chosen));
-    };
-  }
+    }
+  };
   if constexpr (!std::is_void_v<Run>) {
     entry.forward = [](const Layer& layer, Pass& pass, const Sequences& x) {
       Run run{{static_cast<const L&>(layer), pass, pass.state(), x}};

@@ -13,14 +13,7 @@ namespace trainer::internal {
 template <class L, auto options = nullptr>
 void define_loss(Registry& registry, std::string_view name) {
   const auto make = [](const OptionVisitor& fill, const Model& /*model*/) -> std::shared_ptr<Loss> {
-    if constexpr (std::is_null_pointer_v<decltype(options)>) {
-      fill({});
-      return std::make_shared<L>();
-    } else {
-      typename L::Options chosen;
-      fill(options(chosen));
-      return std::make_shared<L>(std::move(chosen));
-    }
+    return make_with<L, options>(fill);
   };
   registry.losses.push_back({name, &typeid(L), make});
 }

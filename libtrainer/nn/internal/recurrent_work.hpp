@@ -22,6 +22,9 @@ struct RecurrentWork {
   std::array<RecurrentState, 2> carried;  ///< By Mode, so that validation doesn't disturb training.
 };
 
+/// Throws InvalidArgument unless the sizes are within the limits, and suit the cell.
+void check_stack(const RecurrentShape& shape);
+
 onnx::Flow recurrent_to_onnx(const Recurrent& stack, onnx::Exporter& onnx, onnx::Flow flow);
 Signal recurrent_to_stream(const Recurrent& stack, StreamPlan& plan, Signal x);
 

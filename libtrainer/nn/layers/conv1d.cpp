@@ -22,7 +22,7 @@ Sequences unfold(const Pass& pass, const Conv1d& layer, const Sequences& input, 
   return columns;
 }
 
-struct Conv1DRun : RunOf<Conv1d> {
+struct Conv1dRun : RunOf<Conv1d> {
   Sequences kept;
 
   Sequences forward(const Sequences& x) {
@@ -125,7 +125,7 @@ Conv1d::Conv1d(const Options& options) : LayerWith(options) {
 }
 
 void define_conv1d(Registry& registry) {
-  define_layer<Conv1d, Conv1DRun, conv1d_options, conv1d_to_onnx, conv1d_to_stream>(registry, "conv1d");
+  define_layer<Conv1d, Conv1dRun, conv1d_options, conv1d_to_onnx, conv1d_to_stream>(registry, "conv1d");
 }
 
 }  // namespace trainer

@@ -24,16 +24,9 @@ struct Kept {
   int final_link = -1;
 };
 
-void check(const RecurrentOptions& options, const CellTraits& traits) {
-  require_size("a recurrent layer's input", options.input);
+void check(const RecurrentOptions& options) {
   require_rate("dropout", options.dropout);
   require_rate("weight_dropout", options.weight_dropout);
-  require_range("hidden", options.hidden, 1, 65536);
-  require_range("layers", options.layers, 1, 256);
-  require(options.projection == 0 || traits.may_project, "a ", traits.name,
-          " has no projection; use an LSTM");
-  require(options.projection >= 0 && options.projection < options.hidden, "projection must be from 0 to ",
-          options.hidden - 1, ", below hidden, not ", options.projection);
   if (options.carried_sequences != 0) require_size("carried_sequences", options.carried_sequences);
   require(options.carried_sequences == 0 || options.initial_state.empty(),
           "a layer starts from its carried state or from an initial_state, not both");
@@ -197,18 +190,31 @@ OptionList recurrent_options(RecurrentOptions& options) {
 
 }  // namespace
 
+void internal::check_stack(const RecurrentShape& shape) {
+  require_size("a recurrent layer's input", shape.input);
+  require_range("hidden", shape.hidden, 1, 65536);
+  require_range("layers", shape.layers, 1, 256);
+  const CellTraits traits = traits_of(shape.cell);
+  require(shape.projection == 0 || traits.may_project, "a ", traits.name, " has no projection; use an LSTM");
+  require(shape.projection >= 0 && shape.projection < shape.hidden, "projection must be from 0 to ",
+          shape.hidden - 1, ", below hidden, not ", shape.projection);
+}
+
 Lstm::Lstm(const Options& options) : Recurrent(options, Cell::lstm) {}
 Gru::Gru(const Options& options) : Recurrent(options, Cell::gru) {}
 
 Recurrent::Recurrent(const Options& options, Cell cell)
     : options_(options), work_(std::make_unique<RecurrentWork>()) {
-  check(options, traits_of(cell));
-  auto copy = work_->names.begin();
-  for (std::string_view* name : {&options_.resets, &options_.initial_state, &options_.final_state})
-    *name = *copy++ = *name;
   const RecurrentShape shape{
       cell, options.input, options.hidden, options.projection, options.layers, options.bidirectional ? 2 : 1};
+  check_stack(shape);
+  check(options);
   work_->shape = shape;
+  work_->names = {std::string(options.resets), std::string(options.initial_state),
+                  std::string(options.final_state)};
+  options_.resets = work_->names[0];
+  options_.initial_state = work_->names[1];
+  options_.final_state = work_->names[2];
   const int rows = shape.gates() * shape.hidden;
   const Init uniform{Init::Kind::uniform, 1 / std::sqrt(static_cast<float>(shape.hidden))};
   for (int layer = 0; layer < shape.layers; ++layer) {

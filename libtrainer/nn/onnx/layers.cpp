@@ -25,7 +25,7 @@ void Exporter::refuse(const Layer& layer, std::string_view why) {
 Flow Exporter::read(const std::string& field) const {
   if (const auto output = outputs.find(field); output != outputs.end()) return output->second;
   const auto found = given_.find(field);
-  return found != given_.end() ? Flow{found->second.values, found->second.lengths} : Flow{.field = field};
+  return found != given_.end() ? found->second : Flow{.field = field};
 }
 
 Value Exporter::values(Flow& flow, Type type, const std::vector<Extent>& inner) {

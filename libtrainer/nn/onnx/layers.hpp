@@ -9,13 +9,6 @@
 
 namespace trainer::onnx {
 
-/// Fields of the batch that the graph computes itself. Their sequences are full unless they have `lengths`.
-struct Field {
-  Value values;
-  Value lengths;
-};
-using Fields = std::map<std::string, Field>;
-
 /// Sequences between two layers. Only the layer that reads a field knows its type, and whether its lengths
 /// matter, so the graph's inputs are declared as late as that.
 struct Flow {
@@ -30,6 +23,9 @@ struct Flow {
     return {std::move(other), lengths, field, backwards, forwards};
   }
 };
+
+/// Fields of the batch that the graph computes itself.
+using Fields = std::map<std::string, Flow>;
 
 /// What the ONNX forms of the layers share.
 class Exporter {
