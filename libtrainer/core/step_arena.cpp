@@ -11,12 +11,6 @@
 
 namespace trainer::internal {
 
-/// A buffer of a plan. Time is counted in requests, and this one's index is when it was taken.
-struct PlannedBuffer {
-  std::size_t size;
-  std::size_t returned = std::numeric_limits<std::size_t>::max();
-};
-
 namespace {
 
 constexpr std::size_t alignment = 256;
@@ -28,27 +22,23 @@ void* made_up_block() {
   return reinterpret_cast<void*>(std::uintptr_t{1} << 62U);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// The largest buffers go first, each as low as it can among those that live at the same time.
-std::vector<std::size_t> place_by_size(const std::vector<PlannedBuffer>& requests) {
-  std::vector<std::size_t> order(requests.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](std::size_t index) { return std::pair(~requests[index].size, index); });
-  std::vector<std::size_t> offsets(requests.size());
-  std::vector<std::size_t> placed;  // by offset
-  for (const std::size_t index : order) {
-    std::size_t& offset = offsets[index];
-    for (const std::size_t other : placed) {
-      if (requests[other].returned <= index || requests[index].returned <= other) continue;
-      if (offsets[other] >= offset + requests[index].size) break;
-      offset = std::max(offset, offsets[other] + requests[other].size);
-    }
-    const auto offset_of = [&](std::size_t other) { return offsets[other]; };
-    placed.insert(std::ranges::upper_bound(placed, offset, {}, offset_of), index);
+}  // namespace
+
+std::size_t Packing::first_fit(std::size_t index) const {
+  std::size_t offset = 0;
+  for (const auto& [start, other] : placed_) {
+    if (buffers_[other].returned <= index || buffers_[index].returned <= other) continue;
+    if (start >= offset + buffers_[index].size) break;
+    offset = std::max(offset, start + buffers_[other].size);
   }
-  return offsets;
+  return offset;
 }
 
-}  // namespace
+std::size_t Packing::place(std::size_t index, std::size_t offset) {
+  placed_.emplace(std::ranges::upper_bound(placed_, std::pair(offset, index)), offset, index);
+  extent_ = std::max(extent_, offset + buffers_[index].size);
+  return offset;
+}
 
 struct StepArena::Ledger {
   struct Span {
@@ -85,7 +75,7 @@ StepArena::StepArena(Allocate allocate) : StepArena(nullptr, 0) { allocate_ = st
 std::shared_ptr<void> StepArena::take_bytes(std::size_t bytes, Use use) {
   if (allocate_) return allocate_(bytes, use);
 
-  const std::size_t size = (std::max<std::size_t>(bytes, 1) + alignment - 1) / alignment * alignment;
+  const std::size_t size = padded(bytes);
   const std::size_t planned = offsets_.empty() ? 0 : offsets_.front();
   if (!offsets_.empty()) offsets_ = offsets_.subspan(1);
   const bool keeps_to_plan = planned + size <= capacity_ && ledger_->first_fit(planned, size) == planned;
@@ -109,14 +99,24 @@ std::shared_ptr<void> StepArena::take_bytes(std::size_t bytes, Use use) {
           }};
 }
 
+std::size_t StepArena::padded(std::size_t bytes) {
+  return (std::max<std::size_t>(bytes, 1) + alignment - 1) / alignment * alignment;
+}
+
+const std::vector<PlannedBuffer>& StepArena::requests() const { return ledger_->requests; }
+
+// The largest buffers go first, and the small ones fill the gaps.
 ArenaPlan StepArena::plan() const {
-  const std::vector<PlannedBuffer>& requests = ledger_->requests;
-  if (requests.size() > max_placed_by_size) return {usage_};
-  ArenaPlan by_size{usage_, place_by_size(requests)};
-  by_size.usage.extent = 0;
-  for (std::size_t index = 0; index < requests.size(); ++index)
-    by_size.usage.extent = std::max(by_size.usage.extent, by_size.offsets[index] + requests[index].size);
-  return by_size.usage.extent < usage_.extent ? by_size : ArenaPlan{usage_};
+  if (requests().size() > max_placed_by_size) return {usage_};
+  std::vector<std::size_t> order(requests().size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::size_t index) { return std::pair(~requests()[index].size, index); });
+  Packing packing(requests());
+  ArenaPlan by_size{usage_, std::vector<std::size_t>(order.size())};
+  for (const std::size_t index : order)
+    by_size.offsets[index] = packing.place(index, packing.first_fit(index));
+  by_size.usage.extent = packing.extent();
+  return packing.extent() < usage_.extent ? by_size : ArenaPlan{usage_};
 }
 
 }  // namespace trainer::internal

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "internal/arena.hpp"
+#include "internal/step_arena.hpp"
 
 // Engines take their memory from an arena, and the caller lends two blocks. What a forward pass still holds
 // at its end lies in the reserve. All else lies in a part of the reserve that is free at the time, or in the
@@ -23,28 +23,10 @@ struct MemoryPlan {
   std::size_t workspace_bytes = 0;
 };
 
-/// Notes when each buffer is taken and given back. It must outlive its buffers.
-class MemoryPlanner final : public internal::Arena {
- public:
-  bool planning() const override { return true; }
-  std::shared_ptr<void> take_bytes(std::size_t bytes, Use use) override;
-
-  /// The buffers that are held now make up the reserve. Where they lie doesn't depend on what follows.
-  void end_forward() { forward_end_ = ++clock_; }
-  /// Once every buffer is back.
-  MemoryPlan plan() const;
-
- private:
-  struct Lifetime {
-    std::size_t bytes;
-    std::size_t taken;
-    std::size_t returned;
-  };
-
-  std::vector<Lifetime> buffers_;
-  std::size_t clock_ = 0;
-  std::size_t forward_end_ = 0;
-};
+/// From the buffers of a planned pass as they were at the end of forward, and once all were back. Where those
+/// of the reserve lie doesn't depend on what follows forward.
+MemoryPlan plan_memory(std::span<const internal::PlannedBuffer> after_forward,
+                       std::span<const internal::PlannedBuffer> buffers);
 
 /// Hands out the places of a plan.
 class PlannedArena final : public internal::Arena {

@@ -22,34 +22,38 @@ constexpr std::size_t size_of(Precision type) { return type == Precision::fp32 ?
 /// The arrays that an engine works on: the caller's own, or else fp32 copies that live as long as this does.
 class Staging {
  public:
-  /// How the caller stores an array, and how the engine gets it.
-  struct Types {
+  /// How the caller stores an array, how the engine gets it, and its elements.
+  struct Form {
     Precision stored;
-    Precision taken = Precision::fp32;
+    Precision taken;
+    std::size_t count;
   };
 
   Staging(Backend& backend, Arena& arena) : backend_(backend), arena_(arena) {}
 
   /// Null stays null in the first two.
-  const void* input(const void* array, Types types, std::size_t count) {
-    if (array == nullptr || types.stored == types.taken) return array;
-    float* copy = take(count);
-    inputs_.push_back({array, types.stored, copy, Precision::fp32, count});
+  const void* input(const void* array, Form form) {
+    if (array == nullptr || form.stored == form.taken) return array;
+    float* copy = take(form.count);
+    inputs_.push_back({array, form.stored, copy, Precision::fp32, form.count});
     return copy;
   }
-  void* output(void* array, Types types, std::size_t count) {
-    if (array == nullptr || types.stored == types.taken) return array;
-    float* copy = take(count);
-    outputs_.push_back({copy, Precision::fp32, array, types.stored, count});
+
+  void* output(void* array, Form form) {
+    if (array == nullptr || form.stored == form.taken) return array;
+    float* copy = take(form.count);
+    outputs_.push_back({copy, Precision::fp32, array, form.stored, form.count});
     return copy;
   }
+
   /// For an array that the engine adds to. With `from_zero`, what it holds is lost.
-  void* sum(void* array, Types types, std::size_t count, bool from_zero) {
-    if (types.stored == types.taken) return from_zero ? clear(array, types.stored, count) : array;
-    void* copy = zeros(Precision::fp32, count);
-    outputs_.push_back({copy, Precision::fp32, array, types.stored, count, !from_zero});
+  void* sum(void* array, Form form, bool from_zero) {
+    if (form.stored == form.taken) return from_zero ? clear(array, form.stored, form.count) : array;
+    void* copy = zeros(Precision::fp32, form.count);
+    outputs_.push_back({copy, Precision::fp32, array, form.stored, form.count, !from_zero});
     return copy;
   }
+
   void* zeros(Precision type, std::size_t count) {
     return clear(take((count * size_of(type) + 3) / sizeof(float)), type, count);
   }
@@ -82,28 +86,33 @@ class Staging {
   std::vector<Conversion> outputs_;
 };
 
-/// The number of elements in each array of a pass.
-struct Counts {
-  Counts(const RecurrentShape& shape, const trainer_rnn_pass& pass) {
-    const std::size_t rows = static_cast<std::size_t>(pass.steps) * pass.batch;
-    const std::size_t states = static_cast<std::size_t>(shape.layers) * shape.directions * pass.batch;
-    x = rows * shape.input;
-    y = rows * shape.output();
-    h = states * shape.state();
-    c = states * shape.hidden;
-  }
+Precision type_taken(const RecurrentEngine& engine, Precision stored) {
+  return engine.takes(stored) ? stored : Precision::fp32;
+}
 
-  std::size_t x, y, h, c;
-};
+/// Those of x, y, h and c, and of their gradients.
+std::array<Staging::Form, 4> forms_of(const RnnOperation& operation, const trainer_rnn_pass& pass) {
+  const RecurrentShape& shape = operation.description().shape;
+  const Precision stored = operation.description().data_type, taken = type_taken(operation.engine(), stored);
+  const std::size_t rows = static_cast<std::size_t>(pass.steps) * pass.batch;
+  const std::size_t states = static_cast<std::size_t>(shape.layers) * shape.directions * pass.batch;
+  return {{{stored, taken, rows * shape.input},
+           {stored, taken, rows * shape.output()},
+           {stored, Precision::fp32, states * shape.state()},
+           {stored, Precision::fp32, states * shape.hidden}}};
+}
 
-/// Sorts PyTorch's list into cells. `array(index, count)` gives an entry; missing biases are zeros.
+/// Sorts PyTorch's list into cells. `array(index, form)` gives an entry; missing biases are zeros.
 template <class T>
-std::vector<CellWeights<T>> cells_of(const RnnDescription& description, Staging& staging, Precision type,
-                                     const auto& array) {
+std::vector<CellWeights<T>> cells_of(const RnnOperation& operation, Staging& staging, const auto& array) {
+  const RnnDescription& description = operation.description();
   const RecurrentShape& shape = description.shape;
+  const Precision type = type_taken(operation.engine(), description.weight_type);
   const std::size_t rows = static_cast<std::size_t>(shape.gates()) * shape.hidden;
   int index = 0;
-  const auto next = [&](std::size_t count) -> T* { return array(index++, count); };
+  const auto next = [&](std::size_t count) -> T* {
+    return array(index++, {description.weight_type, type, count});
+  };
   const auto bias = [&]() -> T* { return description.bias ? next(rows) : staging.zeros(type, rows); };
   std::vector<CellWeights<T>> cells;
   cells.reserve(static_cast<std::size_t>(shape.layers) * shape.directions);
@@ -113,10 +122,6 @@ std::vector<CellWeights<T>> cells_of(const RnnDescription& description, Staging&
          shape.projection > 0 ? next(static_cast<std::size_t>(shape.projection) * shape.hidden) : nullptr});
   }
   return cells;
-}
-
-Staging::Types types_for(const RecurrentEngine& engine, Precision stored) {
-  return {stored, engine.takes(stored) ? stored : Precision::fp32};
 }
 
 /// The context's precision; if that is automatic, the rule's, unless it is less exact than the data.
@@ -175,10 +180,11 @@ const MemoryPlan& RnnOperation::plan(const trainer_rnn_pass& pass, const trainer
   planned.weights = table.data();
   planned.x = planned.y = &stand_in;
 
-  MemoryPlanner planner;
+  StepArena planner;
+  std::vector<PlannedBuffer> after_forward;
   backend_.with_device([&] {
     const Kept kept = run_forward(planner, planned);
-    planner.end_forward();
+    after_forward = planner.requests();
     if (gradients == nullptr) return;
     trainer_rnn_gradients wanted = *gradients;
     if (wanted.weights != nullptr) wanted.weights = table.data();
@@ -187,7 +193,7 @@ const MemoryPlan& RnnOperation::plan(const trainer_rnn_pass& pass, const trainer
   // An engine may have tried a kernel out on the context's own stream, which the caller's doesn't follow.
   if (!context_.options().stream) backend_.synchronize();
   if (plans_.size() == max_plans) plans_.clear();
-  return plans_.emplace(key, planner.plan()).first->second;
+  return plans_.emplace(key, plan_memory(after_forward, planner.requests())).first->second;
 }
 
 void RnnOperation::forward(const MemoryPlan& plan, const trainer_rnn_pass& pass) {
@@ -243,27 +249,24 @@ Replayer::Key RnnOperation::key_of(const trainer_rnn_pass& pass,
 }
 
 RnnOperation::Kept RnnOperation::run_forward(Arena& arena, const trainer_rnn_pass& pass) {
-  const Staging::Types data = types_for(*engine_, description_.data_type);
-  const Staging::Types weights = types_for(*engine_, description_.weight_type);
-  const Staging::Types states{description_.data_type};
-  const Counts counts(description_.shape, pass);
+  const auto [x, y, h, c] = forms_of(*this, pass);
   Staging staging(backend_, arena);
   Kept kept;
-  kept.weights = cells_of<const void>(
-      description_, staging, weights.taken,
-      [&](int index, std::size_t count) { return staging.input(pass.weights[index], weights, count); });
+  kept.weights = cells_of<const void>(*this, staging, [&](int index, Staging::Form form) {
+    return staging.input(pass.weights[index], form);
+  });
   RecurrentForward forward{.rows = {pass.steps, pass.batch, pass.lengths},
                            .weights = kept.weights,
-                           .x = staging.input(pass.x, data, counts.x),
-                           .h_0 = floats(staging.input(pass.h_0, states, counts.h)),
-                           .c_0 = floats(staging.input(pass.c_0, states, counts.c)),
-                           .y = staging.output(pass.y, data, counts.y),
-                           .h_n = floats(staging.output(pass.h_n, states, counts.h)),
-                           .c_n = floats(staging.output(pass.c_n, states, counts.c)),
+                           .x = staging.input(pass.x, x),
+                           .h_0 = floats(staging.input(pass.h_0, h)),
+                           .c_0 = floats(staging.input(pass.c_0, c)),
+                           .y = staging.output(pass.y, y),
+                           .h_n = floats(staging.output(pass.h_n, h)),
+                           .c_n = floats(staging.output(pass.c_n, c)),
                            .training = pass.for_backward != 0,
                            .resets = pass.resets,
-                           .data_type = data.taken,
-                           .weight_type = weights.taken};
+                           .data_type = x.taken,
+                           .weight_type = type_taken(*engine_, description_.weight_type)};
   // The key of the masks lies in the reserve, so backward finds it even if the caller's has moved on.
   void* const key =
       pass.dropout > 0 ? staging.zeros(Precision::fp32, sizeof(StepInputs) / sizeof(float)) : nullptr;
@@ -289,25 +292,22 @@ RnnOperation::Kept RnnOperation::run_forward(Arena& arena, const trainer_rnn_pas
 
 void RnnOperation::run_backward(Arena& arena, const Kept& kept, const trainer_rnn_pass& pass,
                                 const trainer_rnn_gradients& gradients) {
-  const Staging::Types data = types_for(*engine_, description_.data_type);
-  const Staging::Types weights = types_for(*engine_, description_.weight_type);
-  const Staging::Types states{description_.data_type};
-  const Counts counts(description_.shape, pass);
+  const auto [x, y, h, c] = forms_of(*this, pass);
   Staging staging(backend_, arena);
   std::vector<CellWeights<void>> cells;
   if (gradients.weights != nullptr) {
-    cells = cells_of<void>(description_, staging, weights.taken, [&](int index, std::size_t count) {
-      return staging.sum(gradients.weights[index], weights, count, gradients.overwrite != 0);
+    cells = cells_of<void>(*this, staging, [&](int index, Staging::Form form) {
+      return staging.sum(gradients.weights[index], form, gradients.overwrite != 0);
     });
   }
-  const RecurrentBackward backward{.gradients = cells,
-                                   .dy = gradients.y != nullptr ? staging.input(gradients.y, data, counts.y)
-                                                                : staging.zeros(data.taken, counts.y),
-                                   .dh_n = floats(staging.input(gradients.h_n, states, counts.h)),
-                                   .dc_n = floats(staging.input(gradients.c_n, states, counts.c)),
-                                   .dx = staging.output(gradients.x, data, counts.x),
-                                   .dh_0 = floats(staging.output(gradients.h_0, states, counts.h)),
-                                   .dc_0 = floats(staging.output(gradients.c_0, states, counts.c))};
+  const RecurrentBackward backward{
+      .gradients = cells,
+      .dy = gradients.y != nullptr ? staging.input(gradients.y, y) : staging.zeros(y.taken, y.count),
+      .dh_n = floats(staging.input(gradients.h_n, h)),
+      .dc_n = floats(staging.input(gradients.c_n, c)),
+      .dx = staging.output(gradients.x, x),
+      .dh_0 = floats(staging.output(gradients.h_0, h)),
+      .dc_0 = floats(staging.output(gradients.c_0, c))};
   staging.fill_inputs();
   kept.tape->backward(arena, backward);
   staging.deliver_outputs();
