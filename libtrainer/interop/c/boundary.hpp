@@ -43,6 +43,15 @@ T* required(T* pointer, std::string_view name) {
   return pointer;
 }
 
+/// Sets `*handle` to a new one with what `make` gives.
+template <class Handle>
+trainer_status create(Handle** handle, std::string_view name, const auto& make) {
+  return guarded([&] {
+    required(handle, name);
+    *handle = new Handle{make()};
+  });
+}
+
 /// What `make` builds from a caller's description, whose faults are those of an argument and not of a file.
 auto described(const auto& make) {
   try {
@@ -50,6 +59,10 @@ auto described(const auto& make) {
   } catch (const DataError& error) {
     throw InvalidArgument(error.what());
   }
+}
+
+inline std::span<const std::byte> bytes_of(const void* bytes, std::size_t count) {
+  return {static_cast<const std::byte*>(required(bytes, "bytes")), count};
 }
 
 inline std::string_view text_or(const char* text, std::string_view otherwise) {
@@ -71,6 +84,13 @@ Struct read(const Struct* given, std::string_view name) {
   check_unknown_fields(given, given->size, sizeof fields, name);
   std::memcpy(&fields, given, std::min(given->size, sizeof fields));
   return fields;
+}
+
+/// Fills as much as the caller's struct has. Its size must have been checked.
+template <class Struct>
+void write(Struct* to, Struct fields) {
+  fields.size = to->size;
+  std::memcpy(to, &fields, std::min(to->size, sizeof fields));
 }
 
 /// A view of the caller's arrays.

@@ -55,6 +55,10 @@ RecurrentOptions recurrent_options(const trainer_recurrent_options* options) {
           .projection = given.projection};
 }
 
+trainer_model load_model(const trainer_context* context, const auto& source) {
+  return {load(required(context, "context")->context, source), load_metadata(source)};
+}
+
 /// The model's tensor of that name, which must have `count` floats.
 Tensor tensor_named(trainer_model* model, const char* name, std::size_t count) {
   const Model& own = required(model, "model")->model;
@@ -70,10 +74,7 @@ Tensor tensor_named(trainer_model* model, const char* name, std::size_t count) {
 }  // namespace
 
 trainer_status trainer_context_create(const trainer_context_options* options, trainer_context** context) {
-  return guarded([&] {
-    required(context, "context");
-    *context = new trainer_context{Context(context_options(read(options, "options")))};
-  });
+  return create(context, "context", [&] { return Context(context_options(read(options, "options"))); });
 }
 
 void trainer_context_destroy(trainer_context* context) { delete context; }
@@ -91,10 +92,7 @@ trainer_status trainer_context_trim(trainer_context* context) {
 }
 
 trainer_status trainer_model_create(trainer_context* context, uint64_t seed, trainer_model** model) {
-  return guarded([&] {
-    required(model, "model");
-    *model = new trainer_model{Model(required(context, "context")->context, {.seed = seed})};
-  });
+  return create(model, "model", [&] { return Model(required(context, "context")->context, {.seed = seed}); });
 }
 
 void trainer_model_destroy(trainer_model* model) { delete model; }
@@ -210,13 +208,11 @@ trainer_status trainer_model_tensor_info(trainer_model* model, int32_t index, tr
     const auto* carried = index >= parameters ? &state.carried[index - parameters] : nullptr;
     const std::string& name = carried != nullptr ? carried->name : state.entries[index].name;
     const Shape& shape = carried != nullptr ? carried->state.shape() : state.entries[index].parameter->shape;
-    const trainer_tensor_info full{info->size,
-                                   name.c_str(),
-                                   static_cast<std::size_t>(shape.elements()),
-                                   {shape[0], shape[1], shape[2], shape[3]},
-                                   shape.rank(),
-                                   carried != nullptr ? 1 : 0};
-    std::memcpy(info, &full, std::min(info->size, sizeof full));
+    write(info, {.name = name.c_str(),
+                 .count = static_cast<std::size_t>(shape.elements()),
+                 .shape = {shape[0], shape[1], shape[2], shape[3]},
+                 .rank = shape.rank(),
+                 .is_state = carried != nullptr ? 1 : 0});
   });
 }
 
@@ -274,20 +270,13 @@ trainer_status trainer_model_save(const trainer_model* model, const char* path) 
 }
 
 trainer_status trainer_model_load(trainer_context* context, const char* path, trainer_model** model) {
-  return guarded([&] {
-    required(model, "model");
-    *model = new trainer_model{load(required(context, "context")->context, required(path, "path")),
-                               load_metadata(path)};
-  });
+  return create(model, "model",
+                [&] { return load_model(context, std::filesystem::path(required(path, "path"))); });
 }
 
 trainer_status trainer_model_load_bytes(trainer_context* context, const void* bytes, size_t count,
                                         trainer_model** model) {
-  return guarded([&] {
-    required(model, "model");
-    const std::span all(static_cast<const std::byte*>(required(bytes, "bytes")), count);
-    *model = new trainer_model{load(required(context, "context")->context, all), load_metadata(all)};
-  });
+  return create(model, "model", [&] { return load_model(context, bytes_of(bytes, count)); });
 }
 
 trainer_status trainer_model_load_weights(trainer_model* model, const char* path, const char* prefix) {

@@ -41,19 +41,14 @@ std::size_t count_of(int64_t steps) {
 
 trainer_status trainer_ready_model_load(trainer_context* context, const char* path,
                                         trainer_ready_model** model) {
-  return guarded([&] {
-    required(model, "model");
-    *model =
-        new trainer_ready_model{TrainedModel(required(context, "context")->context, required(path, "path"))};
-  });
+  return create(model, "model",
+                [&] { return TrainedModel(required(context, "context")->context, required(path, "path")); });
 }
 
 trainer_status trainer_ready_model_load_bytes(trainer_context* context, const void* bytes, size_t count,
                                               trainer_ready_model** model) {
-  return guarded([&] {
-    required(model, "model");
-    const std::span file(static_cast<const std::byte*>(required(bytes, "bytes")), count);
-    *model = new trainer_ready_model{TrainedModel::from_bytes(required(context, "context")->context, file)};
+  return create(model, "model", [&] {
+    return TrainedModel::from_bytes(required(context, "context")->context, bytes_of(bytes, count));
   });
 }
 
@@ -98,23 +93,18 @@ trainer_status trainer_ready_model_predict(trainer_ready_model* model, const tra
     for (const std::string& label : model->last.labels) model->labels.push_back(label.c_str());
 
     const std::size_t columns = trained.outputs().size();
-    const trainer_prediction answer{
-        .size = prediction->size,
-        .rows =
-            static_cast<int64_t>(columns > 0 ? model->last.values.size() / columns : model->labels.size()),
-        .columns = static_cast<int64_t>(columns),
-        .values = columns > 0 ? model->last.values.data() : nullptr,
-        .labels = model->labels.empty() ? nullptr : model->labels.data()};
-    std::memcpy(prediction, &answer, std::min(answer.size, sizeof answer));
+    const std::size_t rows = columns > 0 ? model->last.values.size() / columns : model->labels.size();
+    write(prediction, {.rows = static_cast<int64_t>(rows),
+                       .columns = static_cast<int64_t>(columns),
+                       .values = columns > 0 ? model->last.values.data() : nullptr,
+                       .labels = model->labels.empty() ? nullptr : model->labels.data()});
   });
 }
 
 trainer_status trainer_ready_stream_create(const trainer_ready_model* model, trainer_ready_stream** stream) {
-  return guarded([&] {
+  return create(stream, "stream", [&] {
     const TrainedModel& trained = required(model, "model")->model;
-    required(stream, "stream");
-    *stream =
-        new trainer_ready_stream{TrainedStream(trained), trained.inputs().size(), trained.outputs().size()};
+    return trainer_ready_stream{TrainedStream(trained), trained.inputs().size(), trained.outputs().size()};
   });
 }
 

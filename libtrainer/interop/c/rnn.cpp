@@ -50,11 +50,9 @@ trainer_rnn_pass read_pass(const RnnOperation& operation, const trainer_rnn_pass
   const trainer_rnn_pass pass = read(required(given, "pass"), "pass");
   require_range("steps", pass.steps, 1, internal::max_grid_rows);
   require_range("batch", pass.batch, 1, internal::max_grid_rows);
-  if (const int widest = operation.engine().max_batch(pass.steps); pass.batch > widest) {
-    throw InvalidArgument(concat("the engine ", operation.engine().name(), " takes up to ", widest,
-                                 " sequences of ", pass.steps, " steps, not ", pass.batch,
-                                 "; run the batch in parts"));
-  }
+  const int widest = operation.engine().max_batch(pass.steps);
+  require(pass.batch <= widest, "the engine ", operation.engine().name(), " takes up to ", widest,
+          " sequences of ", pass.steps, " steps, not ", pass.batch, "; run the batch in parts");
   require(pass.dropout >= 0 && pass.dropout <= 1, "dropout must be from 0 to 1, not ", pass.dropout);
   const auto traits = traits_of(operation.description().shape.cell);
   require(traits.has_cell_state || (pass.c_0 == nullptr && pass.c_n == nullptr), "a ", traits.name,
@@ -122,10 +120,9 @@ void check_memory(const RnnOperation& operation, const MemoryPlan& plan, const t
 
 trainer_status trainer_rnn_create(trainer_context* context, const trainer_rnn_options* options,
                                   trainer_rnn** rnn) {
-  return guarded([&] {
-    required(rnn, "rnn");
-    *rnn = new trainer_rnn{
-        {required(context, "context")->context, describe(read(required(options, "options"), "options"))}};
+  return create(rnn, "rnn", [&] {
+    return RnnOperation(required(context, "context")->context,
+                        describe(read(required(options, "options"), "options")));
   });
 }
 

@@ -25,8 +25,7 @@ void run(trainer_stream* stream, const T* input, std::size_t steps, float* outpu
 
 trainer_status trainer_stream_create(const trainer_model* model, const trainer_stream_options* options,
                                      trainer_stream** stream) {
-  return guarded([&] {
-    required(stream, "stream");
+  return create(stream, "stream", [&] {
     const trainer_stream_options given = read(options, "options");
     require(given.field_count >= 0, "field_count must not be negative");
     StreamingOptions chosen;
@@ -35,8 +34,7 @@ trainer_status trainer_stream_create(const trainer_model* model, const trainer_s
                                  required(given.widths, "widths")[i]);
     const StreamingModel weights(required(model, "model")->model, chosen);
     const int streams = given.streams != 0 ? given.streams : 1;
-    *stream =
-        new trainer_stream{weights, StreamingPredictor(weights, streams), static_cast<std::size_t>(streams)};
+    return trainer_stream{weights, StreamingPredictor(weights, streams), static_cast<std::size_t>(streams)};
   });
 }
 

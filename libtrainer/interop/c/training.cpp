@@ -92,26 +92,23 @@ trainer_score score_of(const Metrics& metrics) {
   return {sizeof(trainer_score), metrics["loss"], accuracy != nullptr ? *accuracy : 0};
 }
 
-/// Fills as much as the caller's struct has. It is checked first, since taking the totals may clear them.
+/// The caller's struct is checked first, since taking the totals may clear them.
 void write_score(trainer_score* score, const auto& take_totals) {
   check_size(required(score, "score")->size, "score");
   const Totals totals = take_totals();
-  const trainer_score full{score->size, totals.mean_loss(), totals.accuracy()};
-  std::memcpy(score, &full, std::min(score->size, sizeof full));
+  write(score, {.loss = totals.mean_loss(), .accuracy = totals.accuracy()});
 }
 
 }  // namespace
 
 trainer_status trainer_training_create(trainer_model* model, const trainer_training_options* options,
                                        trainer_training** training) {
-  return guarded([&] {
-    required(training, "training");
+  return create(training, "training", [&] {
     const trainer_training_options given = read(options, "options");
     const auto loss = described([&] {
       return internal::make_loss(text_or(given.loss, "cross_entropy"), required(model, "model")->model);
     });
-    *training = new trainer_training{
-        Trainer(required(model, "model")->model, loss, optimizer_of(given), {.clip = given.clip})};
+    return Trainer(required(model, "model")->model, loss, optimizer_of(given), {.clip = given.clip});
   });
 }
 
