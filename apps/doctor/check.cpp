@@ -2,7 +2,6 @@
 // reference.
 #include <algorithm>
 #include <cmath>
-#include <string>
 #include <vector>
 
 #include <trainer/program.hpp>

@@ -20,8 +20,8 @@ namespace {
 using Samples = std::vector<float>;
 using SoundFile = std::unique_ptr<SNDFILE, decltype(&sf_close)>;
 
-constexpr int segments = 32, window = 128,
-              windows = 6;  // the first window of a segment only warms the state up
+// The first window of a segment only warms the state up.
+constexpr int segments = 32, window = 128, windows = 6;
 
 struct Take {
   Samples dry;
@@ -77,9 +77,10 @@ void train(const trainer::Model& model, const std::vector<Take>& takes, trainer:
     for (int b = 0; b < segments; ++b) {
       const Take& take = takes[random.below(takes.size())];
       const std::size_t first = random.below(take.dry.size() * 9 / 10 - windows * window);
-      for (int t = 0; t < windows * window; ++t)
-        dry.data()[t * segments + b] = take.dry[first + t],
-                                  wet.data()[t * segments + b] = take.wet[first + t];
+      for (int t = 0; t < windows * window; ++t) {
+        dry.data()[t * segments + b] = take.dry[first + t];
+        wet.data()[t * segments + b] = take.wet[first + t];
+      }
       knobs.data()[b] = take.knob;
     }
     training.set_rate(0.02 * (rounds - round) / rounds);

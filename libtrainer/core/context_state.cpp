@@ -6,6 +6,7 @@
 #include <trainer/detail/messages.hpp>
 
 #include "internal/feeder.hpp"
+#include "internal/scope_exit.hpp"
 #include "internal/threads.hpp"
 
 namespace trainer::internal {
@@ -92,13 +93,8 @@ void ContextState::with_arena(const ArenaPlan& plan, const std::function<void(Ar
                         : StepArena([this](auto bytes, Use use) { return allocate(bytes, use); });
   const NoCancellation whole;
   inside_pass_ = true;
-  try {
-    backend_->with_device([&] { pass(arena); });
-  } catch (...) {
-    inside_pass_ = false;
-    throw;
-  }
-  inside_pass_ = false;
+  const ScopeExit leave([this] { inside_pass_ = false; });
+  backend_->with_device([&] { pass(arena); });
 }
 
 void ContextState::trim() {

@@ -10,6 +10,8 @@
 
 #include <trainer/detail/concat.hpp>
 
+#include "internal/scope_exit.hpp"
+
 namespace trainer::internal {
 namespace {
 
@@ -21,20 +23,6 @@ constexpr std::size_t copied_row_bytes = 256;
 constexpr int max_threads = 16;
 // Tables go up in pieces that need little pinned memory, and still keep the bus busy.
 constexpr std::size_t upload_piece = 768_KiB;
-
-class DefaultFloatMode {
- public:
-  DefaultFloatMode() {
-    std::fegetenv(&callers_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  DefaultFloatMode(const DefaultFloatMode&) = delete;
-  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
-  ~DefaultFloatMode() { std::fesetenv(&callers_); }
-
- private:
-  std::fenv_t callers_{};
-};
 
 /// The CPU backend's own threads have the processors, and next to its arithmetic a gather costs little.
 int gathering_threads(const Backend& backend, const ContextOptions& options) {
@@ -66,7 +54,10 @@ void share_out(ThreadPool& threads, std::int64_t count, double bytes,
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
   threads.for_each(pieces, workers, [&](int piece, int /*worker*/) {
-    const DefaultFloatMode mode;
+    std::fenv_t callers_mode{};
+    std::fegetenv(&callers_mode);
+    std::fesetenv(FE_DFL_ENV);
+    const ScopeExit restore([&] { std::fesetenv(&callers_mode); });
     try {
       if (!failed) work(count * piece / pieces, count * (piece + 1) / pieces);
     } catch (...) {

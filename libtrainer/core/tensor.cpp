@@ -46,10 +46,9 @@ std::string Shape::to_string() const { return concat('[', std::span(extents_.dat
 
 Tensor::Tensor(const Shape& shape, DType dtype) : shape_(shape), dtype_(dtype) {
   void* zeros = std::calloc(std::max<std::size_t>(bytes(), 1), 1);
-  if (zeros == nullptr) {
-    throw OutOfMemory(concat("the host has no room for a tensor of shape ", shape.to_string(), " (",
+  if (zeros == nullptr)
+    throw OutOfMemory(concat("the host has no room for a tensor of shape ", shape, " (",
                              detail::format_bytes(bytes()), ")"));
-  }
   held_bytes += bytes();
   data_.reset(zeros, [size = bytes()](void* done) {
     std::free(done);

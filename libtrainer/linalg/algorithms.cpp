@@ -309,8 +309,8 @@ class Algorithms {
   bool is_finite(const Matrix<T>& a) { return is_finite(magnitudes(a, Part::all)); }
 
   static void require_finite(std::span<const T> magnitudes, const char* name) {
-    if (!is_finite(magnitudes))
-      throw NotFinite(concat(name, " holds a NaN or an infinity; remove or replace such entries"));
+    require<NotFinite>(is_finite(magnitudes), name,
+                       " holds a NaN or an infinity; remove or replace such entries");
   }
 
   /// Returns the largest magnitude.

@@ -1,6 +1,5 @@
 // Large problems on a tuned LAPACK, loaded on demand: it starts a thread pool that small ones don't repay.
 #include <algorithm>
-#include <cmath>
 #include <cstdlib>
 #include <optional>
 #include <string>

@@ -1,5 +1,4 @@
 #include <atomic>
-#include <utility>
 
 #include <trainer/detail/messages.hpp>
 

@@ -9,6 +9,7 @@
 
 #include "internal/host_ops.hpp"
 #include "internal/machine.hpp"
+#include "internal/scope_exit.hpp"
 
 namespace trainer::linalg {
 namespace {
@@ -154,20 +155,17 @@ class [[gnu::visibility("hidden")]] Solver::State {
   /// Nothing if the CPU has to step in; `plan` then says why.
   template <class T>
   std::optional<Answer<T>> try_gpu(const Job<T>& job, Plan& plan) {
-    struct Attempt {
-      Gpu& gpu;
-      bool failed = true;
-      ~Attempt() { gpu.finish(failed); }
-    } attempt{*machine_.gpu};
+    bool failed = true;
+    const internal::ScopeExit finish([&] { machine_.gpu->finish(failed); });
     try {
       std::optional<Answer<T>> answer = run_on_gpu(job, plan);
-      attempt.failed = !answer;
+      failed = !answer;
       return answer;
     } catch (const Error& failure) {
-      attempt.failed = !is<NumericalError>(failure) || is<NoConvergence>(failure);
+      failed = !is<NumericalError>(failure) || is<NoConvergence>(failure);
       const bool forgiven = options_.placement == Placement::automatic ||
                             (options_.placement == Placement::isolated && is<DeviceError>(failure));
-      if (!attempt.failed || !forgiven) throw;
+      if (!failed || !forgiven) throw;
       plan.why =
           concat(plan.where == Placement::isolated ? "the helper" : "the GPU", " failed: ", failure.what());
       plan.where = Placement::cpu;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "internal/loss_support.hpp"
+#include "internal/scope_exit.hpp"
 
 namespace trainer {
 namespace {
@@ -27,12 +28,12 @@ LossResult evaluate_head(Pass& pass, Loss& loss, const HeadOptions& head, const 
   bool counting = scale == nullptr;
   if (counting) scale = state.loss_scale;
   // Swapping leaves the fields where they are, so the caller's references to them stay valid.
-  const auto swap = [&](void* /*guard*/) {
+  const auto swap = [&] {
     std::swap(state.batch, other), std::swap(state.target_field, field);
     std::swap(state.counting, counting), std::swap(state.loss_scale, scale);
   };
-  swap(nullptr);
-  const std::unique_ptr<void, decltype(swap)> swap_back(&state, swap);
+  swap();
+  const ScopeExit swap_back(swap);
   try {
     return loss.evaluate(pass, output);
   } catch (const InvalidArgument& error) {

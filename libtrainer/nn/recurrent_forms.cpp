@@ -95,9 +95,8 @@ Flow recurrent_to_onnx(const Recurrent& stack, Exporter& onnx, Flow flow) {
           graph.op("Where", {moved, results[part + 1], first.empty() ? graph.scalar(0) : inputs[5 + part]});
       last[part].push_back(graph.op("Flatten", {graph.transpose(state, {1, 0, 2})}));
     }
-    values = results[0];
-    values =
-        graph.op("Reshape", {graph.transpose(values, {0, 2, 1, 3}), graph.integers({0, 0, shape.output()})});
+    values = graph.op("Reshape",
+                      {graph.transpose(results[0], {0, 2, 1, 3}), graph.integers({0, 0, shape.output()})});
   }
   if (!options.final_state.empty()) {
     last[0].insert(last[0].end(), last[1].begin(), last[1].end());

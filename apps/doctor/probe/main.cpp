@@ -45,8 +45,8 @@ int main(int argc, char** argv) {
     const std::string text = answer({argv + 1, argv + argc});
     const std::size_t length = text.size();
     std::memcpy(parent.share(length), text.data(), length);
-    std::_Exit(parent.send(&length, sizeof length) ? 0
-                                                   : 1);  // a measured library's exit handlers need not run
+    // A measured library's exit handlers need not run.
+    std::_Exit(parent.send(&length, sizeof length) ? 0 : 1);
   } catch (const std::exception& failure) {
     std::fprintf(stderr, "trainer-probe: %s\n", failure.what());
     return 2;

@@ -1,6 +1,5 @@
 // Losses over single rows, and the optimizer's update.
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <numeric>
 #include <span>

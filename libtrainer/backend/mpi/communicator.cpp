@@ -161,8 +161,8 @@ class MpiCommunicator final : public Communicator {
   }
 
   void require_allowed_thread() const {
-    if (is_allowed_thread()) return;
-    throw InvalidArgument(
+    require(
+        is_allowed_thread(),
         "MPI was started for one thread, and this is another; train on that thread, or ask MPI_Init_thread "
         "for MPI_THREAD_MULTIPLE");
   }

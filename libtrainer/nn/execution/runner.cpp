@@ -96,8 +96,8 @@ Runner::Plan Runner::make_plan(const BatchLayout& layout) {
     for (const Tensor& result : call_body(arena, layout, block, &plan.demands))
       plan.shapes.push_back(result.shape());
   };
-  backend.load_kernels(
-      [&] { backend.with_device(trace); });  // libraries load theirs when asked what they would run
+  // Libraries load their kernels when they are asked what they would run.
+  backend.load_kernels([&] { backend.with_device(trace); });
   plan.arena = arena.plan();
   return plan;
 }
@@ -222,17 +222,13 @@ int Runner::largest_part(const Batch& batch, int most, int among) {
     } catch (const OutOfMemory&) {  // the room was an estimate, and another process may have taken it
       if (count == 1 || whole_batch) throw;
     }
-    if (whole_batch) {
-      throw OutOfMemory(concat("a custom layer or loss needs the whole batch at once, which takes ",
-                               format_bytes(usage.extent), ", and only ", format_bytes(room),
-                               " is available; use smaller batches"));
-    }
-    if (count == 1) {
-      throw OutOfMemory(concat("a single sequence needs ", format_bytes(usage.extent), " on ",
-                               context.device(), " on top of the model, and only ", format_bytes(room),
-                               " is available; raise the memory limit, or use shorter sequences, a smaller "
-                               "model or another device"));
-    }
+    require<OutOfMemory>(!whole_batch, "a custom layer or loss needs the whole batch at once, which takes ",
+                         format_bytes(usage.extent), ", and only ", format_bytes(room),
+                         " is available; use smaller batches");
+    require<OutOfMemory>(count > 1, "a single sequence needs ", format_bytes(usage.extent), " on ",
+                         context.device(), " on top of the model, and only ", format_bytes(room),
+                         " is available; raise the memory limit, or use shorter sequences, a smaller "
+                         "model or another device");
     // Need falls at most in proportion to the sequences, so no larger part than this can fit.
     shrink_to(static_cast<double>(room) / static_cast<double>(usage.extent));
   }

@@ -65,14 +65,15 @@ Sequences Crf::forward(Pass& pass, const Sequences& input) {
   state.run(op::Viterbi{rows_of(input), options_.tags, input.values.data(),
                         weights_of<const float>(*this, &Parameter::value), allowed_.data<std::int32_t>(),
                         best.data()});
-  state.record(*this, best.shape(),
-               std::make_shared<CrfInput>(CrfInput{input.values, best}));  // for the loss, in any mode
+  // Unlike keep(), this records outside training too, since the loss needs it.
+  state.record(*this, best.shape(), std::make_shared<CrfInput>(CrfInput{input.values, best}));
   return {pass.training() ? input.values : best, input.lengths};
 }
 
 Tensor Crf::backward(Pass& pass, const Tensor& output_gradient, bool wants_input_gradient) {
-  if (pass.state().recall<CrfInput>(*this, output_gradient).best && output_gradient)
-    throw InvalidArgument(concat("layer ", path(), " is a Crf, which only a CrfLoss on it can train"));
+  const bool had_its_loss = !pass.state().recall<CrfInput>(*this, output_gradient).best;
+  require(had_its_loss || !output_gradient, "layer ", path(),
+          " is a Crf, which only a CrfLoss on it can train");
   return wants_input_gradient ? output_gradient : Tensor();
 }
 

@@ -99,9 +99,9 @@ struct WeightedTerm {
 /// weight and the loss scale: the factor of its gradient.
 struct HeadFactors {
   const LossTotals* own;  ///< [1 + heads], of this pass.
-  const LossTotals*
-      whole;  ///< Of a batch that runs in parts, with its sequences as the first count; or null.
-  int head;   ///< From 1.
+  /// Of a batch that runs in parts, with its sequences as the first count; or null.
+  const LossTotals* whole;
+  int head;  ///< From 1.
   int sequences;
   float weight;
   const float* loss_scale;
