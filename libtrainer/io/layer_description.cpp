@@ -46,10 +46,16 @@ bool is_set(T* value) {
 }
 bool is_set(const Choice& choice) { return choice.index != 0; }
 
-bool is_saved(const Option& option) {
-  return option.saved == Option::Saved::always ||
-         (option.saved == Option::Saved::if_set &&
-          std::visit([](const auto& value) { return is_set(value); }, option.value));
+/// Calls visit(option) for those of a built-in layer that go into a file.
+void for_saved_options(const LayerType* type, const Layer& layer, const auto& visit) {
+  if (type == nullptr) return;
+  type->show_options(layer, [&](const OptionList& options) {
+    for (const Option& option : options) {
+      const bool set = std::visit([](const auto& value) { return is_set(value); }, option.value);
+      if (option.saved == Option::Saved::always || (option.saved == Option::Saved::if_set && set))
+        visit(option);
+    }
+  });
 }
 
 /// Sets options from a description. A key that is neither one of them nor one of `others` would change the
@@ -107,12 +113,8 @@ std::shared_ptr<Loss> make_one_loss(const Json& description, const Model& model,
 /// Whether release 0.1 would take the layer, or one within it, for another.
 bool needs_format_2(const Layer& layer) {
   bool found = false;
-  if (const LayerType* type = Registry::get().find(layer)) {
-    type->show_options(layer, [&](const OptionList& options) {
-      for (const Option& option : options)
-        found = found || (option.saved == Option::Saved::if_set && is_saved(option));
-    });
-  }
+  for_saved_options(Registry::get().find(layer), layer,
+                    [&](const Option& option) { found = found || option.saved == Option::Saved::if_set; });
   return found ||
          std::ranges::any_of(layer.children(), [](const auto& child) { return needs_format_2(*child); });
 }
@@ -128,16 +130,12 @@ Json describe_layers(const Layer& container, bool as_sequential) {
     Json description;
     description.set("type", type != nullptr ? type->name : "custom");
     if (!layer->name().empty()) description.set("name", layer->name());
-    if (type != nullptr) {
-      type->show_options(*layer, [&](const OptionList& options) {
-        for (const Option& option : options) {
-          if (is_saved(option))
-            description.set(option.name,
-                            std::visit([](const auto& value) { return json_of(value); }, option.value));
-        }
-      });
-      if (type->is_container) description.set("children", describe_layers(*layer, as_sequential));
-    }
+    for_saved_options(type, *layer, [&](const Option& option) {
+      description.set(option.name,
+                      std::visit([](const auto& value) { return json_of(value); }, option.value));
+    });
+    if (type != nullptr && type->is_container)
+      description.set("children", describe_layers(*layer, as_sequential));
     layers.push(std::move(description));
   }
   return layers;

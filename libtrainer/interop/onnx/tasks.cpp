@@ -44,9 +44,7 @@ class TaskGraph {
   Value op(std::string_view type, const Value& a, const Value& b) { return graph_.op(type, {a, b}); }
   Value mean(const Value& values) { return graph_.op("ReduceMean", {values}, {{"axes", Integers{0}}}); }
   Value centred(const Value& values) { return op("Sub", values, mean(values)); }
-  Value batch_first(const Value& values) {
-    return graph_.op("Transpose", {values}, {{"perm", Integers{1, 0, 2}}});
-  }
+  Value batch_first(const Value& values) { return graph_.transpose(values, {1, 0, 2}); }
   Value reshaped(const Value& values, const Integers& shape) {
     return op("Reshape", values, graph_.integers(shape));
   }
@@ -161,13 +159,11 @@ class TaskGraph {
   Value forecast(const Value& output) {
     const std::int64_t count = std::ssize(stated_.targets.names),
                        levels = std::max<std::int64_t>(std::ssize(windows_.quantiles), 1);
-    Integers repeated;
-    repeated.reserve(windows_.horizon);
+    Integers repeated(windows_.horizon);
     for (int step = 0; step < windows_.horizon; ++step)
-      repeated.push_back(step % windows_.period - windows_.period);
+      repeated[step] = step % windows_.period - windows_.period;
     const Value baseline = graph_.pick(targets(), repeated, 0), scale = unit();
-    const Value all = graph_.op("Transpose", {reshaped(output, {-1, windows_.horizon, count, levels})},
-                                {{"perm", Integers{1, 0, 2, 3}}});
+    const Value all = graph_.transpose(reshaped(output, {-1, windows_.horizon, count, levels}), {1, 0, 2, 3});
     const Value values =
         op("Add", op("Mul", all, graph_.unsqueeze(scale, {3})), graph_.unsqueeze(baseline, {3}));
     std::vector<Value> quantiles(levels);

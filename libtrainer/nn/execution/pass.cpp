@@ -98,7 +98,9 @@ std::uint64_t hash_name(std::string_view name) {
   return key;
 }
 
-void require_size(std::string_view option, int size) { require_range(option, size, 1, 1 << 24); }
+void require_size(std::string_view option, int size, int lowest) {
+  require_range(option, size, lowest, 1 << 24);
+}
 
 void require_rate(std::string_view option, float rate) {
   require(rate >= 0 && rate < 1, option, " must be at least 0 and below 1, not ", rate);

@@ -159,8 +159,18 @@ inline Tensor lengths_after(const Pass& pass, const Rows& rows, const Taps& taps
   return lengths;
 }
 
-/// The input times the mask, which is also the gradient's way back.
-Tensor drop(const Pass& pass, const DropoutMask& mask, const Sequences& input);
+/// A copy times the mask, with each sequence turned round if `reversed`. It is its own backward pass.
+inline Tensor copy_of(const Pass& pass, const Sequences& x, const DropoutMask& mask, bool reversed = false) {
+  Tensor y = pass.tensor(x.values.shape());
+  const int width = x.features();
+  pass.state().copy(
+      {rows_of(x), width, {x.values.data(), width}, {y.data(), width}, mask, nullptr, reversed});
+  return y;
+}
+
+inline Tensor drop(const Pass& pass, const DropoutMask& mask, const Sequences& x) {
+  return mask.rate == 0 ? x.values : copy_of(pass, x, mask);
+}
 
 /// A layer's children one after another, as in a Sequential.
 Sequences forward_in_turn(Pass& pass, const Layer& parent, Sequences values);

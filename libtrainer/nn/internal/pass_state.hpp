@@ -181,7 +181,7 @@ std::uint64_t hash_name(std::string_view name);
 constexpr const char* name_of(DType dtype) { return dtype == DType::int32 ? "int32 " : "float "; }
 
 // These throw InvalidArgument, naming the option or the layer.
-void require_size(std::string_view option, int size);
+void require_size(std::string_view option, int size, int lowest = 1);
 void require_output_name(std::string_view of, const std::string& name);
 void require_rate(std::string_view option, float rate);
 /// Throws TooManySequences past `max_batch`.

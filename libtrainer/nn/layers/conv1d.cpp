@@ -115,7 +115,7 @@ Conv1d::Conv1d(const Options& options) : LayerWith(options) {
   require_size("Conv1d's kernel", options.kernel);
   require_size("Conv1d's stride", options.stride);
   require_size("Conv1d's dilation", options.dilation);
-  if (options.padding != 0) require_size("Conv1d's padding, unless it is 0,", options.padding);
+  require_size("Conv1d's padding", options.padding, 0);
   require(options.padding == 0 || !options.causal, "a causal Conv1d pads itself; leave its padding 0");
   require(1.0 * options.input * options.kernel * options.dilation <= 0x1p24,
           "Conv1d's input times its kernel and dilation must be at most ", 1 << 24);

@@ -25,14 +25,6 @@ constexpr auto pass_on = [](const Dropout& /*layer*/, auto& /*builder*/, const a
 
 }  // namespace
 
-Tensor internal::drop(const Pass& pass, const DropoutMask& mask, const Sequences& input) {
-  if (mask.rate == 0) return input.values;
-  Tensor output = pass.tensor(input.values.shape());
-  const int width = input.features();
-  pass.state().copy({rows_of(input), width, {input.values.data(), width}, {output.data(), width}, mask});
-  return output;
-}
-
 Dropout::Dropout(const Options& options) : LayerWith(options) {
   require_rate("Dropout's rate", options.rate);
 }

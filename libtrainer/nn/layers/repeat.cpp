@@ -52,7 +52,7 @@ Signal repeat_to_stream(const Repeat& layer, StreamPlan& plan, const Signal& x) 
 }  // namespace
 
 Repeat::Repeat(const Options& options) : LayerWith(options) {
-  if (options.steps != 0) require_size("Repeat's steps, unless they are 0,", options.steps);
+  require_size("Repeat's steps", options.steps, 0);
 }
 
 void define_repeat(Registry& registry) {

@@ -59,7 +59,7 @@ Signal slice_to_stream(const Slice& layer, StreamPlan& plan, Signal x) {
 }  // namespace
 
 Slice::Slice(const Options& options) : LayerWith(options) {
-  if (options.first != 0) require_size("Slice's first, unless it is 0,", options.first);
+  require_size("Slice's first", options.first, 0);
   require_size("Slice's count", options.count);
 }
 
