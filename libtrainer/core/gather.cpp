@@ -47,8 +47,10 @@ std::pair<std::int64_t, std::int64_t> rows_picked(const Gather& gather) {
     if (row >= 0) lowest = std::min(lowest, row), highest = std::max(highest, row);
   }
   for (const auto& [first, count, lead] : gather.spans) {
-    require(first >= 0 && first < max_row && count >= 0 && lead >= 0,
-            "a span's first row, count and lead must be 0 or more, not ", first, ", ", count, " and ", lead);
+    if (first < 0 || first >= max_row || count < 0 || lead < 0) {  // require() would be a call for each span
+      throw InvalidArgument(concat("a span's first row, count and lead must be 0 or more, not ", first, ", ",
+                                   count, " and ", lead));
+    }
     const std::int64_t taken = std::min(count, std::max(gather.steps - lead, gather.repeats_first ? 1 : 0));
     if (taken == 0) continue;
     lowest = std::min(lowest, first);

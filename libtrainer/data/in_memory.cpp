@@ -108,9 +108,8 @@ Batch InMemoryDataset::gather(std::span<const std::size_t> examples, Random* /*n
 }
 
 Batch InMemoryDataset::deferred_gather(std::span<const std::size_t> examples) const {
-  std::vector<Piece> pieces;
-  pieces.reserve(examples.size());
-  for (const std::size_t example : examples) pieces.push_back({example, 0, std::numeric_limits<int>::max()});
+  std::vector<Piece> pieces(examples.size(), {0, 0, std::numeric_limits<int>::max()});
+  for (std::size_t i = 0; i < examples.size(); ++i) pieces[i].example = examples[i];
   return deferred_cut(pieces);
 }
 
@@ -151,21 +150,25 @@ Batch InMemoryDataset::cut(std::span<const Piece> pieces) const { return materia
 
 Batch InMemoryDataset::deferred_cut(std::span<const Piece> pieces) const {
   require(!pieces.empty(), "a batch needs at least one example");
-  for (const Piece& piece : pieces) {
-    require(piece.example < size() && piece.first >= 0 && piece.count >= 0, "there is no step ", piece.first,
-            " of example ", piece.example);
-  }
+  const auto wrong = std::ranges::find_if(pieces, [examples = size()](const Piece& piece) {
+    return piece.example >= examples || piece.first < 0 || piece.count < 0;
+  });
+  if (wrong != pieces.end())
+    throw InvalidArgument(concat("there is no step ", wrong->first, " of example ", wrong->example));
   Batch batch;
   for (const Column& column : columns_) {
     Gather gather{.sources = {{column.table}}};
-    gather.spans.reserve(pieces.size());
-    for (const auto& [example, first, count] : pieces) {
+    gather.spans.resize(pieces.size());
+    int shortest = std::numeric_limits<int>::max(), longest = 1;
+    for (RowSpan* span = gather.spans.data(); const auto& [example, first, count] : pieces) {
       const int length = std::clamp(column.steps(example) - first, 0, count);
-      gather.spans.push_back({static_cast<std::int64_t>(column.starts[example]) + first, length});
-      gather.steps = std::max(gather.steps, length);
+      *span++ = {static_cast<std::int64_t>(column.starts[example]) + first, length};
+      shortest = std::min(shortest, length);
+      longest = std::max(longest, length);
     }
+    gather.steps = longest;
     Tensor lengths;
-    if (std::ranges::any_of(gather.spans, [&](const RowSpan& span) { return span.count < gather.steps; })) {
+    if (shortest < longest) {
       lengths = Tensor({std::ssize(pieces)}, DType::int32);
       std::ranges::transform(gather.spans, lengths.data<std::int32_t>(), &RowSpan::count);
     }

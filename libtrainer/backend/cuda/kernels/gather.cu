@@ -44,6 +44,7 @@ __device__ void write_steps(const GatherJob& job, int first_step, int sequence, 
   for (int i = 0; i < steps_per_group; ++i)
     rows[i] = first_step + i < job.steps ? job.row(first_step + i, sequence) : -1;
 
+#pragma unroll 2
   for (int column = lane; column < job.width / elements_per_word; column += lanes) {
     Word words[steps_per_group];
 #pragma unroll
