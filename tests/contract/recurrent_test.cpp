@@ -274,6 +274,24 @@ TEST_CASE("The fused engine is right on batches of many tiles", "[gpu][fused]") 
   }();
   on_gpu(Engine::fused, [](Target& target) { target.check(cases); });
 }
+TEST_CASE("The fused engine is right around the widest input that a sweep multiplies", "[gpu][fused]") {
+  // That is 32 columns on a narrow batch and 64 on a wide one. The steps outlast the ring that holds x.
+  static const std::vector<Case> cases = [] {
+    std::vector<Case> made;
+    for (const auto& [input, hidden, batch] :
+         {std::array{32, 128, 9}, {33, 16, 9}, {47, 64, 1101}, {64, 120, 1101}, {65, 30, 1101}}) {
+      RecurrentSpec spec{{.gru = input == 47, .input = input, .hidden = hidden, .directions = 2}, 11, batch};
+      spec.stack.layers = hidden < 32 ? 2 : 1;
+      for (int b = 0; b < batch; ++b) spec.lengths.push_back((5 * b + b / 8) % (b / 8 % 2 == 0 ? 12 : 5));
+      spec.reset_every = input == 64 ? 4 : 0;
+      made.push_back(make_case(spec));
+      spec.inference = true;
+      made.push_back(make_case(spec));
+    }
+    return made;
+  }();
+  on_gpu(Engine::fused, [](Target& target) { target.check(cases); });
+}
 TEST_CASE("The fused engine is right on stacks that run as a wavefront", "[gpu][fused]") {
   // They are long enough to be cut into chunks, and their sequences end in the first, in the last, and not at
   // all.

@@ -202,6 +202,8 @@ void check_against_reference(const trainer::Context& memory) {
                               Case{{.directions = 2, .projection = 3}, false, false},
                               Case{{.hidden = 72, .layers = 2, .directions = 2}, true},
                               Case{{.gru = true, .hidden = 9}, true, false},
+                              Case{{.input = 16, .hidden = 200, .directions = 2}, true},  // x is copied
+                              Case{{.input = 32, .hidden = 12}, true},                    // x serves as it is
                               Case{{.layers = 2, .directions = 2}, true, true, true});
   const Host host(memory, stack);
   // Both forward passes come first.

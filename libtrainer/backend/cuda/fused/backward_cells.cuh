@@ -18,10 +18,14 @@ namespace trainer::internal::cuda {
 /// `threads` of these share one Storage.
 template <Format format, int width, int depth, int threads>
 class BackwardCells {
+  union OutputGradient {
+    Floats<width> wide;
+    Packed<format, width> narrow;
+  };
   template <int count>
   struct Inputs {
     Packed<format, 8> activations[width / 2][count];
-    Floats<width> dy[count];
+    OutputGradient dy[count];
     Packed<format, width> before[count];
 
     __device__ Inputs<1> of(unsigned thread) const {
@@ -43,11 +47,11 @@ class BackwardCells {
         units_(units),
         loader_(storage, thread),
         mask_(sweep.mask),
-        aligned_(is_aligned<width>(sweep, Matrix::of(sweep.dy, sweep.dy_stride))),
+        aligned_(is_aligned<width>(sweep, sweep.dy)),
         has_extras_(!aligned_ || sweep.mask.rate > 0 || sweep.resets != nullptr),
         loads_dy_(units.is_visible(sweep)),
         state_(units.state_cursor<width>(sweep, 0)),
-        dy_(units.output_cursor(sweep, 0, sweep.dy_stride)),
+        dy_(units.output_cursor(sweep, 0, sweep.dy.stride)),
         reset_(units.read_reset(sweep, steps - 1)) {
     state_.at += steps * state_.stride;
     dy_.at += steps * dy_.stride;
@@ -65,7 +69,9 @@ class BackwardCells {
   /// first of the sweep, and is harmless for step -1.
   template <class CellType>
   __device__ void prepare(CellType, int step, const Inputs<1>& inputs) {
-    outer_ = inputs.dy[0];
+#pragma unroll
+    for (int j = 0; j < width; ++j)
+      outer_[j] = dy_is_narrow() ? unpack<format>(inputs.dy[0].narrow, j) : inputs.dy[0].wide[j];
     const Packed<format, width> before = inputs.before[0];
 #pragma unroll
     for (int j = 0; j < width; j += 2) {
@@ -164,7 +170,12 @@ class BackwardCells {
   __device__ const Packed<format, width>* memory_at(unsigned at) const {
     return static_cast<const Packed<format, width>*>(sweep_.memory) + at;
   }
-  __device__ const float* dy_ahead(int ahead) const { return sweep_.dy + (dy_.at - ahead * dy_.stride); }
+  __device__ bool dy_is_narrow() const { return format != Format::fp32 && sweep_.dy.format != Format::fp32; }
+  template <class T>
+  __device__ const T* dy_ahead(int ahead) const {
+    const std::size_t bytes = std::size_t{dy_.at - ahead * dy_.stride} * (dy_is_narrow() ? 2U : 4U);
+    return reinterpret_cast<const T*>(static_cast<const std::byte*>(sweep_.dy.data) + bytes);
+  }
 
   /// The step lies `ahead` of the cursors.
   __device__ void fetch(int step, int ahead) {
@@ -175,21 +186,23 @@ class BackwardCells {
     for (int i = 0; i < width / 2; ++i)
       Loader::load(is_real(step), to.activations[i][thread], gates_at<format, width>(sweep_, at, i));
     Loader::load(is_real(step), to.before[thread], memory_at(at));
-    Loader::load(is_real(step) && loads_dy_, to.dy[thread],
-                 reinterpret_cast<const Floats<width>*>(dy_ahead(ahead)), aligned_);
+    const bool has_dy = is_real(step) && loads_dy_;
+    Loader::load(has_dy, to.dy[thread].wide, dy_ahead<Floats<width>>(ahead), aligned_ && !dy_is_narrow());
+    if constexpr (format != Format::fp32)
+      Loader::load(has_dy, to.dy[thread].narrow, dy_ahead<Packed<format, width>>(ahead), dy_is_narrow());
     if constexpr (depth == 0) {
       const bool later_is_real = is_real(step - l2_lookahead);
       ptx::prefetch_l2_if(later_is_real,
                           gates_at<format, width>(sweep_, at - l2_lookahead * state_.stride, at % 2));
       ptx::prefetch_l2_if(later_is_real, memory_at(at - l2_lookahead * state_.stride));
-      ptx::prefetch_l2_if(later_is_real && loads_dy_, dy_ahead(ahead + l2_lookahead));
+      ptx::prefetch_l2_if(later_is_real && loads_dy_, dy_ahead<void>(ahead + l2_lookahead));
     }
   }
   __device__ void fetch_dy_by_unit(int step, int ahead) {
 #pragma unroll
     for (int j = 0; j < width; ++j) {
       Loader::load(is_real(step) && units_.beside(j).is_visible(sweep_),
-                   loader_.stage(step).dy[loader_.thread][j], dy_ahead(ahead) + j);
+                   loader_.stage(step).dy[loader_.thread].wide[j], dy_ahead<float>(ahead) + j);
     }
   }
 

@@ -62,13 +62,13 @@ class BackwardPass {
 
   int bias_parts() const { return sweeper_.bias_parts(rows_.batch); }
 
-  /// A sweep reads it in fp32.
+  /// A sweep fetches at least 4 bytes at a time, so 16 bits serve only where its threads' units are aligned.
   void take_top_gradient() {
     const Matrix given = tape_.callers(pass_.dy, shape_.output());
-    top_gradient_ = given.format == Format::fp32
-                        ? Operand(given)
-                        : Operand(arena_, rows_.count(), given.stride, Format::fp32, Use::activations);
-    if (given.format != Format::fp32) run(main_, {{given, top_gradient_, rows_, shape_.output()}});
+    top_gradient_ = Operand(given);
+    if (given.format == Format::fp32 || shape_.hidden % 4 == 0) return;
+    top_gradient_ = Operand(arena_, rows_.count(), given.stride, Format::fp32, Use::activations);
+    run(main_, {{given, top_gradient_, rows_, shape_.output()}});
   }
 
   void run_stage(const std::vector<Chunk>& stage) {
@@ -154,9 +154,9 @@ class BackwardPass {
     const auto [dh_n, dc_n] = work.states.after(chunk, pass_.dh_n, pass_.dc_n);
     const auto [dh_0, dc_0] = work.states.before(chunk, pass_.dh_0, pass_.dc_0);
     sweeper_.backward(
-        queue, {tape_.sweep_of(chunk, layer.for_backward.get(), chunk.of(layer.gates)), floats(dy.data),
-                dy.stride, dh_n, dc_n, dh_0, dc_0,
-                work.bias_sums.get() + std::int64_t{chunk.number} * bias_parts() * layer.weights.width()});
+        queue,
+        {tape_.sweep_of(chunk, layer.for_backward.get(), chunk.of(layer.gates)), dy, dh_n, dc_n, dh_0, dc_0,
+         work.bias_sums.get() + std::int64_t{chunk.number} * bias_parts() * layer.weights.width()});
   }
 
   /// The sums over all rows of the gates' gradients times `columns` of the operand. With two `directions`,

@@ -9,81 +9,19 @@
 //   forward   h in shared memory --mma--> slots --cells--> h, one barrier
 //   backward  the slots' gradients in shared memory --mma--> dh --cells--> the slots' gradients, one barrier
 //
+// Forward multiplies a narrow input as well; see block_input.cuh.
+//
 // Most steps have nothing optional to do. Those run in an inner loop with no branch, where the compiler
 // spreads the loads and stores between the MMAs.
 #pragma once
 
+#include <type_traits>
+
 #include "fused/backward_cells.cuh"
+#include "fused/block_input.cuh"
 #include "fused/forward_cells.cuh"
-#include "fused/fragments.cuh"
-#include "fused/tile.cuh"
 
 namespace trainer::internal::cuda {
-
-struct BlockGeometry {
-  int padded;
-  /// With 1, half of the MMA's columns are idle and a step is shorter. With 2, a block has twice the
-  /// sequences.
-  int sequences_per_lane;
-  int prefetch_depth;
-
-  constexpr int sequences() const { return 4 * sequences_per_lane; }
-  constexpr int blocks() const { return 1; }
-  constexpr int mma_threads() const { return 2 * padded; }
-  constexpr int forward_fragments() const { return padded / 4; }
-  constexpr int backward_fragments() const { return padded / 4; }
-
-  static constexpr int unit_of(FragmentElement at) { return at.thread / 4 * 2 + at.lower; }
-  /// The order in which a lane's 16 bytes of a row are the B operands of two MMAs as they stand.
-  static constexpr int k_of(int mma, int column) {
-    return mma / 2 * 32 + column % 8 / 2 * 8 + mma % 2 * 4 + column / 8 * 2 + column % 2;
-  }
-  constexpr WeightIndex forward_weight(FragmentElement at) const {
-    return {unit_of(at), at.fragment % slots, k_of(at.fragment / slots, at.column)};
-  }
-  constexpr WeightIndex backward_weight(FragmentElement at) const {
-    const int k = k_of(at.fragment, at.column);
-    return {k / slots, k % slots, unit_of(at)};
-  }
-};
-
-/// A thread's view of the B operand: `columns` numbers for each sequence, twice, since one step's are written
-/// while the last one's are read.
-template <BlockGeometry shape, int columns>
-class BlockOperand {
-  static constexpr int per_lane = shape.sequences_per_lane;
-  static constexpr int row_bytes = 2 * columns + 64;  // the 64 puts neighbouring rows in other banks
-  using OfTwoUnits = Words<columns / shape.padded>;
-
- public:
-  struct alignas(16) Storage {
-    std::byte copies[2][shape.sequences() * row_bytes];
-  };
-
-  /// With one sequence a lane, each odd column of the MMA repeats the one before. With `folds` it reads the
-  /// next 32 numbers of the row instead, which halves the loads.
-  __device__ BlockOperand(Storage& storage, bool folds)
-      : storage_(storage),
-        read_(ptx::keep_in_register(threadIdx.x % 32 / 4 * per_lane / 2 * row_bytes + threadIdx.x % 4 * 16 +
-                                    (folds ? threadIdx.x / 4 % 2 * 64 : 0))),
-        written_(ptx::keep_in_register(threadIdx.x % 4 * per_lane * row_bytes +
-                                       threadIdx.x / 4 * sizeof(OfTwoUnits))) {}
-
-  /// This lane's part of the i-th 32 columns, which is the B operands of two MMAs.
-  __device__ Vector<Words<2>, 2> read(int step, int i) const {
-    const Words<4> both = *reinterpret_cast<const Words<4>*>(storage_.copies[step & 1] + read_ + 64 * i);
-    return {part_of<2>(both, 0), part_of<2>(both, 1)};
-  }
-  /// To its i-th sequence.
-  __device__ void write(int step, int i, const OfTwoUnits& words) const {
-    *reinterpret_cast<OfTwoUnits*>(storage_.copies[step & 1] + written_ + i * row_bytes) = words;
-  }
-
- private:
-  Storage& storage_;
-  unsigned read_;
-  unsigned written_;
-};
 
 /// Makes something for each of a lane's sequences.
 template <int count, class Make>
@@ -95,7 +33,7 @@ __device__ auto make_each(Make make) {
   }
 }
 
-template <Format format, BlockGeometry shape>
+template <Format format, BlockGeometry shape, bool multiplies_input = false>
 struct BlockForward {
   using Arguments = ForwardSweep;
   static constexpr SweepPass pass = SweepPass::forward;
@@ -103,10 +41,13 @@ struct BlockForward {
   static constexpr int padded = geometry.padded;
   static constexpr int per_lane = geometry.sequences_per_lane;
   static constexpr int threads = geometry.mma_threads();
-  using Cells = ForwardCells<format, 2, geometry.prefetch_depth, threads>;
+  using Cells =
+      ForwardCells<format, 2, multiplies_input ? 0 : geometry.prefetch_depth, threads, !multiplies_input>;
   using Operand = BlockOperand<shape, padded>;
+  using Input = std::conditional_t<multiplies_input, BlockInput<format, shape>, NoBlockInput>;
   struct Shared {
     typename Operand::Storage h;
+    typename Input::Storage input;
     typename Cells::Storage inputs[per_lane];
   };
 
@@ -116,26 +57,32 @@ struct BlockForward {
     const Track first{0, tile.direction, static_cast<int>(threadIdx.x / 4 * 2)};
     const auto scale = scale_for_h<format>(sweep, tile);
     const float4 upper = scale.up(first.biases(sweep)), lower = scale.up(first.beside(1).biases(sweep));
+    Input input(sweep, tile, shared.input);
     auto cells = make_each<per_lane>([&](int i) {
       return Cells(sweep, tile.track(threadIdx.x % 4 * per_lane + i, first.unit), scale, shared.inputs[i],
                    ptx::keep_in_register(threadIdx.x));
     });
 #pragma unroll
-    for (int i = 0; i < per_lane; ++i) h.write(0, i, cells[i].first_h());
+    for (int i = 0; i < per_lane; ++i) h.own(0, i) = cells[i].first_h();
 
     const int steps = tile.steps();
     const int length = tile.track(threadIdx.x % 8, 0).length;  // each warp knows all
     with_cell<FastMath>(sweep.weights.cell, [&](auto cell) {
       const auto take_step = [&](int step, bool may_be_special) {
+        input.await_next();
         __syncthreads();
         Vector<Words<2>, 2> b[padded / 32];
 #pragma unroll
         for (int k = 0; k < padded / 32; ++k) b[k] = h.read(step, k);
         const auto inputs = make_each<per_lane>([&](int i) { return cells[i].take_inputs(step); });
-        float4 sums[slots];
+        SlotSums sums;
+        if constexpr (multiplies_input) {
+          sums = input.sums();
+        } else {
 #pragma unroll
-        for (int i = 0; i < slots; ++i)
-          sums[i] = {pick(upper, i), pick(upper, i), pick(lower, i), pick(lower, i)};
+          for (int i = 0; i < slots; ++i)
+            sums[i] = {pick(upper, i), pick(upper, i), pick(lower, i), pick(lower, i)};
+        }
         // Two slots at a time, so that the first two are squashed while the others are multiplied.
 #pragma unroll
         for (int i = 0; i < slots * padded / 16; ++i) {
@@ -145,15 +92,18 @@ struct BlockForward {
 #pragma unroll
         for (int i = 0; i < per_lane; ++i) cells[i].begin(cell, step, inputs[i]);
         Cells::commit_loads();
+        if (per_lane == 1) input.look_ahead(step);
 #pragma unroll
         for (int i = 0; i < per_lane; ++i) {
           const auto slots_at = [&](int at) {
-            return float4{pick(sums[0], at), pick(sums[1], at), pick(sums[2], at), pick(sums[3], at)};
+            const float4 sum{pick(sums[0], at), pick(sums[1], at), pick(sums[2], at), pick(sums[3], at)};
+            return multiplies_input ? sum + (at < 2 ? upper : lower) : sum;
           };
-          h.write(step + 1, i, cells[i].passed_on(cells[i].advance(cell, {slots_at(i), slots_at(i + 2)})));
+          h.own(step + 1, i) = cells[i].passed_on(cells[i].advance(cell, {slots_at(i), slots_at(i + 2)}));
         }
 #pragma unroll
         for (int i = 0; i < per_lane; ++i) cells[i].settle(step, may_be_special);
+        if (per_lane == 2) input.look_ahead(step);  // only now are there registers for it
       };
       for (int step = 0; step < steps; ++step) {
         const int own = cells[0].next_special(step, length);
@@ -197,7 +147,7 @@ struct BlockBackward {
                    shared.inputs[i], ptx::keep_in_register(threadIdx.x));
     });
 #pragma unroll
-    for (int i = 0; i < per_lane; ++i) gradients.write(steps, i, {});
+    for (int i = 0; i < per_lane; ++i) gradients.own(steps, i) = {};
 
     Floats<2> dh[per_lane];
     Scale<format> scales[per_lane] = {};
@@ -240,7 +190,7 @@ struct BlockBackward {
 #pragma unroll
         for (int i = 0; i < per_lane; ++i) {
           scales[i] = shared.vote.result(threadIdx.x % 4 * per_lane + i);
-          gradients.write(step, i, cells[i].operand(0, scales[i]));
+          gradients.own(step, i) = cells[i].operand(0, scales[i]);
         }
       };
       for (int step = steps - 1; step >= -1; --step) {
@@ -277,14 +227,18 @@ class BlockSweeper final
     : public FragmentSweeper<format, BlockForward<format, geometry>, BlockBackward<format, geometry>> {
   using Forward = BlockForward<format, geometry>;
   using Backward = BlockBackward<format, geometry>;
+  /// x would need scales in tf32, and Turing has no cp.async.
+  static constexpr bool can_multiply_input = format != Format::fp32 && geometry.prefetch_depth > 0;
+  using WithInput = BlockForward<format, geometry, can_multiply_input>;
 
  public:
   explicit BlockSweeper(const Card& card)
       : card_(card),
-        resident_(std::min(count_resident(card, sweep_in_block<Forward>, shape_of<Forward>(1)),
-                           count_resident(card, sweep_in_block<Backward>, shape_of<Backward>(1)))) {}
+        resident_(std::min(resident<Forward>(), resident<Backward>())),
+        max_input_(can_multiply_input && resident<WithInput>() > 0 ? geometry.max_input() : 0) {}
   bool fits() const { return resident_ > 0; }
 
+  int max_input() const override { return max_input_; }
   double cycles_per_step(SweepPass /*pass*/, int batch, int copies) const override {
     const int tiles = tiles_of(batch, copies);
     const int per_multiprocessor = ceil_div(std::min(tiles, resident_), card_.multiprocessors);
@@ -294,7 +248,9 @@ class BlockSweeper final
            (175 * size_of(format) + (0.4 + 0.6 * per_multiprocessor) * busy);  // blocks partly overlap
   }
   int bias_parts(int batch) const override { return tiles_of(batch, 1); }
-  void forward(const Queue& queue, const ForwardSweep& sweep) const override { run<Forward>(queue, sweep); }
+  void forward(const Queue& queue, const ForwardSweep& sweep) const override {
+    (sweep.x.data != nullptr ? run<WithInput> : run<Forward>)(queue, sweep);
+  }
   void backward(const Queue& queue, const BackwardSweep& sweep) const override {
     run<Backward>(queue, sweep);
   }
@@ -310,6 +266,11 @@ class BlockSweeper final
   }
 
   template <class Kernel>
+  int resident() const {
+    return count_resident(card_, sweep_in_block<Kernel>, shape_of<Kernel>(1));
+  }
+
+  template <class Kernel>
   static void run(const Queue& queue, const typename Kernel::Arguments& sweep) {
     launch(queue, sweep_in_block<Kernel>,
            shape_of<Kernel>(tiles_of(sweep.rows.batch, sweep.weights.directions)), sweep);
@@ -317,6 +278,7 @@ class BlockSweeper final
 
   const Card& card_;
   int resident_;
+  int max_input_;
 };
 
 }  // namespace trainer::internal::cuda

@@ -1,5 +1,5 @@
-// Which tensor-core kernels exist. Each entry is two kernels for each format and GPU, so the list is kept
-// short, and tf32 has only some of the sizes.
+// Which tensor-core kernels exist. Each entry is two or three kernels for each format and GPU, so the list is
+// kept short, and tf32 has only some of the sizes.
 //
 //   hidden up to   every GPU                          Hopper also
 //   128            one block                          above 64, a cluster of blocks of 32 units
@@ -72,7 +72,7 @@ void add_tensor_core_sweepers(const Card& card, int hidden, Sweepers& sweepers) 
   } else if constexpr (set == InstructionSet::hopper) {
     add.template split<Like{set, 64, 32, 2}, 128, 192, 256, 320, 384, 512>();
     add.template split<Like{set, 128, 32, 4}, 192, 256, 320, 384, 448, 512>();
-    add.template split<Like{set, 192, 32, 4, 3}, 256, 384, 448, 512>();
+    add.template split<Like{set, 192, 32, 4, 3}, 256, 384, 416, 448, 512>();
     add.template split<Like{set, 512, 48, 4}, 768>();
     add.template split<Like{set, 512, 32, 4, 2}, 640, 768, 896, 1024>();
   } else if constexpr (format == Format::fp32) {

@@ -15,8 +15,8 @@
 
 namespace trainer::internal::cuda {
 
-/// `threads` of these share one Storage.
-template <Format format, int width, int depth, int threads>
+/// `threads` of these share one Storage. Unless it `reads_gates`, the sums that it is given have the input's.
+template <Format format, int width, int depth, int threads, bool reads_gates = true>
 class ForwardCells {
   template <int count>
   struct Inputs {
@@ -30,6 +30,7 @@ class ForwardCells {
     }
   };
   using Loader = Prefetcher<Inputs, depth, threads>;
+  static_assert(reads_gates || (width == 2 && format != Format::fp32));
 
  public:
   using Storage = typename Loader::Storage;
@@ -49,7 +50,7 @@ class ForwardCells {
         kept_steps_(sweep.memory != nullptr && units.sequence < sweep.rows.batch ? sweep.rows.steps : 0) {
     move_to(0);
 #pragma unroll 1
-    for (int step = 0; step < Loader::lookahead; ++step) {
+    for (int step = 0; step < (reads_gates ? Loader::lookahead : 0); ++step) {
       fetch(step, step);
       Loader::commit();
     }
@@ -77,20 +78,12 @@ class ForwardCells {
   __device__ void begin(CellType, int step, const Inputs<1>& inputs) {
 #pragma unroll
     for (int j = 0; j < width; j += 2) {
-      ptx::st_if(done_.stores_gates, gates_at<format, width>(sweep_, done_.state_at, j / 2),
-                 pack<format>(CellType::template guards<encode_gate>(slots_[j]),
-                              CellType::template guards<encode_gate>(slots_[j + 1])));
+      store_gates(j / 2, pack<format>(CellType::template guards<encode_gate>(slots_[j]),
+                                      CellType::template guards<encode_gate>(slots_[j + 1])));
     }
     store_output(done_.stores_y, done_.y_at, done_.y);
     store_state(step);
-
-#pragma unroll
-    for (int j = 0; j < width; j += 2) {
-      const Packed<format, 8> words = inputs.gates[j / 2][0];
-      ptx::materialise(slots_[j] = unpack_slots<format>(words, 0));
-      ptx::materialise(slots_[j + 1] = unpack_slots<format>(words, 1));
-    }
-    fetch(step + Loader::lookahead, Loader::lookahead);
+    if constexpr (reads_gates) unpack_inputs(step, inputs);
   }
 
   /// A thread calls this once a step, after begin() of all its cells.
@@ -101,7 +94,7 @@ class ForwardCells {
   __device__ Floats<width> advance(CellType, const float4 (&sums)[width]) {
 #pragma unroll
     for (int j = 0; j < width; ++j) {
-      slots_[j] = CellType::squash(slots_[j] + scale_.down(sums[j]));
+      slots_[j] = CellType::squash(reads_gates ? slots_[j] + scale_.down(sums[j]) : sums[j]);
       h_[j] = CellType::combine(slots_[j], memory_[j]);
     }
     return h_;
@@ -118,7 +111,7 @@ class ForwardCells {
   /// Moves on from the step that has advanced.
   __device__ void settle(int step, bool may_be_special = true) {
     const bool real = step < units_.length;
-    done_ = {{}, state_.at, y_.at, real && kept_steps_ > 0, stores_y_};
+    done_ = {{}, state_.at, y_.at, real, (real || !reads_gates) && kept_steps_ > 0, stores_y_};
 #pragma unroll
     for (int j = 0; j < width; ++j) done_.y[j] = real ? h_[j] : 0;
     move_on();
@@ -144,6 +137,7 @@ class ForwardCells {
 #pragma unroll 1
     for (int step = first; step < sweep_.rows.steps; ++step, move_on()) {
       store_state(step);
+      if (!reads_gates && kept_steps_ > 0) *gates_at<format, width>(sweep_, state_.at) = {};
       store_output(stores_y_, y_.at, {});
       if (!aligned_) store_output_by_unit(y_.at, {});
     }
@@ -160,6 +154,16 @@ class ForwardCells {
     state_.at += state_.stride;
     y_.at += y_.stride;
     previous_h_.at += previous_h_.stride;
+  }
+
+  __device__ void unpack_inputs(int step, const Inputs<1>& inputs) {
+#pragma unroll
+    for (int j = 0; j < width; j += 2) {
+      const Packed<format, 8> words = inputs.gates[j / 2][0];
+      ptx::materialise(slots_[j] = unpack_slots<format>(words, 0));
+      ptx::materialise(slots_[j + 1] = unpack_slots<format>(words, 1));
+    }
+    fetch(step + Loader::lookahead, Loader::lookahead);
   }
 
   /// The step lies `ahead` of the cursor.
@@ -191,6 +195,12 @@ class ForwardCells {
   __device__ void take_reset(int step) {
     if (reset_ != 0) passes_ = 0;
     reset_ = units_.read_reset(sweep_, step + 2);
+  }
+
+  /// The padding must hold zeros. A GEMM has left them there, if there was one.
+  __device__ void store_gates(int pair, const Packed<format, 8>& activations) const {
+    ptx::st_if(done_.stores_gates, gates_at<format, width>(sweep_, done_.state_at, pair),
+               reads_gates ? activations : masked(activations, done_.is_real ? ~0U : 0));
   }
 
   /// What a step starts from, for backward.
@@ -247,6 +257,7 @@ class ForwardCells {
     Floats<width> y;
     unsigned state_at;
     unsigned y_at;
+    bool is_real;
     bool stores_gates;
     bool stores_y;
   } done_{};

@@ -123,24 +123,32 @@ class ForwardPass {
     }
   }
 
-  void sweep(const Queue& queue, const Chunk& chunk) const {
-    const int index = chunk.layer;
-    const FusedTape::Layer& layer = tape_.layers[index];
-    const Work& work = work_[index];
+  /// Returns the product. For inference, it lasts as long as the queue holds its temporaries.
+  Matrix multiply_input(const Queue& queue, const Chunk& chunk) const {
+    const FusedTape::Layer& layer = tape_.layers[chunk.layer];
     const int width = layer.weights.width();
-    // The queue holds its temporaries.
     const Matrix gates =
         pass_.training
             ? chunk.of(layer.gates)
             : Operand(queue.arena, chunk.rows.count(), width, tape_.format(), Use::activations).at(0);
     device_.gemms->run(queue, {.m = chunk.rows.count(),
                                .n = width,
-                               .k = tape_.padded_input(index),
+                               .k = tape_.padded_input(chunk.layer),
                                .a = chunk.of(layer.x),
                                .b = layer.input_weights,
                                .c = gates,
                                .b_transposed = true,
                                .tf32 = tape_.is_tf32()});
+    return gates;
+  }
+
+  void sweep(const Queue& queue, const Chunk& chunk) const {
+    const int index = chunk.layer;
+    const FusedTape::Layer& layer = tape_.layers[index];
+    const Work& work = work_[index];
+    const bool sweeps_input = tape_.padded_input(index) <= sweeper_.max_input();
+    const Matrix x = sweeps_input ? chunk.of(layer.x) : Matrix{};
+    const Matrix gates = sweeps_input ? chunk.of(layer.gates) : multiply_input(queue, chunk);
     if (chunk.is_first) device_.order(queue, side_);
 
     const Matrix y =
@@ -148,10 +156,11 @@ class ForwardPass {
     const bool stores_previous_h = shape_.has_cell_state() && !tape_.output_is_previous_h(index);
     const auto [h_0, c_0] = work.states.before(chunk, pass_.h_0, pass_.c_0);
     const auto [h_n, c_n] = work.states.after(chunk, pass_.h_n, pass_.c_n);
-    sweeper_.forward(queue, {tape_.sweep_of(chunk, work.packed.get(), gates), work.biases.get(), chunk.of(y),
-                             stores_previous_h ? chunk.of(layer.previous_h).data : nullptr,
-                             static_cast<unsigned>(layer.previous_h.stride),
-                             static_cast<unsigned>(layer.previous_h_step), h_0, c_0, h_n, c_n});
+    sweeper_.forward(
+        queue, {tape_.sweep_of(chunk, work.packed.get(), gates), x, layer.input_weights, work.biases.get(),
+                chunk.of(y), stores_previous_h ? chunk.of(layer.previous_h).data : nullptr,
+                static_cast<unsigned>(layer.previous_h.stride), static_cast<unsigned>(layer.previous_h_step),
+                h_0, c_0, h_n, c_n});
     if (chunk.is_first) work_beside(index, y);
   }
 

@@ -94,15 +94,21 @@ class Fragments {
  public:
   static constexpr int shared_bytes = (count - in_registers) * fragment_bytes;
 
-  /// `block` counts over both directions.
+  /// The recurrent weights. `block` counts over both directions.
   __device__ Fragments(const Sweep& sweep, int block, std::byte* shared)
+      : Fragments(
+            [packed =
+                 static_cast<const uint4*>(sweep.packed) + block * count * threads + threadIdx.x](int i) {
+              const uint4 words = __ldg(&packed[i * threads]);
+              return Words<4>{words.x, words.y, words.z, words.w};
+            },
+            shared) {}
+
+  /// `load(i)` gives the i-th.
+  template <class Load>
+  __device__ Fragments(Load load, std::byte* shared)
       : shared_(shared +
                 (for_wgmma ? __shfl_sync(~0U, threadIdx.x, 0) / 128 * 128 : threadIdx.x) * sizeof(Words<4>)) {
-    const auto* packed = static_cast<const uint4*>(sweep.packed) + block * count * threads + threadIdx.x;
-    const auto load = [&](int i) {
-      const uint4 words = __ldg(&packed[i * threads]);
-      return Words<4>{words.x, words.y, words.z, words.w};
-    };
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       if (is_shared(i)) store(shared_ + shared_before(i) * fragment_bytes, load(i));

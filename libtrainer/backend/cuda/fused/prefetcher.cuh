@@ -49,7 +49,7 @@ struct Prefetcher<Inputs, 0, threads> {
   __device__ Inputs<1>& stage(int) { return held; }
   template <class T>
   static __device__ void load(bool valid, T& to, const T* from, bool wanted = true) {
-    to = {};
+    if (wanted) to = {};
     if (wanted && valid) to = *from;
   }
   static __device__ void commit() {}

@@ -79,8 +79,8 @@ struct Sweep {
   const std::int32_t* resets;  ///< As in RecurrentForward.
   LayerWeights<const void> weights;
   const void* packed;  ///< What Sweeper::pack wrote for this sweep.
-  /// [rows, directions, padded, slots]. Forward finds the input's GEMM here and leaves the activations;
-  /// backward replaces those by the gradients. Padding rows hold zeros throughout.
+  /// [rows, directions, padded, slots]. Forward finds the input's GEMM here, unless it is given x, and leaves
+  /// the activations; backward replaces those by the gradients. Padding rows hold zeros throughout.
   void* gates;
   /// [rows, directions, padded]: c (a GRU's h) before each step, and zeros in the padding. Null for
   /// inference.
@@ -95,6 +95,9 @@ struct Sweep {
 
 /// States are [directions, batch, hidden], and may be null.
 struct ForwardSweep : Sweep {
+  /// Null unless the sweep is to multiply it. It has as many columns as a row of the weights.
+  Matrix x;
+  Matrix input_weights;  ///< A row for each slot of `gates`.
   const float4* biases;  ///< [directions, padded]: the sum of both, by slot.
   Matrix y;              ///< [rows, directions * hidden], in fp32 or the sweeper's format.
   void* previous_h;      ///< Like `memory`, for h, but with the next two as its strides. Null if not wanted.
@@ -107,8 +110,7 @@ struct ForwardSweep : Sweep {
 };
 
 struct BackwardSweep : Sweep {
-  const float* dy;
-  std::int64_t dy_stride;
+  Matrix dy;  ///< Like y. In 16 bits, the layer's units must be a multiple of 4.
   const float* dh_n;
   const float* dc_n;
   float* dh_0;
@@ -123,6 +125,8 @@ class Sweeper {
   virtual ~Sweeper() = default;
 
   virtual bool interleaves() const { return false; }
+  /// Forward multiplies an input of up to so many columns itself.
+  virtual int max_input() const { return 0; }
   /// An estimate for one step of the whole batch. It follows from the shape and from
   /// what the card reports, so the choice among sweepers repeats.
   virtual double cycles_per_step(SweepPass pass, int batch, int copies) const = 0;

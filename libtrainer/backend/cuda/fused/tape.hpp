@@ -57,13 +57,14 @@ struct FusedTape final : RecurrentTape {
 
   void forward(Arena& arena);
   void backward(Arena& arena, const RecurrentBackward& gradients) override;
+  bool reads_input() const override { return input_serves() && !joins_operands(); }
+  bool reads_output() const override { return false; }
+
   /// An x in 16 bits serves the GEMMs as it is, if it has no padding to clear and none to add.
-  bool reads_input() const override {
+  bool input_serves() const {
     return pass.data_type != Precision::fp32 && pass.rows.lengths == nullptr &&
            padded_input(0) == plan.shape.input;
   }
-  bool reads_output() const override { return false; }
-
   /// Whether the h before each step is the layer's own output, one step earlier in its direction.
   bool output_is_previous_h(int layer) const;
   /// Whether the bottom layer's rows are [previous h, x, the reverse direction's previous h]. One GEMM then
@@ -75,7 +76,11 @@ struct FusedTape final : RecurrentTape {
   bool is_top(int layer) const { return layer + 1 == plan.shape.layers; }
   /// Rows of whole 16-byte groups get the fast GEMMs.
   int whole_groups(int columns) const { return round_up(columns, 16 / size_of(format())); }
-  int padded_input(int layer) const { return whole_groups(plan.shape.input_of(layer)); }
+  /// Long rows are worth padding to whole 32-byte sectors.
+  int padded_input(int layer) const {
+    const int columns = plan.shape.input_of(layer);
+    return columns > 64 ? round_up(columns, 32 / size_of(format())) : whole_groups(columns);
+  }
   Matrix callers(const void* data, int width) const { return Matrix::of(data, width, pass.data_type); }
 
   template <class T>

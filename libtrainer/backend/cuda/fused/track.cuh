@@ -30,7 +30,7 @@ __device__ Packed<format, 8>* gates_at(const Sweep& sweep, unsigned at, int i = 
 template <int width>
 __device__ bool is_aligned(const Sweep& sweep, const Matrix& output) {
   return sweep.weights.hidden % width == 0 && output.stride % width == 0 &&
-         reinterpret_cast<std::uintptr_t>(output.data) % (width * sizeof(float)) == 0;
+         (reinterpret_cast<std::uintptr_t>(output.data) & (width * size_of(output.format) - 1)) == 0;
 }
 
 /// A sweep's dropout mask with its step's inputs in registers.
@@ -152,10 +152,11 @@ struct Track {
     write(sweep, sweep.c_n, last.memory);
   }
 
-  /// Of a real step.
+  /// Of a real step, if it is in fp32.
   __device__ const float* dy(const BackwardSweep& sweep, int step) const {
-    const auto stride = static_cast<unsigned>(sweep.dy_stride);
-    return sweep.dy + (row(sweep, 0) * stride + feature(sweep) + step * (row_stride(sweep) * stride));
+    const auto stride = static_cast<unsigned>(sweep.dy.stride);
+    return static_cast<const float*>(sweep.dy.data) +
+           (row(sweep, 0) * stride + feature(sweep) + step * (row_stride(sweep) * stride));
   }
 
   /// `dh` is what step 0 passed back through the recurrent weights.
