@@ -128,11 +128,10 @@ void write_tensors(detail::AtomicFile& file, std::string_view kind, const Contex
   append(header);
   const Tensor staging = staging_for(tensors);
   for (const NamedTensor& named : tensors) {
-    for_each_piece(named.tensor, staging,
-                   [&](std::int64_t /*first*/, const Tensor& piece, const Tensor& host) {
-                     if (piece.location() != Location::host) context.copy(piece, host);
-                     append({static_cast<const char*>(host.address()), host.bytes()});
-                   });
+    for_each_piece(named.tensor, staging, [&](std::int64_t, const Tensor& piece, const Tensor& host) {
+      if (piece.location() != Location::host) context.copy(piece, host);
+      append({static_cast<const char*>(host.address()), host.bytes()});
+    });
   }
   if (!kind.empty())
     file.overwrite(sizeof length + header.find(checksum_key) + checksum_key.size(), checksum.digits());

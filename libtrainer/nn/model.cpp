@@ -50,7 +50,7 @@ std::vector<Tensor> ModelState::list_outputs(Pass& pass) {
   }
   std::vector<Tensor> results;
   for (const Sequences& output : outputs) {
-    results.push_back(map(pass, output, {read_of(output)}).values);  // an input's padding may hold anything
+    results.push_back(cleared(pass, output));  // an input's padding may hold anything
     results.push_back(lengths_after(pass, rows_of(output)).reshaped({1, output.batch()}));
   }
   output_names = std::move(names);

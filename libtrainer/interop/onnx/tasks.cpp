@@ -192,9 +192,12 @@ class TaskGraph {
 
 void add_task(Graph& graph, const Model& model, const detail::Preprocessing& preprocessing) {
   TaskGraph task(graph, preprocessing);
-  Fields fields;
-  for (const detail::Field& field : preprocessing.fields) fields[field.name] = task.field(field);
-  graph.output(task.answer(add_layers(graph, model, fields)));
+  Exporter exporter(graph, model.context());
+  for (const detail::Field& field : preprocessing.fields) exporter.given[field.name] = task.field(field);
+  Flow flow = exporter.add(model.layers(), exporter.read("input"));
+  graph.output(task.answer(exporter.cleared(flow)), "output", "outputs");
+  for (auto& [name, named] : exporter.outputs)
+    graph.output(exporter.cleared(named), name, name + "_features");
 }
 
 }  // namespace trainer::onnx

@@ -117,6 +117,11 @@ inline Sequences map(const Pass& pass, const Extents& extents, const ElementFunc
   return y;
 }
 
+/// A copy with zeros in the padding. "None" stays none.
+inline Tensor cleared(const Pass& pass, const Sequences& x) {
+  return x.values ? map(pass, x, {read_of(x)}).values : Tensor();
+}
+
 inline void for_rows(const Pass& pass, const Rows& rows, int width, const RowFunction& function) {
   pass.state().run(op::ForRows{rows, width, function});
 }

@@ -249,9 +249,7 @@ Sequences Recurrent::forward(Pass& pass, const Sequences& input) {
     given = state.read(*this, options_.initial_state);
     require_shape(pass, path(), concat("initial state \"", options_.initial_state, '"'), given.value.values,
                   {1, input.batch(), state_size()});
-    first = unpack(
-        pass, work_->shape,
-        given.value.lengths ? map(pass, given.value, {read_of(given.value)}).values : given.value.values);
+    first = unpack(pass, work_->shape, given.value.lengths ? cleared(pass, given.value) : given.value.values);
   }
   Sequences output = forward(pass, input, first, carries || names_last ? &last : nullptr);
   if (carries && !state.is_trial) store_carried(pass, *this, last);

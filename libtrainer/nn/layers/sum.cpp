@@ -19,11 +19,6 @@ Flow add_result(Exporter& onnx, Flow sum, Flow result) {
   return output;
 }
 
-/// With zeros in the padding, where a branch may have real steps.
-Tensor cleared(const Pass& pass, const Sequences& gradient) {
-  return gradient.values ? map(pass, gradient, {read_of(gradient)}).values : Tensor();
-}
-
 struct SumRun : RunOf<Sum> {
   Sequences forward(const Sequences& x) {
     const std::vector<Sequences> parts = forward_branches(pass, layer, x);
@@ -34,7 +29,7 @@ struct SumRun : RunOf<Sum> {
   }
 
   Tensor backward(const Tensor& dy) {
-    const Tensor each = cleared(pass, {dy, output_lengths});
+    const Tensor each = cleared(pass, {dy, output_lengths});  // a branch may have real steps in the padding
     return backward_branches(pass, layer, input.lengths, wants_dx, [&](std::size_t) { return Tensor(each); });
   }
 };

@@ -68,13 +68,11 @@ Value Graph::input(const std::string& name, Type type, const std::vector<Extent>
   return name;
 }
 
-void Graph::output(const Value& value, const std::string& name) {
+void Graph::output(const Value& value, const std::string& name, const std::string& features) {
   require(!has_input(name), "\"", name,
           "\" would be both an input and an output of the ONNX graph; give the output another name");
   node("Identity", {value}, {name}, {});
-  std::string& place = name == "output" ? graph_ : further_outputs_;
-  write_value_info(place, graph_output, name, float32,
-                   {name + "_steps", "batch", name == "output" ? "outputs" : name + "_features"});
+  write_value_info(graph_, graph_output, name, float32, {name + "_steps", "batch", features});
 }
 
 Value Graph::constant(Type type, const Integers& shape, std::span<const std::byte> elements) {
@@ -129,7 +127,7 @@ std::vector<Value> Graph::op(std::string_view type, const std::vector<Value>& in
 std::string Graph::serialise(const std::map<std::string, std::string, std::less<>>& metadata) const {
   enum Field { ir = 1, producer = 2, producer_version = 3, graph = 7, opset_import = 8, metadata_props = 14 };
   enum InnerField { opset_version = 2, entry_key = 1, entry_value = 2 };
-  std::string bytes, named = graph_ + further_outputs_;
+  std::string bytes, named = graph_;
   Message(named).add_string(graph_name, "model");
   Message model(bytes);
   model.add_int64(ir, ir_version);

@@ -32,8 +32,8 @@ class Graph {
   /// Declares the input unless it is there already.
   Value input(const std::string& name, Type type, const std::vector<Extent>& shape);
   bool has_input(const std::string& name) const { return inputs_.contains(name); }
-  /// Gives a float tensor [steps, batch, features] under that name.
-  void output(const Value& value, const std::string& name = "output");
+  /// Gives a float tensor [steps, batch, features] under that name. `features` names its last extent.
+  void output(const Value& value, const std::string& name, const std::string& features);
 
   Value floats(std::span<const float> values, const Integers& shape);
   Value doubles(std::span<const double> values);
@@ -80,8 +80,7 @@ class Graph {
   void node(std::string_view type, const std::vector<Value>& inputs, const std::vector<Value>& outputs,
             const std::vector<Attribute>& attributes);
 
-  std::string graph_;            // the fields of a GraphProto so far
-  std::string further_outputs_;  // more of them, held back so that "output" comes first
+  std::string graph_;  // the fields of a GraphProto so far
   std::map<std::string, Type> inputs_;
   int values_ = 0;
 };

@@ -24,8 +24,8 @@ void Exporter::refuse(const Layer& layer, std::string_view why) {
 
 Flow Exporter::read(const std::string& field) const {
   if (const auto output = outputs.find(field); output != outputs.end()) return output->second;
-  const auto found = given_.find(field);
-  return found != given_.end() ? found->second : Flow{.field = field};
+  const auto found = given.find(field);
+  return found != given.end() ? found->second : Flow{.field = field};
 }
 
 Value Exporter::values(Flow& flow, Type type, const std::vector<Extent>& inner) {
@@ -57,13 +57,6 @@ Value Exporter::parameter(const Layer& layer, int index) {
   Integers shape;
   for (int axis = 0; axis < value.shape().rank(); ++axis) shape.push_back(value.shape()[axis]);
   return graph.floats(value.values(), shape);
-}
-
-Value add_layers(Graph& graph, const Model& model, const Fields& given) {
-  Exporter exporter(graph, model.context(), given);
-  Flow flow = exporter.add(model.layers(), exporter.read("input"));
-  for (auto& [name, output] : exporter.outputs) graph.output(exporter.cleared(output), name);
-  return exporter.cleared(flow);
 }
 
 Value lengths_input(Graph& graph, const std::string& field) {

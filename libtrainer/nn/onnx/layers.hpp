@@ -24,21 +24,17 @@ struct Flow {
   }
 };
 
-/// Fields of the batch that the graph computes itself.
-using Fields = std::map<std::string, Flow>;
-
 /// What the ONNX forms of the layers share.
 class Exporter {
  public:
-  Exporter(Graph& into, const Context& context, Fields given)
-      : graph(into), context_(context), given_(std::move(given)) {}
+  Exporter(Graph& into, const Context& context) : graph(into), context_(context) {}
 
   Flow add(const Layer& layer, Flow flow);
   /// The layer's children one after another.
   Flow in_turn(const Layer& layer, Flow flow);
   [[noreturn]] static void refuse(const Layer& layer, std::string_view why);
 
-  /// A field, or an earlier Output.
+  /// An earlier Output, or a field. One that is not `given` becomes an input of the graph.
   Flow read(const std::string& field) const;
   /// `inner` are the extents after steps and batch.
   Value values(Flow& flow, Type type, const std::vector<Extent>& inner);
@@ -60,16 +56,12 @@ class Exporter {
   Value parameter(const Layer& layer, int index);
 
   Graph& graph;
+  std::map<std::string, Flow> given;    ///< Fields of the batch that the graph computes itself.
   std::map<std::string, Flow> outputs;  ///< Those with names.
 
  private:
   const Context& context_;
-  Fields given_;
 };
-
-/// Adds a built model's layers and returns its output, with zeros in the padding. Any field that it reads and
-/// that is not `given` becomes an input of the graph, and each Output an output.
-Value add_layers(Graph& graph, const Model& model, const Fields& given = {});
 
 /// The graph's input for the lengths of a field: "lengths" for "input", and else as "title_lengths".
 Value lengths_input(Graph& graph, const std::string& field);
