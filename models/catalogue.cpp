@@ -12,19 +12,6 @@ namespace trainer::internal {
 
 namespace {
 
-constexpr TaskType task_types[] = {
-    {.name = "tag",
-     .make = make_tag_task,
-     .has_built_in_data = true,
-     .always_embeds = true,
-     .tags_words = true},
-    {.name = "lm", .make = make_lm_task, .always_embeds = true},
-    {.name = "classify", .make = make_classify_task, .classifies = true},
-    {.name = "forecast", .make = make_forecast_task, .forecasts = true},
-    {.name = "regress", .make = make_regress_task, .regresses = true},
-    {.name = "ctc", .make = make_ctc_task, .has_built_in_data = true, .decodes = true},
-};
-
 constexpr std::int64_t max_parameters = 1'000'000'000;
 
 std::filesystem::path model_file(const std::filesystem::path& model) {
@@ -42,12 +29,12 @@ std::int64_t count_parameters(const Layer& layer) {
 }  // namespace
 
 const TaskType& task_type(std::string_view name) {
-  std::vector<std::string_view> names;
-  for (const TaskType& type : task_types) {
-    if (type.name == name) return type;
-    names.push_back(type.name);
-  }
-  throw InvalidArgument(concat("--task must be one of ", names, ", not \"", name, '"'));
+  const TaskType* const types[] = {&tag_task,      &lm_task,      &classify_task,
+                                   &forecast_task, &regress_task, &ctc_task};
+  const auto* found = std::ranges::find(types, name, &TaskType::name);
+  require(found != std::end(types), "--task must be one of ", transformed(types, &TaskType::name), ", not \"",
+          name, '"');
+  return **found;
 }
 
 StoredTask::StoredTask(const std::filesystem::path& model)
@@ -94,16 +81,6 @@ void write_training_files(const detail::Folder& folder, const TrainJob& job) {
   file.commit();
 }
 
-std::vector<std::string> read_training_files(const std::filesystem::path& folder) {
-  std::string line;
-  if (folder.empty() || !std::getline(std::ifstream(folder / training_files_name), line)) return {};
-  try {
-    return Json::parse(line).as<std::vector<std::string>>();
-  } catch (const DataError& error) {
-    throw DataError(concat(folder / training_files_name, " is no list of files: ", error.what()));
-  }
-}
-
 Model build_model(Task& task, const Context& context) {
   Model model(context, {.seed = task.settings().seed});
   task.build(model);
@@ -147,3 +124,14 @@ void warn_if_beaten(const Context& context, Goal goal, const Metrics& metrics, s
 }
 
 }  // namespace trainer::internal
+
+std::vector<std::string> trainer::detail::training_files(const std::filesystem::path& run) {
+  const std::filesystem::path file = run / internal::training_files_name;
+  std::string line;
+  if (run.empty() || !std::getline(std::ifstream(file), line)) return {};
+  try {
+    return Json::parse(line).as<std::vector<std::string>>();
+  } catch (const DataError& error) {
+    throw DataError(concat(file, " is no list of files: ", error.what()));
+  }
+}

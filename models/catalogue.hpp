@@ -38,7 +38,6 @@ inline constexpr const char* training_files_name = "training-files.json";
 /// A forecast's run folder names the files that it was trained on, so that later files can continue them. The
 /// model file itself holds neither paths nor data.
 void write_training_files(const detail::Folder& folder, const TrainJob& job);
-std::vector<std::string> read_training_files(const std::filesystem::path& folder);
 
 /// Builds the task's layers, and refuses more parameters than the stated limit before they take memory.
 Model build_model(Task& task, const Context& context);

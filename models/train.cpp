@@ -59,7 +59,7 @@ fs::path new_folder(std::string_view task) {
   throw IoError("can't make a folder under runs/: " + failure.message() + "; name another with --out");
 }
 
-/// A new run writes these at its end. Fit guards its own files.
+/// For the files that a run writes beside fit's, which guards its own. A folder with a checkpoint is a run's.
 void refuse_to_overwrite(const fs::path& folder) {
   std::error_code absent;
   if (fs::exists(folder / "checkpoint.safetensors", absent)) return;
@@ -88,7 +88,7 @@ void start_from(const Task& task, const Model& model, const fs::path& file) {
              });
     };
     const bool grows = owns_it(task.embedding);
-    const auto found = std::find_if(stored.begin(), stored.end(), [&](const NamedTensor& other) {
+    const auto found = std::ranges::find_if(stored, [&](const NamedTensor& other) {
       const Shape& old = other.tensor.shape();
       return other.name == parameter.name &&
              old == (grows ? shape.with(0, std::min(old[0], shape[0])) : shape);
@@ -104,7 +104,7 @@ void start_from(const Task& task, const Model& model, const fs::path& file) {
   }
 }
 
-/// With the memory for its largest step taken.
+/// Reserves the memory of the largest step, so that a shortage shows before training starts.
 Trainer make_trainer(Task& task, Dataset& data, const Context& context) {
   const Model model = internal::build_model(task, context);
   Trainer trainer(model, task.loss(), internal::optimizer_of(task.settings()),
@@ -240,7 +240,7 @@ class Run {
     note_part("training", parts.train);
     note_part("validation", parts.valid);
     note_part("test", parts.test);
-    account_->findings = training_->task->findings;
+    report_->findings = training_->task->findings;
     shown_ = parts.test.data ? &result_.test : parts.valid.data ? &result_.valid : &result_.train;
     if (hooks_.on_start) hooks_.on_start(result_.run);
 
@@ -256,12 +256,12 @@ class Run {
 
     if (result_.fit.cancelled) {
       result_.train = result_.valid = result_.test = {};
-      account_->figures = internal::Figures();
-      account_->notice = "Stopped before the end; --resume goes on.";
+      report_->figures = internal::Figures();
+      report_->notice = "Stopped before the end; --resume goes on.";
     }
-    result_.breakdowns = std::move(account_->figures.breakdowns);
+    result_.breakdowns = std::move(report_->figures.breakdowns);
     result_.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    internal::write_report(folder_, result_, job_, *account_);
+    internal::write_report(folder_, result_, job_, *report_);
     if (hooks_.on_end) hooks_.on_end(training_->trainer.model().context());
     return result_;
   }
@@ -270,8 +270,8 @@ class Run {
   /// The report lists the warnings. One that a refit gives again is logged once.
   ContextOptions recording_warnings(ContextOptions machine) const {
     constexpr std::size_t max_warnings = 200;
-    machine.log = [log = machine.log, account = account_](LogLevel level, std::string_view message) {
-      std::vector<std::string>& warnings = account->warnings;
+    machine.log = [log = machine.log, content = report_](LogLevel level, std::string_view message) {
+      std::vector<std::string>& warnings = content->warnings;
       if (level == LogLevel::warning && std::ranges::find(warnings, message) != warnings.end()) return;
       if (level == LogLevel::warning && warnings.size() < max_warnings) warnings.emplace_back(message);
       if (log) log(level, message);
@@ -296,7 +296,7 @@ class Run {
 
   void note_part(const char* name, const internal::Part& part) {
     if (!part.data) return;
-    account_->parts.emplace_back(name, part.size);
+    report_->parts.emplace_back(name, part.size);
     context_.log(LogLevel::info, concat(name, ": ", part.size));
   }
 
@@ -305,8 +305,8 @@ class Run {
       return training_->fit(job, type_.name, folder, hooks_);
     } catch (const Diverged& divergence) {
       if (!leads_) throw;
-      account_->notice = concat("Training diverged: ", divergence.what());
-      internal::write_report(detail::Folder(result_.run.folder), result_, job_, *account_);
+      report_->notice = concat("Training diverged: ", divergence.what());
+      internal::write_report(detail::Folder(result_.run.folder), result_, job_, *report_);
       throw Diverged(concat("training diverged: ", divergence.what(), ". The last good model is in ",
                             result_.run.folder));
     }
@@ -327,25 +327,20 @@ class Run {
                       StoredTask::metadata(type_.name, *training_->task));
   }
 
-  /// The figures, and any warning, are of the part that training saw least of.
+  /// The part that is shown also gives the report's figures, the backtest and the comparison with a baseline.
   void score(const internal::Part& part, Metrics& metrics, std::string_view name) {
     if (!leads_ || !part.data || result_.fit.cancelled) return;
     const bool is_shown = &metrics == shown_;
     std::optional<detail::AtomicFile> file;
-    std::string pending;
-    const auto write = [&](std::string_view text) {
-      pending += text;
-      if (file && pending.size() >= 65536) file->append(std::exchange(pending, {}));
-    };
-    internal::PredictionWriter backtest(write, false);
+    internal::PredictionWriter backtest([&](std::string_view text) { file->append(text); }, false);
     if (is_shown && job_.backtest) file.emplace(folder_, "backtest.csv");
-    account_->figures.backtest = file ? &backtest : nullptr;
-    metrics = training_->score(part, is_shown ? &account_->figures : nullptr);
-    account_->figures.backtest = nullptr;
+    report_->figures.backtest = file ? &backtest : nullptr;
+    metrics = training_->score(part, is_shown ? &report_->figures : nullptr);
+    report_->figures.backtest = nullptr;
     result_.fit.cancelled = metrics.empty();
     if (!is_shown || result_.fit.cancelled) return;
     if (file) {
-      file->append(pending);
+      backtest.finish();
       file->commit();
     }
     const internal::Goal goal = internal::with_better_baseline(training_->task->goal(), metrics);
@@ -354,7 +349,7 @@ class Run {
     internal::warn_if_beaten(context_, goal, metrics, name);
   }
 
-  /// It has a folder of its own within the run's, so that either training can be resumed.
+  /// A refit has a folder of its own within the run's, so that either training can be resumed.
   void refit() {
     TrainJob job = job_;
     job.settings = training_->task->settings();
@@ -369,7 +364,7 @@ class Run {
     if (!leads_ || result_.fit.cancelled) return;
     calibrate();
     save_model();
-    account_->notice =
+    report_->notice =
         concat("The saved model was then trained anew on all the data, for ", job.settings.epochs,
                " epochs. The curves, and the scores of parts that it has seen since, are the first model's.");
     score(training_->parts.test, result_.test, "test");
@@ -377,8 +372,8 @@ class Run {
 
   const TrainJob& job_;
   const TrainHooks& hooks_;
-  std::shared_ptr<internal::Account> account_ =
-      std::make_shared<internal::Account>();  // the context may outlive the run
+  // Shared with the context's log, which may outlive the run.
+  std::shared_ptr<internal::ReportContent> report_ = std::make_shared<internal::ReportContent>();
   Context context_;
   Origin origin_;
   const internal::TaskType& type_;
@@ -386,7 +381,8 @@ class Run {
   std::unique_ptr<Training> training_;
   detail::Folder folder_;
   TrainResult result_;
-  const Metrics* shown_ = nullptr;
+  const Metrics* shown_ =
+      nullptr;  // of the test part, or else the validation part, or else the training part
 };
 
 }  // namespace

@@ -14,11 +14,11 @@ internal::Source source_of(const std::filesystem::path& file, DataOptions option
           options.task);
   internal::refuse_idle_options(internal::task_type(task), {}, options);
   options.task = task;
-  return {
-      .name = file, .options = std::move(options), .training_files = internal::read_training_files(folder)};
+  return {.name = file, .options = std::move(options), .training_files = detail::training_files(folder)};
 }
 
-/// Before, since the last call may have thrown halfway, and after, for those who run the raw model.
+/// Resets the state before the work, since the last call may have thrown halfway, and after it, for callers
+/// who run the raw model.
 void run_afresh(const Model& model, const auto& work) {
   model.reset_carried_states();
   work();

@@ -59,7 +59,8 @@ void add_examples(Table& table, trainer::DataOptions& reading) {
   group.count("--horizon", reading.horizon, "Steps to forecast");
   group.count("--season", reading.season, "Steps in a season; 1 for none. By default it is found");
   group.list("--split", reading.split, "A,B,C", "Training, validation and test parts: fractions or counts");
-  group.add("--burn-in", reading.burn_in, "N", "Steps that only warm up a regression's state");
+  group.add("--burn-in", reading.burn_in, "N",
+            "Steps that only warm up the state, where each step has an answer");
   group.flag("--whiten", reading.whiten, "Decorrelate numeric inputs");
 }
 
@@ -74,8 +75,8 @@ void add_settings(Table& table, trainer::TrainJob& job) {
             "The width of the BiLSTM over each word's letters; 0 for none");
   model.add("--projection", settings.projection, "N", "Project an LSTM's output to this width");
   model.add("--convolutions", settings.convolutions, "N",
-            "Before the recurrent layers, each halving the steps");
-  model.list("--quantiles", settings.quantiles, "A,B", "Forecast these too, as 0.1,0.5,0.9");
+            "To classify or regress: layers in front, each halving the steps");
+  model.list("--quantiles", settings.quantiles, "A,B", "Also forecast these quantiles, as 0.1,0.9");
   model.flag("--crf", settings.crf, "Tagging: pick a sentence's tags together, as valid BIO");
   model.add("--dropout", settings.dropout, "X", "The share of each layer's output to drop");
   model.add("--dropout-mask", settings.dropout_mask, "NAME", "step, or sequence for one mask over all steps");
@@ -174,13 +175,7 @@ void generate(Table& table, Options& options) {
 void export_model(Table& table, Options& options) {
   add_model(table, options);
   const Group files(table, "Files");
-  files
-      .custom("--format", Option::Kind::value, "NAME", "torch (a state_dict in safetensors) or onnx",
-              [&options](const std::string& name) {
-                if (name != "torch" && name != "onnx") throw InvalidArgument("must be torch or onnx");
-                options.format = name;
-              })
-      .required = true;
+  files.add("--format", options.format, "NAME", "torch (a safetensors state_dict) or onnx").required = true;
   files.file("--output", options.output, "FILE", "The file to write").required = true;
 }
 
@@ -246,10 +241,11 @@ void doctor(Table& table, Options& options) {
 }
 
 int run_export(const Options& options) {
-  const auto format = options.format == "onnx" ? trainer::ExportFormat::onnx : trainer::ExportFormat::torch;
+  constexpr std::string_view names[] = {"torch", "onnx"};
+  const auto format = trainer::parse_name<trainer::ExportFormat>("--format", options.format, names);
   trainer::export_model(options.model, format, options.output);
   if (options.json) print_json(bench::Json().set("format", options.format).set("output", options.output));
-  if (!options.json && !options.quiet) tell({}, "wrote " + options.output);
+  if (!options.json && !options.quiet) tell("wrote " + options.output);
   return 0;
 }
 

@@ -25,8 +25,27 @@ std::string_view environment(const char* name) {
 }
 
 void write_error_stream(const std::string& text) {
-  static_cast<void>(
-      std::fwrite(text.data(), 1, text.size(), stderr));  // there is nowhere to report a failure
+  // There is nowhere to report a failure.
+  static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
+}
+
+/// "2GiB", "512 MB" or "1000000".
+std::size_t parse_limit(const std::string& text) {
+  double amount = 0;
+  const char* rest = std::from_chars(text.data(), text.data() + text.size(), amount).ptr;
+  std::string unit;
+  for (; *rest != 0; ++rest) {
+    if (*rest != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(*rest)));
+  }
+  const std::size_t power = unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit[0]);
+  if (power != std::string::npos) {
+    unit.erase(0, 1);
+    amount *= std::pow(unit == "b" ? 1000 : 1024, power + 1);
+    if (unit == "ib") unit.clear();
+  }
+  trainer::require((unit.empty() || unit == "b") && amount >= 1 && amount < 0x1p62,
+                   "--memory-limit takes a size such as 512MiB or 2GiB, not \"", text, '"');
+  return static_cast<std::size_t>(amount);
 }
 
 }  // namespace
@@ -53,11 +72,11 @@ bool has_live_line() {
   return terminal;
 }
 
-void tell(std::string_view label, std::string_view message) {
-  std::string start = label.empty() ? "" : concat(label, ": ");
-  if (!label.empty() && has_live_line() && environment("NO_COLOR").empty()) {
-    start = concat(label == "error" ? "\033[1;31m" : "\033[1;33m", start, "\033[0m");
-  }
+void tell(std::string_view message, Severity severity) {
+  const bool is_error = severity == Severity::error;
+  std::string start = severity == Severity::note ? "" : is_error ? "error: " : "warning: ";
+  if (!start.empty() && has_live_line() && environment("NO_COLOR").empty())
+    start = concat(is_error ? "\033[1;31m" : "\033[1;33m", start, "\033[0m");
   write_error_stream(
       concat(live_line.empty() ? "" : "\r\033[K", speaker, start, printable(message), '\n', live_line));
 }
@@ -76,40 +95,23 @@ void show_live_line(std::string line) {
   write_error_stream(concat('\r', live_line, "\033[K"));
 }
 
-std::size_t parse_size(std::string_view option, const std::string& text) {
-  double amount = 0;
-  const char* rest = std::from_chars(text.data(), text.data() + text.size(), amount).ptr;
-  std::string unit;
-  for (; *rest != 0; ++rest) {
-    if (*rest != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(*rest)));
-  }
-  const std::size_t power = unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit[0]);
-  if (power != std::string::npos) {
-    unit.erase(0, 1);
-    amount *= std::pow(unit == "b" ? 1000 : 1024, power + 1);
-    if (unit == "ib") unit.clear();
-  }
-  trainer::require((unit.empty() || unit == "b") && amount >= 1 && amount < 0x1p62, option,
-                   " takes a size such as 512MiB or 2GiB, not \"", text, '"');
-  return static_cast<std::size_t>(amount);
-}
-
 trainer::ContextOptions context_options(const Options& options) {
   using trainer::LogLevel;
   const MachineOptions& machine = options.machine;
-  return {
-      .device = machine.device,
-      .engine = trainer::parse_engine(machine.engine),
-      .precision = trainer::parse_precision(machine.precision),
-      .memory_limit = machine.memory_limit.empty() ? 0 : parse_size("--memory-limit", machine.memory_limit),
-      .threads = machine.threads,
-      .log = [](LogLevel level,
-                std::string_view message) { tell(level == LogLevel::warning ? "warning" : "", message); },
-      .log_level = options.verbose ? LogLevel::debug
-                   : options.quiet ? LogLevel::warning
-                                   : LogLevel::info,
-      .graphs = machine.graphs,
-      .recompute = machine.recompute};
+  return {.device = machine.device,
+          .engine = trainer::parse_engine(machine.engine),
+          .precision = trainer::parse_precision(machine.precision),
+          .memory_limit = machine.memory_limit.empty() ? 0 : parse_limit(machine.memory_limit),
+          .threads = machine.threads,
+          .log =
+              [](LogLevel level, std::string_view message) {
+                tell(message, level == LogLevel::warning ? Severity::warning : Severity::note);
+              },
+          .log_level = options.verbose ? LogLevel::debug
+                       : options.quiet ? LogLevel::warning
+                                       : LogLevel::info,
+          .graphs = machine.graphs,
+          .recompute = machine.recompute};
 }
 
 std::string fixed(double value, int digits) {

@@ -15,8 +15,9 @@ void print(std::string_view text);
 void print_json(const trainer::detail::Json& object);
 /// Messages and tables quote users' files, whose control characters must not drive the terminal.
 std::string printable(std::string_view text);
-/// A line on standard error, above the live line if there is one. `label` is "error", "warning" or empty.
-void tell(std::string_view label, std::string_view message);
+enum class Severity { note, warning, error };
+/// A line on standard error, above the live line if there is one.
+void tell(std::string_view message, Severity severity = Severity::note);
 /// Starts each later line of tell() with this name.
 void speak_as(std::string name);
 
@@ -29,8 +30,6 @@ void show_live_line(std::string line);
 
 /// The machine options, with a log to standard error as --quiet and --verbose say.
 trainer::ContextOptions context_options(const Options& options);
-/// "2GiB", "512 MB" or "1000000". Throws InvalidArgument, naming `option`.
-std::size_t parse_size(std::string_view option, const std::string& text);
 /// With that many digits after the point, or with an exponent where those would say little.
 std::string fixed(double value, int digits);
 

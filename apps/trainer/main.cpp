@@ -10,7 +10,7 @@ enum ExitStatus { other_failure = 1, bad_input = 2, no_resources = 3, diverged =
 
 int fail(ExitStatus status, std::string_view message) {
   cli::show_live_line({});
-  cli::tell("error", message);
+  cli::tell(message, cli::Severity::error);
   return status;
 }
 

@@ -6,9 +6,8 @@
 #include <fstream>
 #include <string>
 #include <system_error>
-#include <vector>
 
-#include <trainer/detail/json.hpp>
+#include <trainer/tasks.hpp>
 
 #include "commands.hpp"
 
@@ -22,15 +21,6 @@ bool is_model_or_checkpoint(const fs::path& path) {
   std::string start(128, ' ');
   std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
   return start.find(R"("trainer.kind":)") != std::string::npos;
-}
-
-/// Those that a forecast takes its history from. If the list is damaged, loading the model says so.
-std::vector<std::string> training_files(const fs::path& run) try {
-  std::string line;
-  if (run.empty() || !std::getline(std::ifstream(run / "training-files.json"), line)) return {};
-  return trainer::detail::Json::parse(line).as<std::vector<std::string>>();
-} catch (const trainer::DataError&) {
-  return {};
 }
 
 }  // namespace
@@ -56,7 +46,7 @@ void check_outputs(const Options& options) {
     for (const fs::path& input :
          {options.job.data, model, fs::path(options.config), fs::path(options.job.reading.history)})
       refuse_if(fs::equivalent(input, output, absent), "an input of this command");
-    for (const std::string& file : training_files(run))
+    for (const std::string& file : trainer::detail::training_files(run))
       refuse_if(fs::equivalent(file, output, absent), "data that the model was trained on");
     for (const char* name : {"metrics.jsonl", "report.html", "backtest.csv", "training-files.json"})
       refuse_if(!run.empty() && fs::equivalent(run / name, output, absent), "a part of the model's run");

@@ -7,6 +7,7 @@
 #include <CLI/CLI.hpp>
 
 #include <trainer/context.hpp>
+#include <trainer/detail/vectors.hpp>
 
 #include "console.hpp"
 #include "option.hpp"
@@ -16,6 +17,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 using Kind = Option::Kind;
+using trainer::detail::transformed;
 
 /// Takes the first word out of the arguments, unless an option that only some commands have comes before it.
 std::string take_word(Words& arguments) {
@@ -32,12 +34,6 @@ std::string take_word(Words& arguments) {
     }
   }
   return {};
-}
-
-Words names_of(const auto& table) {
-  Words names;
-  for (const auto& entry : table) names.push_back(entry.name);
-  return names;
 }
 
 /// The values that the arguments give to each option.
@@ -69,7 +65,7 @@ std::map<std::string, Words> split(Words arguments, const std::vector<Option>& t
     if (word == "-h") given["--help"] = {"true"};
     if (word == "--" || given.contains("--help")) continue;
     const std::string name = word.substr(0, word.find('='));
-    const std::string hint = word.starts_with('-') ? suggestion(name, names_of(table)) : "";
+    const std::string hint = word.starts_with('-') ? suggestion(name, transformed(table, &Option::name)) : "";
     throw InvalidArgument(concat(word.starts_with('-') ? concat(command, " has no option ", name)
                                                        : concat('"', word, "\" belongs to no option"),
                                  hint.empty() ? concat("; see trainer ", command, " --help") : hint));
@@ -96,7 +92,7 @@ void store_config(const std::string& file, const std::string& command, const std
   for (auto& [key, values] : read_config(file, benchmark)) {
     const auto option = std::ranges::find(table, key == "MODEL" ? key : "--" + key, &Option::name);
     if (option == table.end() || key == "config") {
-      Words keys = names_of(table);
+      Words keys = transformed(table, &Option::name);
       for (std::string& name : keys) name.erase(0, name.find_first_not_of('-'));
       throw InvalidArgument(concat(source, key, " is no option of ", command, suggestion(key, keys)));
     }
@@ -140,10 +136,9 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
       print(list);
       return std::nullopt;
     }
-    throw InvalidArgument(concat(
-        name == "bench" ? "name a benchmark"
-                        : concat("there is no command \"", name, '"', suggestion(name, names_of(commands()))),
-        "\n\n", list));
+    require(name != "bench", "name a benchmark\n\n", list);
+    throw InvalidArgument(concat("there is no command \"", name, '"',
+                                 suggestion(name, transformed(commands(), &Command::name)), "\n\n", list));
   }
 
   Options options{.run = command->run};

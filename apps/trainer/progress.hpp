@@ -35,7 +35,7 @@ class ProgressDisplay {
     last_shown_ = status.seconds;
 
     const std::string line = describe(status);
-    if (tenth || !has_live_line()) tell("", line);
+    if (tenth || !has_live_line()) tell(line);
     if (!has_live_line()) return;
     // The bar takes the room that the figures leave, in steps, so that it doesn't jitter with their widths.
     const int room = static_cast<int>(live_line_width()) - static_cast<int>(line.size()) - 3;

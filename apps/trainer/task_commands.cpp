@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <optional>
 
-#include <trainer/detail/concat.hpp>
 #include <trainer/detail/files.hpp>
 #include <trainer/inspect.hpp>
 #include <trainer/tasks.hpp>
@@ -19,7 +18,6 @@ namespace {
 
 using trainer::Metrics;
 using trainer::RunInfo;
-using trainer::detail::concat;
 using trainer::detail::Json;
 using Parts = std::vector<std::pair<std::string, Metrics>>;
 
@@ -129,9 +127,9 @@ int run_train(const Options& options) {
     std::signal(SIGINT, ask_to_stop);
     std::signal(SIGTERM, ask_to_stop);
     if (options.quiet || !leads) return;
-    tell("", concat(run.task, ": ", run.settings.model, " of ", run.parameters, " parameters on ", run.device,
-                    " (", run.device_description, "), engine ", run.engine, ", ", run.precision, ", into ",
-                    run.folder));
+    tell(concat(run.task, ": ", run.settings.model, " of ", run.parameters, " parameters on ", run.device,
+                " (", run.device_description, "), engine ", run.engine, ", ", run.precision, ", into ",
+                run.folder));
     progress.emplace(run.metric);
   };
   hooks.on_progress = [&](const trainer::FitStatus& status) {
@@ -141,7 +139,7 @@ int run_train(const Options& options) {
     if (progress) progress->show(status, true);
   };
   if (options.memory_report) {
-    hooks.on_end = [](const trainer::Context& context) { tell("", to_string(memory_report(context))); };
+    hooks.on_end = [](const trainer::Context& context) { tell(to_string(memory_report(context))); };
   }
   const trainer::TrainResult result = trainer::train(machine, options.job, hooks);
   progress.reset();
@@ -149,8 +147,9 @@ int run_train(const Options& options) {
 
   const trainer::FitResult& fit = result.fit;
   const Parts parts{{"train", result.train}, {"valid", result.valid}, {"test", result.test}};
-  if (fit.skipped > 0) tell("warning", concat(fit.skipped, " steps were skipped for a non-finite gradient"));
-  if (fit.cancelled) tell("", concat("stopped and saved in ", result.run.folder, "; add --resume to go on"));
+  if (fit.skipped > 0)
+    tell(concat(fit.skipped, " steps were skipped for a non-finite gradient"), Severity::warning);
+  if (fit.cancelled) tell(concat("stopped and saved in ", result.run.folder, "; add --resume to go on"));
   if (options.json) {
     print_json(describe(result.run, parts, result.breakdowns)
                    .set("epochs", fit.epochs)
@@ -184,18 +183,9 @@ int run_predict(const Options& options) {
   std::optional<trainer::detail::AtomicFile> file;
   if (!options.output.empty()) file.emplace(options.output);
 
-  std::string pending;
-  const auto flush = [&] {
-    file ? file->append(pending) : print(pending);
-    pending.clear();
-  };
-  const auto write = [&](std::string_view text) {
-    pending += text;
-    if (pending.size() >= 65536) flush();
-  };
+  const auto write = [&](std::string_view text) { file ? file->append(text) : print(text); };
   model.predict(options.job.data, write, options.job.reading,
                 options.json ? trainer::PredictionFormat::json : trainer::PredictionFormat::text);
-  flush();
   if (file) file->commit();
   if (file && options.json) print_json(Json().set("output", options.output));
   return 0;
@@ -214,7 +204,7 @@ int run_generate(const Options& options) {
 
 int run_inspect(const Options& options) {
   const trainer::Inspection inspection = trainer::inspect(options.job.data, options.job.reading);
-  for (const std::string& warning : inspection.warnings) tell("warning", warning);
+  for (const std::string& warning : inspection.warnings) tell(warning, Severity::warning);
   print(options.json ? to_json(inspection) + '\n' : to_string(inspection));
   return 0;
 }

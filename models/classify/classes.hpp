@@ -17,8 +17,8 @@ struct Classes {
   Vocabulary names;
   std::vector<double> counts;
 
-  /// `training` holds ids among the data's labels. It keeps the classes that it has unless the file has new
-  /// ones, and returns whether it has.
+  /// `training` holds ids among the data's labels. The classes stay as they are unless training has one that
+  /// is not among them; returns whether they were replaced.
   bool learn(const SequenceData& data, std::span<const std::int32_t> training, const std::string& file);
   /// For each of the data's labels its class, or -1 if there is none.
   std::vector<std::int32_t> translate(const SequenceData& data) const;

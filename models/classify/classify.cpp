@@ -51,7 +51,7 @@ class ClassifyTask final : public SupervisedTask {
     }
   }
 
-  /// In a smooth signal, the changes are too small for a model to find soon by itself.
+  /// Changes are features of their own, since a model is slow to find the small ones of a smooth signal.
   Preprocessing preprocessing() const override {
     if (reads_text()) return {};
     Preprocessing all = encoder.preprocessing({Features::numbers, Features::categories, Features::changes});
@@ -85,16 +85,10 @@ class ClassifyTask final : public SupervisedTask {
     require<DataError>(
         data.labels_per_step == per_step, source.name,
         " has classes that change within a sequence, but the model gives one for a whole sequence");
-    const FeatureTables tables(preprocessing(), data);
-    std::vector<std::size_t> sequences = all_sequences(data);
-    if (per_step) {
-      Part all = steps_part(data, tables, step_classes(data, source.name), rows_of(data, sequences), uncut);
-      require<DataError>(all.data, source.name, " has no class after the first ", burn_in,
-                         " steps, which only warm the model up");
-      return all;
-    }
+    if (per_step) return chunked_file(data, step_classes(data, source.name), source.name);
+    std::vector<std::size_t> sequences = indices(data.sequences());
     std::erase_if(sequences, [&](std::size_t i) { return data.label_ids[i] == SequenceData::no_label; });
-    return wholes_part(data, tables, sequences, source.name);
+    return wholes_part(data, {preprocessing(), data}, sequences, source.name);
   }
 
   void predict(const Model& model, const Source& source, Predictions& out) override {
@@ -115,7 +109,7 @@ class ClassifyTask final : public SupervisedTask {
     };
     if (per_step) return predict_rows(model, data, std::move(header), answer, out);
 
-    const auto all = examples(data, {preprocessing(), data}, all_sequences(data), {}, source.name);
+    const auto all = examples(data, {preprocessing(), data}, indices(data.sequences()), {}, source.name);
     const bool named = !reads_text() || !data.id_columns.empty();
     if (named) header.keys = id_names(data);
     if (reads_text()) header.keys.push_back({"text"});
@@ -148,8 +142,7 @@ class ClassifyTask final : public SupervisedTask {
     const std::vector<RowRange> training =
         rows_of(data, data.options.text.empty() ? sequences[0] : std::vector<std::size_t>());
     encode_training_file(data, training, job.data);
-    Ids labels;
-    for (const std::size_t sequence : sequences[0]) labels.push_back(data.label_ids[sequence]);
+    const Ids labels = transformed(sequences[0], [&](std::size_t i) { return data.label_ids[i]; });
     has_new_targets = classes_.learn(data, labels, job.data);
     if (reads_text()) {
       int width = 64;
@@ -200,14 +193,7 @@ class ClassifyTask final : public SupervisedTask {
                   .batch = 16,
                   .rate = 5e-3,
                   .schedule = "cosine"});
-    const FeatureTables tables(preprocessing(), data);
-    const StepClasses truths = step_classes(data, job.data);
-    Parts parts{steps_part(data, tables, truths, rows[0], training_length(rows[0])),
-                steps_part(data, tables, truths, rows[1], uncut),
-                steps_part(data, tables, truths, rows[2], uncut)};
-    require<DataError>(parts.train.data, "the training part of ", job.data, " has no class after the first ",
-                       burn_in, " steps; check --target and --burn-in");
-    return parts;
+    return chunked_parts(data, step_classes(data, job.data), rows, job.data);
   }
 
   /// The root mean square of a standardised number's change from one step to the next.
@@ -218,9 +204,10 @@ class ClassifyTask final : public SupervisedTask {
     const FeatureTables tables(preprocessing(), data);  // with plain changes, as change_ is still 1
     for (const RowRange& rows : training) {
       if (rows.size() < 2 || !tables.source(Features::changes)) continue;
-      const Tensor changes = tables.rows(Features::changes, {rows.first + 1, rows.end});
-      for (const float change : changes.values()) sum += std::pow(change, 2);
-      count += static_cast<double>(changes.size());
+      const RowView changes = tables.view(Features::changes, {rows.first + 1, rows.end});
+      const std::span values(changes[0], changes[static_cast<std::int64_t>(rows.size()) - 1]);
+      for (const float change : values) sum += std::pow(change, 2);
+      count += static_cast<double>(values.size());
     }
     change_ = sum > 0 ? std::sqrt(sum / count) : 1;
   }
@@ -230,54 +217,36 @@ class ClassifyTask final : public SupervisedTask {
             " have a class that training lacks, and count as wrong");
   }
 
-  /// For each step: -1 for a class that the model lacks, and for none.
-  struct StepClasses {
-    Tensor classes;
-    RowTable table;
-    std::shared_ptr<const Ids> labels;  // the file's own
-  };
-
-  StepClasses step_classes(const SequenceData& data, const std::string& file) const {
+  Answers step_classes(const SequenceData& data, const std::string& file) const {
     const Ids known = classes_.translate(data);
-    const Tensor classes({std::ssize(data.label_ids)}, DType::int32);
+    const Tensor classes({std::ssize(data.label_ids)}, DType::int32);  // -1 if unknown or none
     std::ranges::transform(data.label_ids, classes.data<std::int32_t>(),
                            [&](std::int32_t id) { return id < 0 ? -1 : known[id]; });
     warn_of_unknown(
         std::ranges::count_if(data.label_ids, [&](std::int32_t id) { return id >= 0 && known[id] < 0; }),
         "steps", file);
-    return {classes, RowTable(classes), std::make_shared<const Ids>(data.label_ids)};
-  }
-
-  /// No part if there is nothing to score.
-  Part steps_part(const SequenceData& data, const FeatureTables& tables, const StepClasses& truths,
-                  std::span<const RowRange> rows, std::size_t length) const {
-    std::vector<Stretch> stretches = cut(data, rows, length, burn_in);
-    const std::int32_t* classes = truths.classes.data<std::int32_t>();
-    const auto has_class = [&](const Stretch& stretch) {
-      return std::any_of(classes + stretch.scored.first, classes + stretch.scored.end,
-                         [](std::int32_t id) { return id >= 0; });
+    const auto any_in = [classes](RowRange rows) {
+      return std::ranges::max(classes.values<std::int32_t>().subspan(rows.first, rows.size())) >= 0;
     };
-    if (std::ranges::none_of(stretches, has_class)) return {};
-    const auto all = chunks(tables, truths.table, std::move(stretches));
-    const auto score = [=, this](Trainer& trainer, Figures* figures) {
+    const auto score = [=, this, labels = std::make_shared<const Ids>(data.label_ids)](
+                           Trainer& trainer, Chunks& all, Figures* figures) {
       Confusion confusion(outputs());
-      const Totals totals =
-          evaluate(trainer, *all, by_row(*all, [&](std::size_t row, std::span<const float> scores) {
-                     if ((*truths.labels)[row] != SequenceData::no_label)
-                       confusion.add(classes[row], likeliest(scores));
-                   }));
-      return classes_.metrics(totals.mean_loss(), std::move(confusion), figures);
+      const Look look = by_row(all, [&](std::size_t row, std::span<const float> scores) {
+        if ((*labels)[row] != SequenceData::no_label)
+          confusion.add(classes.data<std::int32_t>()[row], likeliest(scores));
+      });
+      const double loss = evaluate(trainer, all, look).mean_loss();
+      return classes_.metrics(loss, std::move(confusion), figures);
     };
-    return {all, score, describe_rows(data, rows, "sequences")};
+    return {"class", RowTable(classes), any_in, score};
   }
 
   Part wholes_part(const SequenceData& data, const FeatureTables& tables,
                    const std::vector<std::size_t>& sequences, const std::string& file) const {
     if (sequences.empty()) return {};
     const Ids known = classes_.translate(data);
-    Ids truths;  // -1 for a class that the model lacks
-    truths.reserve(sequences.size());
-    for (const std::size_t i : sequences) truths.push_back(known[data.label_ids[i]]);
+    // -1 for a class that the model lacks.
+    const Ids truths = transformed(sequences, [&](std::size_t i) { return known[data.label_ids[i]]; });
     warn_of_unknown(std::ranges::count(truths, Vocabulary::absent), "sequences", file);
     const auto all = examples(data, tables, sequences, truths, file);
     const auto score = [=, this](Trainer& trainer, Figures* figures) {
@@ -301,7 +270,7 @@ class ClassifyTask final : public SupervisedTask {
     if (!reads_text()) {
       const auto all = std::make_shared<WholeSequences>(tables);
       for (std::size_t i = 0; i < sequences.size(); ++i) all->add(rows_of(data, sequences[i]), label(i));
-      // Many columns make up for each other's noise, and a single one can't.
+      // Noise averages out over many columns, so these bear more of it than a single one does.
       all->jitter = std::min(0.4, 0.12 * std::sqrt(preprocessing().width(Features::numbers)));
       all->distorts = settings().convolutions > 0;
       return all;
@@ -324,8 +293,6 @@ class ClassifyTask final : public SupervisedTask {
 
 }  // namespace
 
-std::unique_ptr<Task> make_classify_task(Context context, Settings settings) {
-  return std::make_unique<ClassifyTask>(std::move(context), std::move(settings));
-}
+const TaskType classify_task{.name = "classify", .make = make_task<ClassifyTask>, .classifies = true};
 
 }  // namespace trainer::internal

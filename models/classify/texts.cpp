@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include <trainer/detail/utf8.hpp>
 
@@ -61,8 +60,7 @@ std::vector<double> learn_words(const SequenceData& data, std::span<const std::s
       ++counts[id];
     }
   }
-  std::vector<int> order(words.known.empty() ? seen.size() : 0);
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = indices(words.known.empty() ? seen.size() : 0);
   std::ranges::sort(order, {}, [&](int id) { return std::pair(-counts[id], id); });
   for (int i = 0; i < std::min<int>(order.size(), max_words); ++i) words.known.add(seen[order[i]]);
   add_more();

@@ -14,7 +14,6 @@ using Names = std::vector<std::string>;
 namespace {
 
 constexpr std::size_t max_whitened = 2048;
-constexpr float no_value = std::numeric_limits<float>::quiet_NaN();
 
 void for_each_row(std::span<const RowRange> ranges, const auto& visit) {
   for (const RowRange& range : ranges) {
@@ -136,10 +135,8 @@ Json InputEncoder::state() const {
 }
 
 std::vector<InputColumn> InputEncoder::columns() const {
-  std::vector<InputColumn> columns;
-  columns.reserve(width());
-  for (std::size_t i = 0; i < width(); ++i) columns.push_back({scaler_.names[i], categories_[i].words()});
-  return columns;
+  return transformed(indices(width()),
+                     [&](std::size_t i) { return InputColumn{scaler_.names[i], categories_[i].words()}; });
 }
 
 detail::Preprocessing InputEncoder::preprocessing(std::vector<detail::Features> input) const {
@@ -204,7 +201,7 @@ std::vector<std::string> InputEncoder::adopt(Table& inputs, const std::string& f
     }
     for (std::size_t row = 0; !categories_[i].empty() && row < inputs.rows(); ++row) {
       float& value = inputs.values[row * inputs.width() + i];
-      if (!std::isnan(value)) value = ids.empty() ? no_value : ids[static_cast<std::size_t>(value)];
+      if (!std::isnan(value)) value = ids.empty() ? NAN : ids[static_cast<std::size_t>(value)];
     }
   }
   return warnings;

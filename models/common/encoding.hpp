@@ -9,6 +9,7 @@
 
 #include <trainer/detail/json.hpp>
 #include <trainer/detail/preprocessing.hpp>
+#include <trainer/detail/vectors.hpp>
 #include <trainer/prediction.hpp>
 #include <trainer/sequence_data.hpp>
 

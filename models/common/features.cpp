@@ -2,7 +2,6 @@
 #include <cfloat>
 #include <cmath>
 #include <memory>
-#include <numeric>
 
 #include <trainer/detail/concat.hpp>
 
@@ -10,13 +9,12 @@
 
 namespace trainer::detail {
 
+using internal::has_ids, internal::is_future;
+
 std::vector<std::int64_t> Preprocessing::columns_of(Features features) const {
-  const bool ids = features == Features::categories || features == Features::future_categories;
-  std::vector<std::int64_t> chosen(categories.size());
-  std::iota(chosen.begin(), chosen.end(), 0);
-  if (features == Features::future_numbers || features == Features::future_categories)
-    chosen = windows.future;
-  std::erase_if(chosen, [&](std::int64_t column) { return (categories[column] > 0) != ids; });
+  std::vector<std::int64_t> chosen =
+      is_future(features) ? windows.future : internal::indices(std::ssize(categories));
+  std::erase_if(chosen, [&](std::int64_t column) { return (categories[column] > 0) != has_ids(features); });
   return chosen;
 }
 
@@ -60,7 +58,7 @@ void encode(RowEncoder encoder, Features features, const Table& inputs, std::spa
     std::ranges::copy(values, widened.begin());
     encoder.advance(widened);
     if (row < request.first) continue;
-    if (features == Features::categories) {
+    if (has_ids(features)) {
       std::ranges::copy(encoder[features], request.row<std::int32_t>(row - request.first));
     } else {
       std::ranges::copy(encoder[features], request.row(row - request.first));
@@ -70,10 +68,10 @@ void encode(RowEncoder encoder, Features features, const Table& inputs, std::spa
 
 }  // namespace
 
-RowEncoder::RowEncoder(const Preprocessing& preprocessing)
+RowEncoder::RowEncoder(const Preprocessing& preprocessing, bool future)
     : preprocessing_(preprocessing),
-      numeric_(preprocessing.columns_of(Features::numbers)),
-      categorical_(preprocessing.columns_of(Features::categories)),
+      numeric_(preprocessing.columns_of(future ? Features::future_numbers : Features::numbers)),
+      categorical_(preprocessing.columns_of(future ? Features::future_categories : Features::categories)),
       numbers_(numeric_.size()),
       changes_(numeric_.size()) {
   restart();
@@ -107,7 +105,7 @@ void RowEncoder::advance(std::span<const double> row) {
 }
 
 std::span<const float> RowEncoder::operator[](Features features) const {
-  return features == Features::categories ? ids_ : features == Features::changes ? changes_ : numbers_;
+  return has_ids(features) ? ids_ : features == Features::changes ? changes_ : numbers_;
 }
 
 FeatureTables::FeatureTables(Preprocessing preprocessing, const SequenceData& data) {
@@ -115,13 +113,13 @@ FeatureTables::FeatureTables(Preprocessing preprocessing, const SequenceData& da
   input_ = preprocessing.fields[0].features;
   const Table& inputs = data.inputs;
   for (std::size_t i = 0; i < inputs.width(); ++i) preprocessing.columns.means[i] -= inputs.columns[i].offset;
-  const RowEncoder encoder(preprocessing);
-  const std::int64_t rows = data.starts.back();
-  for (const Features features : {Features::numbers, Features::categories, Features::changes}) {
-    const auto width = static_cast<int>(encoder[features].size());
-    if (width == 0 || std::ranges::count(input_, features) == 0) continue;
+  using enum Features;
+  for (const Features features : {numbers, categories, changes, future_numbers, future_categories}) {
+    const std::vector<std::int64_t> columns = preprocessing.columns_of(features);
+    if (columns.empty() || std::ranges::count(input_, features) == 0) continue;
+    const RowEncoder encoder(preprocessing, is_future(features));
     std::vector<int> one_hot =
-        features == Features::categories ? preprocessing.categories : std::vector<int>();
+        transformed(columns, [&](std::int64_t i) { return preprocessing.categories[i]; });
     std::erase(one_hot, 0);
     RowTable::Reader reader = [&](const auto& request) {
       encode(encoder, features, inputs, data.starts, request);
@@ -130,7 +128,8 @@ FeatureTables::FeatureTables(Preprocessing preprocessing, const SequenceData& da
       reader = [=, starts = data.starts](const auto& request) {
         encode(encoder, features, inputs, starts, request);
       };
-    set(features, rows, width, std::move(reader), inputs.mapped != nullptr, std::move(one_hot));
+    set(features, data.starts.back(), static_cast<int>(columns.size()), std::move(reader),
+        inputs.mapped != nullptr, std::move(one_hot));
   }
 }
 
@@ -156,13 +155,6 @@ RowView FeatureTables::view(Features features, RowRange range) const {
 std::optional<Gather::Source> FeatureTables::source(Features features) const {
   const auto found = tables_.find(features);
   return found != tables_.end() ? std::optional(found->second.source) : std::nullopt;
-}
-
-Tensor FeatureTables::rows(Features features, RowRange range) const {
-  const RowSpan span{static_cast<std::int64_t>(range.first), static_cast<std::int32_t>(range.size())};
-  const RowTable& table = tables_.at(features).source.table;
-  return materialize(defer({.sources = {{table}}, .steps = span.count, .spans = {span}}))
-      .reshaped({span.count, table.width()});
 }
 
 Gather FeatureTables::input(std::vector<RowSpan> spans) const {

@@ -17,11 +17,19 @@ namespace trainer::internal {
 using detail::Features;
 using detail::Preprocessing;
 
+inline bool has_ids(Features kind) {
+  return kind == Features::categories || kind == Features::future_categories;
+}
+inline bool is_future(Features kind) {
+  return kind == Features::future_numbers || kind == Features::future_categories;
+}
+
 /// Encodes one sequence row by row. A gap is filled from the past, and where there is none yet, by the
 /// training mean or by no category.
 class RowEncoder {
  public:
-  explicit RowEncoder(const Preprocessing& preprocessing);
+  /// Of all columns, or only of those that are known in the `future`.
+  explicit RowEncoder(const Preprocessing& preprocessing, bool future = false);
 
   void restart();
   /// Takes the next row, with the model's ids for categories.
@@ -65,8 +73,6 @@ class FeatureTables {
            std::vector<int> one_hot = {});
   /// Nothing if there is no such feature.
   std::optional<Gather::Source> source(Features features) const;
-  /// A copy of these rows.
-  Tensor rows(Features features, RowRange range) const;
   /// These rows of a kind that has floats.
   RowView view(Features features, RowRange range) const;
   /// The field "input" for these sequences.

@@ -27,7 +27,7 @@ void make_distinct(std::vector<Predictions::Name>& names) {
   std::unordered_set<std::string> taken;
   for (const bool users : {true, false}) {
     for (Predictions::Name& name : names) {
-      while (name.users == users && !taken.insert(name.text).second) name.text += '_';
+      while (name.is_users == users && !taken.insert(name.text).second) name.text += '_';
     }
   }
 }
@@ -35,10 +35,7 @@ void make_distinct(std::vector<Predictions::Name>& names) {
 }  // namespace
 
 std::vector<Predictions::Name> users_names(const std::vector<std::string>& names) {
-  std::vector<Predictions::Name> marked;
-  marked.reserve(names.size());
-  for (const std::string& name : names) marked.push_back({name, true});
-  return marked;
+  return transformed(names, [](const std::string& name) { return Predictions::Name{name, true}; });
 }
 
 std::string PredictionWriter::text_cell(std::string_view text) const {
@@ -69,7 +66,7 @@ void PredictionWriter::start(Header header) {
   if (header_.label_last) names.push_back({header_.label});
   make_distinct(names);
   for (const Name& name : names) columns_.push_back(text_cell(name.text));
-  if (json_) write_("{\"predictions\":[");
+  if (json_) pending_ += "{\"predictions\":[";
   if (!json_ && !header_.tagged) write_line(columns_);
 }
 
@@ -89,22 +86,21 @@ void PredictionWriter::row(std::size_t sequence, std::span<const Json> keys, std
 }
 
 void PredictionWriter::write_line(const std::vector<std::string>& cells) {
-  std::string line = !json_ ? "" : rows_ == 0 ? "\n{" : ",\n{";
+  pending_ += !json_ ? "" : rows_ == 0 ? "\n{" : ",\n{";
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    if (i > 0) line += header_.tagged && !json_ ? '\t' : ',';
-    if (json_) line.append(columns_.at(i)) += ':';
-    line += cells[i];
+    if (i > 0) pending_ += header_.tagged && !json_ ? '\t' : ',';
+    if (json_) pending_.append(columns_.at(i)) += ':';
+    pending_ += cells[i];
   }
-  write_(line + (json_ ? '}' : '\n'));
+  pending_ += json_ ? '}' : '\n';
+  if (pending_.size() >= 65536) write_(std::exchange(pending_, {}));
 }
 
 void PredictionWriter::end_sequence() {
-  if (!json_) write_("\n");
+  if (!json_) pending_ += '\n';
 }
 
-void PredictionWriter::finish() {
-  if (json_) write_("\n]}\n");
-}
+void PredictionWriter::finish() { write_(json_ ? pending_ + "\n]}\n" : pending_); }
 
 void PredictionList::row(std::size_t sequence, std::span<const Json> /*keys*/, std::string_view label,
                          std::span<const double> values) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <trainer/detail/json.hpp>
+#include <trainer/detail/vectors.hpp>
 #include <trainer/prediction.hpp>
 
 namespace trainer::internal {
@@ -17,8 +18,7 @@ class Predictions {
  public:
   struct Name {
     std::string text;
-    bool users =
-        false;  ///< It comes from the user's file, and so keeps its spelling if one of ours equals it.
+    bool is_users = false;  ///< From the user's file. If two names clash, ours is the one that changes.
   };
   struct Header {
     std::vector<Name> keys{};
@@ -52,6 +52,7 @@ class PredictionWriter final : public Predictions {
   void row(std::size_t sequence, std::span<const detail::Json> keys, std::string_view label,
            std::span<const double> values) override;
   void end_sequence() override;
+  /// Lines are handed to `write` in blocks, and this hands over the last.
   void finish();
 
  private:
@@ -65,6 +66,7 @@ class PredictionWriter final : public Predictions {
   Header header_;
   std::vector<std::string> columns_;  // as cells
   std::int64_t rows_ = 0;
+  std::string pending_;
 };
 
 /// Keeps predictions for samples in memory.

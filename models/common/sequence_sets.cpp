@@ -11,13 +11,6 @@ namespace trainer::internal {
 
 namespace {
 
-std::vector<int> lengths_read(const std::vector<Stretch>& stretches) {
-  std::vector<int> lengths(stretches.size());
-  std::ranges::transform(stretches, lengths.begin(),
-                         [](const Stretch& stretch) { return stretch.read.size(); });
-  return lengths;
-}
-
 Tensor jittered(Gather input, double jitter, Random* noise) {
   if (noise != nullptr && jitter > 0)
     input.noise = noise->uniform_noise(jitter * std::sqrt(12.0), defer(input).size());
@@ -78,8 +71,7 @@ void WholeSequences::add(RowRange rows, const Tensor& target) {
 }
 
 Batch WholeSequences::gather(std::span<const std::size_t> examples, Random* noise) {
-  std::vector<RowSpan> spans;
-  for (const std::size_t example : examples) spans.push_back(spans_[example]);
+  const auto spans = transformed(examples, [&](std::size_t example) { return spans_[example]; });
   Gather input = tables_.input(spans);
   if (distorts && noise != nullptr) {
     shift_and_scale(input, *noise);
@@ -107,7 +99,9 @@ Chunks::Chunks(FeatureTables tables, std::optional<RowTable> targets, bool per_s
       per_step_(per_step),
       carries_(steps.has_value()),
       stretches_(std::move(stretches)),
-      schedule_(lengths_read(stretches_), steps.value_or(std::numeric_limits<int>::max() / 2)) {}
+      schedule_(transformed(stretches_,
+                            [](const Stretch& stretch) { return static_cast<int>(stretch.read.size()); }),
+                steps.value_or(std::numeric_limits<int>::max() / 2)) {}
 
 std::optional<std::size_t> Chunks::target_row(std::size_t example, int step) const {
   const auto& [read, scored] = stretches_[example];
@@ -149,8 +143,8 @@ Batch Chunks::assemble(const std::vector<InMemoryDataset::Piece>& pieces, Random
         {.sources = {{*targets_}}, .steps = per_step_ ? longest(inputs) : 1, .spans = targets, .fill = NAN});
     batch.set("target", {values, lengths_of(per_step_ ? inputs : targets)});
   }
-  // Only a model that carries state takes "restart", but the marks are part of every checkpoint's
-  // fingerprint.
+  // A model that carries no state refuses "restart". Its batches keep the marks under another name, since
+  // stored checkpoints identify their data by all of a batch's fields.
   return batch.set(carries_ ? "restart" : "starts", detail::WindowSchedule::restart_field(pieces));
 }
 

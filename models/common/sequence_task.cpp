@@ -26,7 +26,7 @@ double offset_of(std::span<const Sample> samples, std::size_t column, std::size_
 
 SequenceData SequenceTask::read_file(const Source& source, std::string_view task, Labels labels) const {
   DataOptions options = source.options;
-  // A reader that infers the task by itself, to the same result, says where that was a close call.
+  // A task that was inferred is left open, so that the reader infers it again and warns if that was a guess.
   if (restored() || !options.task.empty()) options.task = task;
   SequenceData data = open_sequences(source.name, encoder.options_for(std::move(options)), labels);
   warn(data.warnings);
@@ -121,18 +121,12 @@ int SequenceTask::input_width() const {
 
 std::vector<Predictions::Name> id_names(const SequenceData& data) {
   if (data.id_columns.empty()) return {{"sequence"}};
-  std::vector<Predictions::Name> names;
-  names.reserve(data.id_columns.size());
-  for (const IdColumn& column : data.id_columns) names.push_back({column.name, true});
-  return names;
+  return users_names(transformed(data.id_columns, &IdColumn::name));
 }
 
 std::vector<Json> id_cells(const SequenceData& data, std::size_t sequence) {
   if (data.id_columns.empty()) return {Json(sequence + 1)};
-  std::vector<Json> cells;
-  cells.reserve(data.id_columns.size());
-  for (const IdColumn& column : data.id_columns) cells.emplace_back(column.values[sequence]);
-  return cells;
+  return transformed(data.id_columns, [&](const IdColumn& column) { return Json(column.values[sequence]); });
 }
 
 Predictions::Name step_name(const SequenceData& data) {

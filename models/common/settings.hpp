@@ -14,7 +14,7 @@ namespace trainer::internal {
 void check(const Settings& settings);
 /// Gives each unset setting the value that it has in `defaults`.
 void fill_unset(Settings& settings, const Settings& defaults);
-/// What no task needs to name.
+/// The defaults for what a task's own leave unset.
 Settings common_defaults();
 /// Only the settings that decide the parameters' shapes; the rest are unset.
 Settings architecture_of(const Settings& settings);

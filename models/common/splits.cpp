@@ -40,7 +40,7 @@ std::array<std::size_t, 3> split_sizes(const TrainJob& job, std::size_t total,
   const double sum = std::accumulate(split.begin(), split.end(), 0.0);
   const bool shares = sum <= 1 + 1e-9;
   const auto sound = [&](double part) { return part >= 0 && (shares || part == std::floor(part)); };
-  require(split.size() <= 3 && split[0] > 0 && std::all_of(split.begin(), split.end(), sound),
+  require(split.size() <= 3 && split[0] > 0 && std::ranges::all_of(split, sound),
           "--split takes TRAIN,VALID,TEST as fractions that add up to 1 or less, or as counts");
   split.resize(3);
   require((split[1] <= 0 || job.valid.empty()) && (split[2] <= 0 || job.test.empty()),
@@ -80,8 +80,8 @@ std::array<std::vector<std::size_t>, 3> split_sequences(const SequenceData& data
     ++class_sizes[groups[entry->second].label];
     ++total;
   }
-  // Spreading each class evenly from 0 to 1 makes any stretch of that order a stratified sample. The groups
-  // are shuffled again, since large ones came first; and each class has one at 0, so that training sees it.
+  // With each class spread evenly from 0 to 1, any stretch of that order is a stratified sample. Large groups
+  // tend to have been found first, so the groups are shuffled again. A class's first group always trains.
   std::vector<double> placed(class_sizes.size());
   std::vector<std::size_t> order = Random(seed, 1).permutation(groups.size());
   for (const std::size_t index : order) {
@@ -89,8 +89,8 @@ std::array<std::vector<std::size_t>, 3> split_sequences(const SequenceData& data
     const double before = std::exchange(placed[group.label], placed[group.label] + group.members.size());
     group.place = before == 0 ? 0 : (before + group.members.size() / 2.0) / class_sizes[group.label];
   }
-  std::sort(order.begin(), order.end(),
-            [&](auto a, auto b) { return std::pair(groups[a].place, a) < std::pair(groups[b].place, b); });
+  std::ranges::sort(
+      order, [&](auto a, auto b) { return std::pair(groups[a].place, a) < std::pair(groups[b].place, b); });
 
   const auto sizes = split_sizes(job, total, {0.1, 0.1}, "sequences");
   std::array<std::vector<std::size_t>, 3> parts;
@@ -102,7 +102,7 @@ std::array<std::vector<std::size_t>, 3> split_sequences(const SequenceData& data
       take(part, order.back());
   }
   for (std::size_t i = 0; i < order.size() && parts[0].size() < sizes[0]; ++i) take(0, order[i]);
-  for (auto& part : parts) std::sort(part.begin(), part.end());
+  for (auto& part : parts) std::ranges::sort(part);
   return parts;
 }
 
@@ -133,7 +133,7 @@ TimeSplit split_by_date(const SequenceData& data, const TrainJob& job) {
   if (data.sequences() == 1 || !data.timeline.dates) return split_by_time(data, job);
   const auto sizes = split_sizes(job, data.starts.back(), {0.15, 0.15}, "rows");
   std::vector<double> dates = data.timeline.times;
-  std::sort(dates.begin(), dates.end());
+  std::ranges::sort(dates);
   TimeSplit parts;
   const auto times = data.timeline.times.begin();
   for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
@@ -171,16 +171,9 @@ RowRange rows_of(const SequenceData& data, std::size_t sequence) {
 }
 
 std::vector<RowRange> rows_of(const SequenceData& data, const std::vector<std::size_t>& sequences) {
-  std::vector<RowRange> rows;
-  rows.reserve(sequences.size());
-  for (const std::size_t sequence : sequences) rows.push_back(rows_of(data, sequence));
-  return rows;
+  return transformed(sequences, [&](std::size_t sequence) { return rows_of(data, sequence); });
 }
 
-std::vector<std::size_t> all_sequences(const SequenceData& data) {
-  std::vector<std::size_t> all(data.sequences());
-  std::iota(all.begin(), all.end(), std::size_t{0});
-  return all;
-}
+std::vector<RowRange> rows_of(const SequenceData& data) { return rows_of(data, indices(data.sequences())); }
 
 }  // namespace trainer::internal

@@ -34,5 +34,7 @@ std::string describe_rows(const SequenceData& data, std::span<const RowRange> ro
 
 RowRange rows_of(const SequenceData& data, std::size_t sequence);
 std::vector<RowRange> rows_of(const SequenceData& data, const std::vector<std::size_t>& sequences);
-std::vector<std::size_t> all_sequences(const SequenceData& data);
+/// Those of all sequences.
+std::vector<RowRange> rows_of(const SequenceData& data);
+
 }  // namespace trainer::internal

@@ -12,6 +12,7 @@ namespace trainer::internal {
 namespace {
 
 constexpr int max_steps = 65'536;
+constexpr std::size_t uncut = INT32_MAX / 2;
 
 std::size_t count_rows(std::span<const RowRange> ranges) {
   std::size_t rows = 0;
@@ -33,8 +34,8 @@ TimeSplit SupervisedTask::split_rows(const SequenceData& data, const TrainJob& j
 }
 
 bool SupervisedTask::picks_epoch(const TrainJob& job, std::size_t sequences) const {
-  // With fewer, the best score is mostly luck, and the schedule's end does better. One who names the part, or
-  // asks for patience, wants it heeded.
+  // With fewer, the best score is mostly luck, and the last epoch does better. --valid and --patience ask for
+  // the part to be used all the same.
   constexpr std::size_t enough = 50;
   if (follows_first_release || per_step || sequences == 0 || sequences >= enough || !job.valid.empty() ||
       settings().patience > 0)
@@ -46,8 +47,7 @@ bool SupervisedTask::picks_epoch(const TrainJob& job, std::size_t sequences) con
 }
 
 Settings SupervisedTask::with_convolutions(Settings defaults, std::span<const RowRange> training) const {
-  std::vector<std::size_t> lengths;
-  for (const RowRange& rows : training) lengths.push_back(rows.size());
+  std::vector<std::size_t> lengths = transformed(training, &RowRange::size);
   std::ranges::sort(lengths);
   const auto usual = static_cast<double>(lengths[lengths.size() / 2]);
   if (!follows_first_release && !restored() && !per_step && usual >= 96)
@@ -63,7 +63,7 @@ Settings SupervisedTask::with_convolutions(Settings defaults, std::span<const Ro
 
 void SupervisedTask::add_layers(Model& model, int width, int outputs) {
   if (settings().convolutions <= 0) {
-    width = add_recurrent(model.layers(), width, carries_state() ? settings().batch : 0).output();
+    width = add_recurrent(model.layers(), width, carried_steps() ? settings().batch : 0).output();
     if (!per_step) model.add<MeanPool>();
     return add_head(model, width, outputs, per_step);
   }
@@ -80,7 +80,8 @@ void SupervisedTask::add_layers(Model& model, int width, int outputs) {
   for (int i = 0; i < settings().convolutions; ++i) convolve(concat("convolution", i), 32, 7, 2);
   for (int i = 0; i < 2; ++i) convolve(concat("shapes", i), 64, 5, 1);
 
-  // The mean says which shapes occur, and can be learnt from a few sequences. Their order takes more.
+  // The head sees the convolutions' mean, which says what shapes occur and needs few sequences to learn,
+  // beside the recurrent layer's, which knows their order and needs many.
   auto& summary = model.add<Concat>();
   summary.set_name("summary");
   summary.branch().add<MeanPool>();
@@ -112,10 +113,6 @@ int SupervisedTask::chunk_epochs(std::span<const RowRange> training) const {
   return epochs_for(2000, examples, 16, 10, 400);
 }
 
-std::size_t SupervisedTask::training_length(std::span<const RowRange> training) const {
-  return std::max<std::size_t>(window, (count_rows(training) + settings().batch - 1) / settings().batch);
-}
-
 std::vector<Stretch> SupervisedTask::cut(const SequenceData& data, std::span<const RowRange> part,
                                          std::size_t length, std::size_t unscored) const {
   std::vector<Stretch> stretches;
@@ -136,10 +133,37 @@ std::vector<Stretch> SupervisedTask::cut(const SequenceData& data, std::span<con
   return stretches;
 }
 
-std::shared_ptr<Chunks> SupervisedTask::chunks(FeatureTables tables, std::optional<RowTable> targets,
-                                               std::vector<Stretch> stretches) const {
-  return std::make_shared<Chunks>(std::move(tables), std::move(targets), per_step, std::move(stretches),
-                                  carries_state() ? std::optional(window) : std::nullopt);
+Part SupervisedTask::chunked(const SequenceData& data, const FeatureTables& tables, const Answers& answers,
+                             std::span<const RowRange> rows, std::size_t length,
+                             const std::string& name) const {
+  std::vector<Stretch> stretches = cut(data, rows, length, burn_in);
+  if (std::ranges::none_of(stretches, answers.any_in, &Stretch::scored)) {
+    require<DataError>(name.empty(), name, " has no ", answers.kind, " after the first ", burn_in,
+                       " steps, which only warm the model up; check --target and --burn-in");
+    return {};
+  }
+  const auto all =
+      std::make_shared<Chunks>(tables, answers.table, per_step, std::move(stretches), carried_steps());
+  return {all,
+          [all, score = answers.score](Trainer& trainer, Figures* figures) {
+            return score(trainer, *all, figures);
+          },
+          describe_rows(data, rows, "sequences")};
+}
+
+Parts SupervisedTask::chunked_parts(const SequenceData& data, const Answers& answers, const TimeSplit& rows,
+                                    const std::string& file) const {
+  // Training cuts long sequences, so that every place in the batch has work.
+  const std::size_t share = (count_rows(rows[0]) + settings().batch - 1) / settings().batch;
+  const FeatureTables tables(preprocessing(), data);
+  return {chunked(data, tables, answers, rows[0], std::max<std::size_t>(window, share),
+                  "the training part of " + file),
+          chunked(data, tables, answers, rows[1], uncut), chunked(data, tables, answers, rows[2], uncut)};
+}
+
+Part SupervisedTask::chunked_file(const SequenceData& data, const Answers& answers,
+                                  const std::string& file) const {
+  return chunked(data, {preprocessing(), data}, answers, rows_of(data), uncut, file);
 }
 
 Task::Look SupervisedTask::by_row(const Chunks& all,
@@ -155,9 +179,8 @@ void SupervisedTask::predict_rows(const Model& model, const SequenceData& data, 
                                   const Answer& answer, Predictions& out) const {
   const std::size_t width = header.values.size(), count = per_step ? data.starts.back() : data.sequences();
   std::vector<float> outputs(count * width, NAN);
-  const auto all =
-      chunks({preprocessing(), data}, {}, cut(data, rows_of(data, all_sequences(data)), uncut, 0));
-  infer(model, *all, by_row(*all, [&](std::size_t row, std::span<const float> output) {
+  Chunks all({preprocessing(), data}, {}, per_step, cut(data, rows_of(data), uncut, 0), carried_steps());
+  infer(model, all, by_row(all, [&](std::size_t row, std::span<const float> output) {
           std::ranges::copy(output, &outputs[row * width]);
         }));
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <limits>
 #include <optional>
 #include <span>
 
@@ -19,7 +18,13 @@ class SupervisedTask : public SequenceTask {
   bool warms_up() const override { return burn_in > 0; }
 
  protected:
-  static constexpr std::size_t uncut = std::numeric_limits<int>::max() / 2;
+  /// A file's classes or targets, which its parts share.
+  struct Answers {
+    const char* kind;  ///< For messages, as "class".
+    RowTable table;
+    std::function<bool(RowRange rows)> any_in;
+    std::function<Metrics(Trainer& trainer, Chunks& all, Figures* figures)> score;
+  };
 
   /// Whole sequences, but by time where a few sequences have an answer for each step.
   TimeSplit split_rows(const SequenceData& data, const TrainJob& job) const;
@@ -36,14 +41,10 @@ class SupervisedTask : public SequenceTask {
   void check_steps() const;
   /// The default epochs, for answers for each step or for regression.
   int chunk_epochs(std::span<const RowRange> training) const;
-  /// Training cuts long sequences to this length, so that every place in the batch has work.
-  std::size_t training_length(std::span<const RowRange> training) const;
-  /// These rows in stretches of at most `length`. Each also reads the rows around it that warm the model up;
-  /// at a sequence's start there are none, so its first `unscored` rows do that.
-  std::vector<Stretch> cut(const SequenceData& data, std::span<const RowRange> rows, std::size_t length,
-                           std::size_t unscored) const;
-  std::shared_ptr<Chunks> chunks(FeatureTables tables, std::optional<RowTable> targets,
-                                 std::vector<Stretch> stretches) const;
+  /// The parts of a training file, and another file as one part.
+  Parts chunked_parts(const SequenceData& data, const Answers& answers, const TimeSplit& rows,
+                      const std::string& file) const;
+  Part chunked_file(const SequenceData& data, const Answers& answers, const std::string& file) const;
 
   /// A look that shows `visit` each row of targets that counts, and the model's output for it.
   static Look by_row(const Chunks& all,
@@ -58,7 +59,17 @@ class SupervisedTask : public SequenceTask {
   int burn_in = 0;
 
  private:
-  bool carries_state() const { return per_step && !bidirectional(); }
+  /// These rows in stretches of at most `length`. Each also reads the rows around it that warm the model up;
+  /// at a sequence's start there are none, so its first `unscored` rows do that.
+  std::vector<Stretch> cut(const SequenceData& data, std::span<const RowRange> rows, std::size_t length,
+                           std::size_t unscored) const;
+  /// If there is nothing to score, it gives no part, or throws for one that has a `name`.
+  Part chunked(const SequenceData& data, const FeatureTables& tables, const Answers& answers,
+               std::span<const RowRange> rows, std::size_t length, const std::string& name = {}) const;
+  /// The steps of a chunk, if the state is carried from one to the next.
+  std::optional<int> carried_steps() const {
+    return per_step && !bidirectional() ? std::optional(window) : std::nullopt;
+  }
 };
 
 std::size_t sequence_of(const SequenceData& data, std::size_t row);

@@ -167,7 +167,7 @@ class Task {
   void warn_if(bool holds, const auto&... parts) const {
     if (holds) context_.log(LogLevel::warning, concat(parts...));
   }
-  /// Marks a state as one that doesn't follow release 0.1, unless it does.
+  /// Adds the key that is_of_first_release() looks for, unless the task follows that release.
   Json marked(Json state) const { return follows_first_release ? state : state.set("recipe", 2); }
   /// Fills what the user left unset from `defaults`, and the rest from defaults common to all tasks.
   void use_defaults(const Settings& defaults);
@@ -218,12 +218,12 @@ struct TaskType {
 /// Throws InvalidArgument for an option that is given and that the task doesn't take.
 void refuse_idle_options(const TaskType& type, const Settings& settings, const DataOptions& reading);
 
-/// Each task's file defines one of these, and catalogue.cpp lists them by name.
-std::unique_ptr<Task> make_tag_task(Context context, Settings settings);
-std::unique_ptr<Task> make_ctc_task(Context context, Settings settings);
-std::unique_ptr<Task> make_lm_task(Context context, Settings settings);
-std::unique_ptr<Task> make_classify_task(Context context, Settings settings);
-std::unique_ptr<Task> make_forecast_task(Context context, Settings settings);
-std::unique_ptr<Task> make_regress_task(Context context, Settings settings);
+template <class T>
+std::unique_ptr<Task> make_task(Context context, Settings settings) {
+  return std::make_unique<T>(std::move(context), std::move(settings));
+}
+
+/// Each task's file defines one of these, and catalogue.cpp lists them.
+extern const TaskType tag_task, lm_task, classify_task, forecast_task, regress_task, ctc_task;
 
 }  // namespace trainer::internal

@@ -12,10 +12,9 @@ namespace trainer::internal {
 namespace {
 
 std::string lower_case(std::string_view word) {
-  std::string lower;
-  for (const char32_t c : detail::decode_utf8(word))
-    detail::append_utf8(lower, c < 0x100 ? detail::to_lower(c) : c);
-  return lower;
+  std::u32string letters = detail::decode_utf8(word);
+  for (char32_t& c : letters) c = c < 0x100 ? detail::to_lower(c) : c;
+  return detail::encode_utf8(letters);
 }
 
 }  // namespace
@@ -63,11 +62,9 @@ void Words::initialise(const Layer& embedding, const Context& context) {
 }
 
 std::vector<float> word_dropout(std::span<const double> counts, const Settings& settings) {
-  std::vector<float> chances;
-  if (settings.word_dropout == 0) return chances;
-  for (const double count : counts)
-    chances.push_back(settings.word_dropout / (settings.word_dropout + count));
-  return chances;
+  const double weight = settings.word_dropout;
+  if (weight == 0) return {};
+  return transformed(counts, [&](double count) { return static_cast<float>(weight / (weight + count)); });
 }
 
 }  // namespace trainer::internal

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include <trainer/detail/vectors.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/model.hpp>
 #include <trainer/task_options.hpp>

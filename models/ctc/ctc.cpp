@@ -46,10 +46,7 @@ SequenceData generate_recordings(int count, std::uint64_t seed) {
 }
 
 std::vector<std::string> characters_of(std::string_view text) {
-  std::vector<std::string> characters;
-  for (const char32_t character : detail::decode_utf8(text))
-    detail::append_utf8(characters.emplace_back(), character);
-  return characters;
+  return transformed(detail::decode_utf8(text), [](char32_t c) { return detail::encode_utf8({&c, 1}); });
 }
 
 /// One for each label, and one for a blank between equal neighbours.
@@ -69,7 +66,6 @@ class CtcTask final : public SequenceTask {
     const std::string name = generated ? "the generated data" : job.data.string();
     SequenceData data = generated ? generate_recordings(1500, settings().seed)
                                   : read_file({job.data, job.reading}, "ctc", Labels::required);
-    require(settings().class_weights.empty(), "--task ctc takes no --class-weights");
     // Transcripts are no classes to stratify by.
     std::vector<std::int32_t> transcripts = std::exchange(data.label_ids, {});
     const auto parts = split_sequences(data, job, settings().seed);
@@ -118,7 +114,7 @@ class CtcTask final : public SequenceTask {
 
   Part read(const Source& source) override {
     const SequenceData data = read_encoded(source, Labels::required, "ctc");
-    return recordings(data, {preprocessing(), data}, all_sequences(data), source.name);
+    return recordings(data, {preprocessing(), data}, indices(data.sequences()), source.name);
   }
 
   Metrics score(Trainer& trainer, Dataset& all, const std::vector<Transcript>& truths) const {
@@ -136,7 +132,7 @@ class CtcTask final : public SequenceTask {
   void predict(const Model& model, const Source& source, Predictions& out) override {
     const SequenceData data = read_encoded(source, Labels::optional, "ctc");
     WholeSequences all({preprocessing(), data});
-    for (const std::size_t i : all_sequences(data)) all.add(rows_of(data, i));
+    for (const RowRange rows : rows_of(data)) all.add(rows);
     out.start({.keys = id_names(data), .label = "transcript"});
     infer(model, all, [&](const Output& output) {
       std::string text;
@@ -155,9 +151,7 @@ class CtcTask final : public SequenceTask {
   }
 
   Transcript encode(std::string_view text) const {
-    Transcript labels;
-    for (const std::string& character : characters_of(text)) labels.push_back(alphabet_.find(character) + 1);
-    return labels;
+    return transformed(characters_of(text), [&](const std::string& c) { return alphabet_.find(c) + 1; });
   }
 
   static std::string_view transcript_of(const SequenceData& data, std::size_t sequence,
@@ -179,7 +173,7 @@ class CtcTask final : public SequenceTask {
     require<DataError>(!alphabet_.empty() && alphabet_.size() <= max_characters, "CTC needs 1 to ",
                        max_characters, " different characters, and the training part of ", file, " has ",
                        alphabet_.size(), "; name the transcripts with --target");
-    usual_ = data.labels[static_cast<int>(std::max_element(counts.begin(), counts.end()) - counts.begin())];
+    usual_ = data.labels[static_cast<int>(std::ranges::max_element(counts) - counts.begin())];
   }
 
   Part recordings(const SequenceData& data, const FeatureTables& tables,
@@ -210,8 +204,7 @@ class CtcTask final : public SequenceTask {
 
 }  // namespace
 
-std::unique_ptr<Task> make_ctc_task(Context context, Settings settings) {
-  return std::make_unique<CtcTask>(std::move(context), std::move(settings));
-}
+const TaskType ctc_task{
+    .name = "ctc", .make = make_task<CtcTask>, .has_built_in_data = true, .decodes = true};
 
 }  // namespace trainer::internal

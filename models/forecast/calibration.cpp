@@ -29,7 +29,7 @@ Calibration::Calibration(const ForecastWindows& held_out)
       targets_(held_out.series().data.targets.width()),
       median_(held_out.series().preprocessing.windows.median()) {
   constexpr std::size_t max_errors = 1 << 23;
-  // Odd, so that it meets each hour and month.
+  // Only each n-th window is kept. Most seasons are even, so an odd n visits more of their phases.
   stride_ = (held_out.size() * horizon_ * targets_ * levels_.size() / max_errors + 1) | 1U;
 }
 
@@ -42,7 +42,7 @@ void Calibration::add(std::size_t example, std::span<const float> output) {
   }
 }
 
-/// The median's mean absolute error at each step ahead. With few windows it tends to that of all steps.
+/// The median's mean absolute error at each step ahead. Few windows shrink it towards that of all steps.
 std::vector<double> Calibration::usual_errors(std::size_t target) const {
   constexpr double prior_windows = 10;
   std::vector<double> sums(horizon_), counts(horizon_);
@@ -77,7 +77,7 @@ std::vector<float> Calibration::shifts() const {
         }
       }
       if (excesses.empty()) continue;
-      // The next forecast is one more among the independent ones.
+      // The usual finite-sample correction, (n + 1) / n, with n the forecasts that don't overlap.
       const double share = std::max(levels_[level], 1 - levels_[level]) * (independent + 1) / independent;
       const double rank = std::ceil(std::min(share, 1.0) * static_cast<double>(excesses.size()));
       const auto bound = excesses.begin() + static_cast<std::ptrdiff_t>(rank) - 1;

@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::size_t max_plots = 4;
 
+bool is_named(const SequenceData& data) { return data.sequences() > 1 || !data.ids.empty(); }
+
 double in_file_units(const ForecastWindows& windows, std::size_t example, std::size_t target, double value) {
   const detail::Scale& scale = windows.series().preprocessing.targets;
   return narrowed(value * scale.deviations[target] + scale.means[target],
@@ -32,9 +34,8 @@ std::vector<Predictions::Name> forecast_names(const Preprocessing& preprocessing
 ForecastRows::ForecastRows(const ForecastWindows& windows, bool backtest, Predictions& out)
     : windows_(windows), backtest_(backtest), out_(out) {
   const Series& series = windows.series();
-  named_ = series.data.sequences() > 1 || !series.data.ids.empty();
   Predictions::Header header{.values = forecast_names(series.preprocessing)};
-  if (named_) header.keys = id_names(series.data);
+  if (is_named(series.data)) header.keys = id_names(series.data);
   header.keys.push_back(step_name(series.data));
   if (backtest) {
     header.keys.push_back({"cutoff"});
@@ -50,7 +51,7 @@ void ForecastRows::add(std::size_t example, std::span<const double> forecasts, i
   const std::size_t targets = data.targets.width(), levels = forecasts.size() / shape.horizon / targets;
   const auto [sequence, row] = windows_.origin(example);
   for (int step = 0; step < steps; ++step) {
-    std::vector<Json> keys = named_ ? id_cells(data, sequence) : std::vector<Json>();
+    std::vector<Json> keys = is_named(data) ? id_cells(data, sequence) : std::vector<Json>();
     // Where the file has the row, its time is better than a guess at it.
     const std::size_t known = std::min<std::size_t>(row + step, data.starts[sequence + 1] - 1);
     keys.push_back(step_cell(data, sequence, known, static_cast<int>(row + step - known)));
@@ -78,9 +79,8 @@ ForecastPlots::ForecastPlots(const ForecastWindows& windows, int season)
     const ForecastWindows::Origin origin = windows.origin(example);
     if (example + 1 < windows.size() && windows.origin(example + 1).sequence == origin.sequence) continue;
     ends_.push_back(origin);
-    const bool named = data.sequences() > 1 || !data.ids.empty();
     for (std::size_t target = 0; target < targets; ++target) {
-      plots.push_back({.title = concat(named ? series_name(data, origin.sequence) + ": " : "",
+      plots.push_back({.title = concat(is_named(data) ? series_name(data, origin.sequence) + ": " : "",
                                        stated.targets.names[target], ", forecast anew every ", horizon,
                                        horizon == 1 ? " step" : " steps"),
                        .x_title = data.timeline.times.empty() ? "row" : "time",

@@ -23,7 +23,6 @@ class ForecastRows {
  private:
   const ForecastWindows& windows_;
   bool backtest_;
-  bool named_;
   Predictions& out_;
 };
 

@@ -100,16 +100,12 @@ class ForecastTask final : public SequenceTask {
   }
 
   std::vector<InputColumn> inputs() const override {
-    std::vector<InputColumn> columns;
-    columns.reserve(targets_.width() + encoder.width());
-    for (const std::string& target : targets_.names) columns.push_back({target});
+    auto columns = transformed(targets_.names, [](const std::string& name) { return InputColumn{name}; });
     std::ranges::move(encoder.columns(), std::back_inserter(columns));
     return columns;
   }
   std::vector<std::string> outputs() const override {
-    std::vector<std::string> names;
-    for (const Predictions::Name& name : forecast_names(preprocessing())) names.push_back(name.text);
-    return names;
+    return transformed(forecast_names(preprocessing()), &Predictions::Name::text);
   }
 
   void build(Model& model) override {
@@ -203,7 +199,7 @@ class ForecastTask final : public SequenceTask {
 
  private:
   static bool has_fewer_rows(const SequenceData& data, std::size_t rows) {
-    return std::ranges::any_of(all_sequences(data),
+    return std::ranges::any_of(indices(data.sequences()),
                                [&](std::size_t sequence) { return known_rows(data, sequence) < rows; });
   }
 
@@ -211,7 +207,7 @@ class ForecastTask final : public SequenceTask {
                       int season = 0) const {
     const std::vector<std::size_t> added = files_.take_history(data, earlier, file);
     warn(encoder.adopt(data.inputs, file));
-    std::vector<RowRange> scored = rows_of(data, all_sequences(data)), reference = scored;
+    std::vector<RowRange> scored = rows_of(data), reference = scored;
     for (std::size_t i = 0; i < added.size(); ++i) {
       // Without a history, a series' first window can only serve as one.
       const std::size_t unscored = added[i] > 0 || follows_first_release ? added[i] : shape_.context();
@@ -268,11 +264,12 @@ class ForecastTask final : public SequenceTask {
         " rows; give more rows or the rows before them with --history, or change --horizon or --split");
     std::vector<bool> has_window(rows.size());
     for (const ForecastWindows::Origin& origin : origins) has_window[origin.sequence] = true;
-    if (const auto left_out = std::ranges::count(has_window, false); left_out > 0) {
-      warn({concat(name, " leaves out ", left_out, " of ", rows.size(),
-                   " series, which have too few rows there; the first is \"",
-                   series_name(series->data, std::ranges::find(has_window, false) - has_window.begin()),
-                   '"')});
+    const auto first = std::ranges::find(has_window, false);
+    if (first != has_window.end()) {
+      context().log(LogLevel::warning,
+                    concat(name, " leaves out ", std::ranges::count(has_window, false), " of ", rows.size(),
+                           " series, which have too few rows there; the first is \"",
+                           series_name(series->data, first - has_window.begin()), '"'));
     }
     return std::make_shared<ForecastWindows>(series, std::move(origins));
   }
@@ -281,25 +278,22 @@ class ForecastTask final : public SequenceTask {
   Part part(const std::shared_ptr<ForecastWindows>& all, std::span<const RowRange> rows,
             std::span<const RowRange> reference, int season = 0) const {
     const SequenceData& data = all->series().data;
-    require(season >= 0 && season <= max_forecast_steps, "--season must be from 1 to ", max_forecast_steps,
-            ", not ", season);
+    if (season != 0) require_range("--season", season, 1, max_forecast_steps);
     if (season == 0) season = shape_.season > 0 ? shape_.season : find_season(data, reference);
     const bool one_scale = follows_first_release || (data.sequences() == 1 && !shape_.scales_numbers);
-    const Yardsticks yardsticks(all->series(), reference, season,
-                                one_scale ? targets_.deviations : std::vector<double>());
-    return {
-        all,
-        [=, this](Trainer& trainer, Figures* figures) { return score(trainer, *all, yardsticks, figures); },
-        concat(describe_rows(data, rows, "series"), "; ", all->size(),
-               all->size() == 1 ? " forecast" : " forecasts")};
+    const ErrorScales scales(all->series(), reference, season,
+                             one_scale ? targets_.deviations : std::vector<double>());
+    return {all,
+            [=, this](Trainer& trainer, Figures* figures) { return score(trainer, *all, scales, figures); },
+            concat(describe_rows(data, rows, "series"), "; ", all->size(),
+                   all->size() == 1 ? " forecast" : " forecasts")};
   }
 
-  Metrics score(Trainer& trainer, ForecastWindows& all, const Yardsticks& yardsticks,
-                Figures* figures) const {
-    ForecastScores scores(all, yardsticks);
+  Metrics score(Trainer& trainer, ForecastWindows& all, const ErrorScales& scales, Figures* figures) const {
+    ForecastScores scores(all, scales);
     std::optional<ForecastPlots> plots;
     std::optional<ForecastRows> backtest;
-    if (figures != nullptr) plots.emplace(all, yardsticks.season);
+    if (figures != nullptr) plots.emplace(all, scales.season);
     if (figures != nullptr && figures->backtest != nullptr) backtest.emplace(all, true, *figures->backtest);
     std::vector<double> forecasts;
     const Totals totals = evaluate(trainer, all, [&](const Output& output) {
@@ -345,8 +339,6 @@ class ForecastTask final : public SequenceTask {
 
 }  // namespace
 
-std::unique_ptr<Task> make_forecast_task(Context context, Settings settings) {
-  return std::make_unique<ForecastTask>(std::move(context), std::move(settings));
-}
+const TaskType forecast_task{.name = "forecast", .make = make_task<ForecastTask>, .forecasts = true};
 
 }  // namespace trainer::internal

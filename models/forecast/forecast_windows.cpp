@@ -92,10 +92,9 @@ RowView ForecastWindows::past(std::size_t example, int rows) const {
   return rows_around(*series_, Features::history, origins_[example], rows);
 }
 
-RowView ForecastWindows::truths(std::size_t example) const {
+RowRange ForecastWindows::horizon_rows(std::size_t example) const {
   const auto [sequence, row] = origins_[example];
-  return series_->truths(
-      {row, std::min<std::size_t>(std::size_t{row} + shape_.horizon, series_->data.starts[sequence + 1])});
+  return {row, std::min<std::size_t>(std::size_t{row} + shape_.horizon, series_->data.starts[sequence + 1])};
 }
 
 const ForecastWindows::Scale* ForecastWindows::frame(std::size_t example) const {
@@ -167,7 +166,7 @@ void ForecastWindows::decode(std::size_t example, std::span<const float> output,
 Gather::Source ForecastWindows::framed(Features features, Gather::Source source,
                                        std::span<const Scale> frames, Random* noise) const {
   using enum Features;
-  if (features == future_numbers || features == future_categories) source.row_offset = shape_.horizon;
+  if (is_future(features)) source.row_offset = shape_.horizon;
   if (!source.one_hot.empty() || features == phases) return source;
   const int width = source.table.width();
   source.offsets = Tensor({static_cast<std::int64_t>(frames.size() / frame_size_), width});
@@ -178,8 +177,7 @@ Gather::Source ForecastWindows::framed(Features features, Gather::Source source,
     for (const Scale& scale : frames.subspan(first, width)) {
       *offset++ = features == seasonal_changes ? 0 : scale.offset;
       if (features == numbers) {
-        // Training hides each other column's past half of the time; otherwise they serve to learn windows by
-        // heart.
+        // Training hides each such column half of the time, or the model would memorise windows by them.
         *divisor++ = noise != nullptr && noise->uniform() < 0.5 ? INFINITY : scale.divisor;
       } else if (features == future_numbers) {
         *divisor++ = scale.divisor / detail::future_gain;
@@ -194,13 +192,10 @@ Gather::Source ForecastWindows::framed(Features features, Gather::Source source,
 Tensor ForecastWindows::future(std::span<const std::size_t> examples) const {
   // After a nearly constant window, a jump would outweigh all else in the loss.
   const float most = series_->follows_first_release ? INFINITY : 100;
-  const SequenceData& data = series_->data;
   const Tensor all({1, std::ssize(examples), shape_.horizon * static_cast<std::int64_t>(targets_)});
   float* values = all.data();
   for (const std::size_t example : examples) {
-    const auto [sequence, row] = origins_[example];
-    const int known =
-        static_cast<int>(std::min<std::size_t>(shape_.horizon, data.starts[sequence + 1] - row));
+    const int known = static_cast<int>(horizon_rows(example).size());
     const RowView truth = truths(example), season = past(example, shape_.period);
     for (std::size_t target = 0; target < targets_; ++target) {
       const float scale = unit(example, target);

@@ -22,7 +22,8 @@ class ForecastWindows final : public Examples {
   };
 
   ForecastWindows(std::shared_ptr<const Series> series, std::vector<Origin> origins);
-  /// Every forecast that lies within these rows, one range for each sequence, and has something to go by.
+  /// Every forecast that lies within these rows, one range for each sequence, and has a target value before
+  /// it and one in its horizon.
   static std::vector<Origin> origins_in(const Series& series, std::span<const RowRange> rows);
   /// Each target's standard deviation within a window, as the root mean square over these windows.
   static std::vector<double> usual_spreads(const Series& series, std::span<const Origin> origins);
@@ -35,7 +36,7 @@ class ForecastWindows final : public Examples {
   /// The targets' last rows before a forecast, without gaps. To repeat them is a baseline.
   RowView past(std::size_t example, int rows) const;
   /// The targets of a forecast's horizon, as far as the file has those rows.
-  RowView truths(std::size_t example) const;
+  RowView truths(std::size_t example) const { return series_->truths(horizon_rows(example)); }
   /// The forecasts that a model's output stands for, in the terms of the series' history: [horizon, targets,
   /// quantiles]. The quantiles don't cross.
   void decode(std::size_t example, std::span<const float> output, std::vector<double>& forecasts) const;
@@ -54,6 +55,7 @@ class ForecastWindows final : public Examples {
   /// the next call.
   const Scale* frame(std::size_t example) const;
   void measure(Origin origin, Scale* frame) const;
+  RowRange horizon_rows(std::size_t example) const;
   /// With each window's offsets and divisors. `frames` has those of a batch, one after the other.
   Gather::Source framed(Features features, Gather::Source source, std::span<const Scale> frames,
                         Random* noise) const;

@@ -27,8 +27,8 @@ std::string series_name(const SequenceData& data, std::size_t sequence) {
   return data.ids.empty() ? detail::concat(sequence + 1) : std::string(data.ids[static_cast<int>(sequence)]);
 }
 
-Yardsticks::Yardsticks(const Series& series, std::span<const RowRange> rows, int season,
-                       const std::vector<double>& usual)
+ErrorScales::ErrorScales(const Series& series, std::span<const RowRange> rows, int season,
+                         const std::vector<double>& usual)
     : season(season) {
   const Table& targets = series.data.targets;
   for (const RowRange& range : rows) {
@@ -43,10 +43,10 @@ Yardsticks::Yardsticks(const Series& series, std::span<const RowRange> rows, int
   }
 }
 
-ForecastScores::ForecastScores(const ForecastWindows& windows, const Yardsticks& yardsticks)
+ForecastScores::ForecastScores(const ForecastWindows& windows, const ErrorScales& scales)
     : windows_(windows),
-      yardsticks_(yardsticks),
-      cells_(yardsticks.changes.size()),
+      scales_(scales),
+      cells_(scales.changes.size()),
       steps_(windows.series().preprocessing.windows.horizon) {}
 
 void ForecastScores::add(std::size_t example, std::span<const double> forecasts) {
@@ -54,10 +54,10 @@ void ForecastScores::add(std::size_t example, std::span<const double> forecasts)
   const std::size_t targets = stated.targets.width(), levels = forecasts.size() / steps_.size() / targets,
                     median = stated.windows.median();
   const std::size_t sequence = windows_.origin(example).sequence;
-  const RowView truths = windows_.truths(example), season = windows_.past(example, yardsticks_.season);
-  const float* last = season[yardsticks_.season - 1];
+  const RowView truths = windows_.truths(example), season = windows_.past(example, scales_.season);
+  const float* last = season[scales_.season - 1];
   for (int step = 0; step < std::ssize(steps_); ++step) {
-    const float* last_season = season[step % yardsticks_.season];
+    const float* last_season = season[step % scales_.season];
     for (std::size_t target = 0; target < targets; ++target) {
       const double truth = truths[step][target];
       if (std::isnan(truth)) continue;
@@ -70,7 +70,7 @@ void ForecastScores::add(std::size_t example, std::span<const double> forecasts)
         const double error = std::abs(guesses[method] - truth) * unit;
         cell.absolute[method] += error;
         cell.squared[method] += error * error;
-        ahead.absolute[method] += error / yardsticks_.changes[index];
+        ahead.absolute[method] += error / scales_.changes[index];
       }
       const double size = std::abs(truth * unit + mean) + std::abs(guesses[model] * unit + mean);
       cell.relative += size > 0 ? 200 * std::abs(guesses[model] - truth) * unit / size : 0;
@@ -82,7 +82,7 @@ void ForecastScores::add(std::size_t example, std::span<const double> forecasts)
   }
 }
 
-Metrics ForecastScores::mean_over(std::size_t first_cell, std::size_t end_cell) const {
+Metrics ForecastScores::mean_over(std::size_t first_cell, std::size_t end_cell, Metrics metrics) const {
   const auto mean = [&](const auto& sum_of) {
     double sum = 0, weights = 0;
     for (std::size_t i = first_cell; i < end_cell; ++i) {
@@ -94,36 +94,25 @@ Metrics ForecastScores::mean_over(std::size_t first_cell, std::size_t end_cell) 
     return sum / weights;
   };
   const auto mase = [&](Method by) {
-    return mean([&](std::size_t i) { return cells_[i].absolute[by] / yardsticks_.changes[i]; });
+    return mean([&](std::size_t i) { return cells_[i].absolute[by] / scales_.changes[i]; });
   };
   const auto mse = [&](Method by) {
-    return mean(
-        [&](std::size_t i) { return cells_[i].squared[by] / std::pow(yardsticks_.deviations[i], 2); });
+    return mean([&](std::size_t i) { return cells_[i].squared[by] / std::pow(scales_.deviations[i], 2); });
   };
-  const auto rmse = [&](Method by) {
-    return std::sqrt(mean([&](std::size_t i) { return cells_[i].squared[by]; }));
-  };
-  const auto mae = [&](Method by) { return mean([&](std::size_t i) { return cells_[i].absolute[by]; }); };
 
-  Metrics metrics{{"mase", mase(model)},
-                  {"seasonal_naive_mase", mase(seasonal)},
-                  {"naive_mase", mase(naive)},
-                  {"smape", mean([&](std::size_t i) { return cells_[i].relative; })}};
+  metrics.set("mase", mase(model));
+  metrics.set("seasonal_naive_mase", mase(seasonal));
+  metrics.set("naive_mase", mase(naive));
+  metrics.set("smape", mean([&](std::size_t i) { return cells_[i].relative; }));
   if (windows_.series().preprocessing.windows.quantiles.size() > 1)
     metrics.set("coverage", mean([&](std::size_t i) { return cells_[i].covered; }));
-  for (const auto& [method, prefix] : {std::pair(model, ""), std::pair(naive, "naive_")}) {
-    metrics.set(detail::concat(prefix, "mse"), mse(method));
-    metrics.set(detail::concat(prefix, "rmse"), rmse(method));
-    metrics.set(detail::concat(prefix, "mae"), mae(method));
+  for (const Method by : {model, naive}) {
+    const std::string prefix = by == naive ? "naive_" : "";
+    metrics.set(prefix + "mse", mse(by));
+    metrics.set(prefix + "rmse", std::sqrt(mean([&](std::size_t i) { return cells_[i].squared[by]; })));
+    metrics.set(prefix + "mae", mean([&](std::size_t i) { return cells_[i].absolute[by]; }));
   }
   metrics.set("seasonal_naive_mse", mse(seasonal));
-  return metrics;
-}
-
-Metrics ForecastScores::metrics(double loss) const {
-  Metrics metrics{{"loss", loss}};
-  const Metrics means = mean_over(0, cells_.size());
-  for (const auto& [name, value] : means.entries()) metrics.set(name, value);
   return metrics;
 }
 

@@ -11,7 +11,7 @@ namespace {
 constexpr double day = 86400;
 constexpr std::size_t max_lag = 400;
 
-/// Shows an even sample of the series' targets, up to a bounded number of values: each one's latest rows.
+/// Shows `visit` the `latest` values of up to 64 pairs of series and target, spread evenly over all pairs.
 void sample_series(const Table& targets, std::span<const RowRange> rows, std::size_t latest,
                    const auto& visit) {
   constexpr std::size_t max_sampled = 64;
@@ -25,7 +25,7 @@ void sample_series(const Table& targets, std::span<const RowRange> rows, std::si
   }
 }
 
-/// The mean over series of their changes' autocorrelation at each lag, and the changes that it rests on.
+/// The mean over series of their changes' autocorrelation at each lag, and the number of those changes.
 std::pair<std::vector<double>, double> autocorrelation(const Table& targets, std::span<const RowRange> rows) {
   std::vector<double> sums(max_lag + 2), series(max_lag + 2);
   double count = 0;
@@ -107,24 +107,24 @@ bool season_beats_last_value(const Table& targets, std::span<const RowRange> row
   // can take the last season's noise away. This margin is about a fifth less error.
   constexpr double least_advantage = 0.1;
   double advantage = 0, series = 0;
-  sample_series(
-      targets, rows, 10 * (static_cast<std::size_t>(season) + horizon) + 10'000,
-      [&](const std::vector<double>& values) {
-        double last = 0, seasonal = 0;
-        const std::size_t stride = values.size() / 500 * 2 + 1;  // odd, so that it meets each hour and month
-        for (std::size_t origin = season; origin + horizon <= values.size(); origin += stride) {
-          for (int step = 0; step < horizon; ++step) {
-            const double a = std::abs(values[origin + step] - values[origin - 1]);
-            const double b = std::abs(values[origin + step] - values[origin - season + step % season]);
-            if (std::isnan(a + b)) continue;
-            last += a;
-            seasonal += b;
-          }
-        }
-        if (last + seasonal == 0) return;
-        advantage += (last - seasonal) / (last + seasonal);
-        ++series;
-      });
+  sample_series(targets, rows, 10 * (static_cast<std::size_t>(season) + horizon) + 10'000,
+                [&](const std::vector<double>& values) {
+                  double last = 0, seasonal = 0;
+                  const std::size_t stride = values.size() / 500 * 2 + 1;  // odd, since most seasons are even
+                  for (std::size_t origin = season; origin + horizon <= values.size(); origin += stride) {
+                    for (int step = 0; step < horizon; ++step) {
+                      const double a = std::abs(values[origin + step] - values[origin - 1]);
+                      const double b =
+                          std::abs(values[origin + step] - values[origin - season + step % season]);
+                      if (std::isnan(a + b)) continue;
+                      last += a;
+                      seasonal += b;
+                    }
+                  }
+                  if (last + seasonal == 0) return;
+                  advantage += (last - seasonal) / (last + seasonal);
+                  ++series;
+                });
   return advantage > least_advantage * series;
 }
 

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <functional>
 #include <numbers>
 #include <utility>
@@ -25,8 +24,6 @@ Series::Series(SequenceData encoded, Preprocessing stated, bool first_release)
   add(Features::history, &Series::write_history);
   if (preprocessing.windows.period > 1) add(Features::seasonal_changes, &Series::write_changes);
   if (!preprocessing.windows.cycles.empty()) add(Features::phases, &Series::write_phases);
-  add_known(Features::future_numbers, Features::numbers);
-  add_known(Features::future_categories, Features::categories);
 }
 
 RowView Series::truths(RowRange rows) const {
@@ -95,29 +92,6 @@ void Series::write_phases(const RowTable::Request& request) const {
       *phase++ = static_cast<float>(std::cos(angle));
     }
   }
-}
-
-/// Picks the columns that are known in advance from the table of all numbers, or of all categories.
-void Series::add_known(Features features, Features among) {
-  const std::vector<std::int64_t> all = preprocessing.columns_of(among);
-  std::vector<std::size_t> places;
-  std::vector<int> one_hot;
-  for (const std::int64_t column : preprocessing.columns_of(features)) {
-    places.push_back(std::ranges::find(all, column) - all.begin());
-    if (among == Features::categories) one_hot.push_back(preprocessing.categories[column]);
-  }
-  if (places.empty()) return;
-  const auto pick = [this, among, places](const RowTable::Request& request) {
-    const auto first = static_cast<std::size_t>(request.first);
-    const Tensor rows = tables.rows(among, {first, first + request.count});
-    const auto* row = static_cast<const std::uint32_t*>(rows.address());  // floats or ids
-    for (std::int64_t i = 0; i < request.count; ++i, row += rows.shape()[1]) {
-      for (std::size_t j = 0; j < places.size(); ++j)
-        std::memcpy(request.row(i) + j, row + places[j], sizeof *row);
-    }
-  };
-  tables.set(features, data.starts.back(), static_cast<int>(places.size()), pick, is_mapped(),
-             std::move(one_hot));
 }
 
 }  // namespace trainer::internal

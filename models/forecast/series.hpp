@@ -34,7 +34,6 @@ class Series {
   void write_history(const RowTable::Request& request) const;
   void write_changes(const RowTable::Request& request) const;
   void write_phases(const RowTable::Request& request) const;
-  void add_known(Features features, Features among);
 
   // The history at each series' first row and at regular rows after it, so that no gap is searched far back.
   std::vector<std::uint32_t> marked_rows_;

@@ -9,13 +9,14 @@ namespace trainer::internal {
 
 /// What a forecast reads and gives, and how that is chosen from the training rows.
 struct ForecastShape : detail::Windows {
-  int season = 0;  ///< That scores go by; 0 until it is known.
+  int season = 0;  ///< The lag of MASE and of the seasonal baseline; 0 until it is known.
 
   ForecastShape() = default;
   ForecastShape(const detail::Json& state, bool first_release);
   detail::Json state(bool first_release) const;
 
-  /// Settles all but the horizon and the spreads. One that `is_settled` only follows the options.
+  /// Chooses all but the horizon and the spreads. A shape that `is_settled`, by --from or for a refit,
+  /// changes only where the options say so.
   void choose(const SequenceData& data, const DataOptions& options, std::span<const RowRange> training,
               bool is_settled, bool first_release);
   /// Throws InvalidArgument for steps beyond the limits.

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include <trainer/detail/messages.hpp>
-#include <trainer/detail/utf8.hpp>
 
 #include "lm/characters.hpp"
 
@@ -11,17 +10,11 @@ namespace {
 
 constexpr std::size_t piece = 65'536;  // characters decoded at a time
 
-bool starts_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80; }
-
 }  // namespace
-
-std::size_t count_characters(std::string_view text) {
-  return std::count_if(text.begin(), text.end(), starts_character);
-}
 
 std::string_view take_characters(std::string_view& text, std::size_t count) {
   std::size_t end = 0;
-  while (end < text.size() && (!starts_character(text[end]) || count-- > 0)) ++end;
+  while (end < text.size() && (!detail::starts_character(text[end]) || count-- > 0)) ++end;
   const std::string_view taken = text.substr(0, end);
   text.remove_prefix(end);
   return taken;
@@ -37,7 +30,7 @@ Alphabet::Alphabet(std::string_view text) {
   }
   require<DataError>(characters_.size() <= 65'535,
                      "the text has more than 65535 different characters, which is the limit");
-  std::sort(characters_.begin(), characters_.end());
+  std::ranges::sort(characters_);
 }
 
 std::vector<std::int32_t> Alphabet::encode(std::string_view text) const {
@@ -47,18 +40,6 @@ std::vector<std::int32_t> Alphabet::encode(std::string_view text) const {
     ids.push_back(found != characters_.end() && *found == character ? found - characters_.begin() + 1 : 0);
   }
   return ids;
-}
-
-std::string Alphabet::decode(int id) const {
-  std::string text;
-  detail::append_utf8(text, characters_.at(id - 1));
-  return text;
-}
-
-std::string Alphabet::text() const {
-  std::string text;
-  for (const char32_t character : characters_) detail::append_utf8(text, character);
-  return text;
 }
 
 /// The bytes of the ids. Most alphabets need no high ones, so a text takes no more memory than its file.

@@ -7,11 +7,13 @@
 #include <vector>
 
 #include <trainer/dataset.hpp>
+#include <trainer/detail/utf8.hpp>
 
 // Text is UTF-8 throughout.
 namespace trainer::internal {
 
-std::size_t count_characters(std::string_view text);
+using detail::count_characters;
+
 /// Removes that many characters from the front of `text` and returns them.
 std::string_view take_characters(std::string_view& text, std::size_t count);
 
@@ -25,9 +27,9 @@ class Alphabet {
   /// With the one for unknown characters.
   int symbols() const { return static_cast<int>(characters_.size()) + 1; }
   std::vector<std::int32_t> encode(std::string_view text) const;
-  std::string decode(int id) const;
+  std::string decode(int id) const { return detail::encode_utf8({&characters_.at(id - 1), 1}); }
   /// Each character once.
-  std::string text() const;
+  std::string text() const { return detail::encode_utf8(characters_); }
 
  private:
   std::u32string characters_;

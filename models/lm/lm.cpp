@@ -119,9 +119,7 @@ class LanguageTask final : public Task {
 
   std::vector<std::string> outputs() const override { return {"loss"}; }
   Ids ids_of(std::string_view text, bool at_start) const override {
-    std::string whole;
-    for (const char32_t character : detail::decode_utf8(text)) detail::append_utf8(whole, character);
-    require(whole == text, "the text is not UTF-8; a stream takes only whole characters");
+    require(detail::valid_utf8(text) == text, "the text is not UTF-8; a stream takes only whole characters");
     return at_start ? from_line_start(text) : alphabet_.encode(text);
   }
   std::string label_of(std::span<const float> scores) const override {
@@ -188,7 +186,7 @@ class LanguageTask final : public Task {
           Batch({Tensor::view(&ids[first], {steps, 1})}).set("restart", {Tensor::view(&restarts, {1})}));
       for (std::int64_t t = 0; loss != nullptr && t < steps && first + t + 1 < std::ssize(ids); ++t) {
         const auto scores = output.values().subspan(t * symbols(), symbols());
-        const float top = *std::max_element(scores.begin(), scores.end());
+        const float top = *std::ranges::max_element(scores);
         double sum = 0;
         for (const float score : scores) sum += std::exp(score - top);
         *loss += std::log(sum) + top - scores[ids[first + t + 1]];
@@ -204,8 +202,6 @@ class LanguageTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_lm_task(Context context, Settings settings) {
-  return std::make_unique<LanguageTask>(std::move(context), std::move(settings));
-}
+const TaskType lm_task{.name = "lm", .make = make_task<LanguageTask>, .always_embeds = true};
 
 }  // namespace trainer::internal

@@ -32,7 +32,7 @@ bool looks_like_table(TextFile& file, const DataOptions& options) {
   try {
     const Layout layout = find_layout(file, dialect, options);
     return layout.has_values() || (dialect.delimiter == '\t' && layout.kinds[0] != CellKind::missing) ||
-           (layout.width() > 1 && std::any_of(layout.header.begin(), layout.header.end(), is_label_name));
+           (layout.width() > 1 && std::ranges::any_of(layout.header, is_label_name));
   } catch (const DataError&) {
     return false;
   }
@@ -99,11 +99,9 @@ std::string infer_format(const std::filesystem::path& file, const DataOptions& o
   if (is_one_of(options.format, {"csv", "tsv", "jsonl", "ucr"})) return "table";
   if (is_one_of(options.format, {"conllu", "columns", "sentences", "text", "table", "ts", "npy", "npz"}))
     return lower(options.format);
-  if (!options.format.empty()) {
-    throw InvalidArgument(
-        concat("--format takes conllu, columns, sentences, text, table, ucr, ts, npy or npz, not ",
-               quote(options.format), "."));
-  }
+  require(options.format.empty(),
+          "--format takes conllu, columns, sentences, text, table, ucr, ts, npy or npz, not ",
+          quote(options.format), ".");
   std::string start(6, '\0');
   InputFile(file).read(start.data(), start.size());
   if (start == "\x93NUMPY") return "npy";
@@ -114,10 +112,8 @@ std::string infer_format(const std::filesystem::path& file, const DataOptions& o
 std::string infer_task(const std::filesystem::path& file, const DataOptions& options) {
   if (is_one_of(options.task, {"tag", "classify", "forecast", "regress", "lm", "ctc"}))
     return lower(options.task);
-  if (!options.task.empty()) {
-    throw InvalidArgument(
-        concat("--task takes tag, classify, forecast, regress, lm or ctc, not ", quote(options.task), "."));
-  }
+  require(options.task.empty(), "--task takes tag, classify, forecast, regress, lm or ctc, not ",
+          quote(options.task), ".");
   const std::string format = infer_format(file, options);
   if (format == "text" && options.format.empty()) require_prose(file, options);
   if (format == "text") return "lm";

@@ -1,7 +1,5 @@
 #include <array>
 #include <cmath>
-#include <limits>
-#include <numeric>
 
 #include <trainer/detail/utf8.hpp>
 #include <trainer/inspect.hpp>
@@ -15,12 +13,9 @@
 namespace trainer {
 
 using namespace internal;
+using detail::count_characters;
 
 namespace {
-
-std::size_t count_characters(std::string_view text) {
-  return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xC0) != 0x80; });
-}
 
 void add_sequence(Inspection& found, std::size_t length) {
   found.shortest = found.sequences++ == 0 ? length : std::min(found.shortest, length);
@@ -29,24 +24,19 @@ void add_sequence(Inspection& found, std::size_t length) {
 }
 
 void add_labels(Inspection& found, const Vocabulary& labels, const std::vector<std::int32_t>& ids) {
-  std::vector<std::size_t> counts(labels.size());
-  for (const std::int32_t id : ids) {
-    if (id >= 0) ++counts[id];
-  }
+  const std::vector<std::size_t> counts = count_ids(ids, labels.size());
   found.labels = labels.words();
   const auto key = [](const std::string& label) {
     return std::pair(parse_plain(label), std::string_view(label));
   };
-  std::sort(found.labels.begin(), found.labels.end(),
-            [&](const auto& a, const auto& b) { return key(a) < key(b); });
+  std::ranges::sort(found.labels, [&](const auto& a, const auto& b) { return key(a) < key(b); });
   for (const std::string& label : found.labels) found.label_counts.push_back(counts[labels.find(label)]);
 }
 
 void add_columns(Inspection& found, const Table& table, const std::string& role) {
-  constexpr float none = std::numeric_limits<float>::quiet_NaN();
   const std::size_t start = found.columns.size();
   for (const Column& column : table.columns)
-    found.columns.push_back({column.name, role, none, none, none, 0, column.categories.words()});
+    found.columns.push_back({column.name, role, NAN, NAN, NAN, 0, column.categories.words()});
   ColumnSummary* summaries = found.columns.data() + start;
   for_each_row(table, [&](std::size_t /*row*/, const float* values) {
     for (std::size_t i = 0; i < table.width(); ++i) {
@@ -90,7 +80,7 @@ Inspection inspect_sequences(const SequenceData& data) {
   return found;
 }
 
-// This file writes one fixed shape of JSON, which is not worth a JSON library's time to compile.
+// Unlike detail::Json, these escape all control characters, and write whole floats without a fraction.
 std::string json(std::string_view text) {
   std::string result = "\"";
   for (const char32_t c : detail::decode_utf8(text)) {

@@ -18,7 +18,7 @@ std::string spelling_key(std::string_view name) {
 /// The parts of "a,b", "a|b" or "['a', 'b']".
 std::vector<std::string> list_items(std::string label) {
   std::erase_if(label, [](char c) { return std::string_view("[]{}'\"").find(c) != std::string_view::npos; });
-  std::replace_if(label.begin(), label.end(), [](char c) { return c == ';' || c == '|'; }, ',');
+  std::ranges::replace_if(label, [](char c) { return c == ';' || c == '|'; }, ',');
   std::vector<std::string_view> items;
   split(label, ',', items);
   return {items.begin(), items.end()};
@@ -33,17 +33,13 @@ std::string canonical_label(std::string_view cell) {
   if (whole.size() > 15 && std::all_of(whole.begin() + whole.starts_with('-'), whole.end(), is_digit) &&
       cell.find_first_not_of('0', whole.size() + 1) == std::string_view::npos)
     return std::string(whole);
-  auto number = parse_number(cell, '.');
-  if (!number) number = parse_number(cell, ',');
+  const auto number = parse_with_either_mark(cell);
   return number && number->unit.empty() && !is_letter(cell.back()) ? format_number(number->value)
                                                                    : std::string(cell);
 }
 
 void merge_misspelt_labels(SequenceData& data, const std::string& file) {
-  std::vector<std::size_t> counts(data.labels.size());
-  for (const std::int32_t id : data.label_ids) {
-    if (id != SequenceData::no_label) ++counts[id];
-  }
+  const std::vector<std::size_t> counts = count_ids(data.label_ids, data.labels.size());
   Vocabulary keys;
   std::vector<int> key_of, commonest;
   for (int id = 0; id < data.labels.size(); ++id) {
@@ -94,7 +90,7 @@ void refuse_label_lists(const Vocabulary& labels, const std::string& column, con
   const auto recurs = [&](const std::string& item) { return !item.empty() && uses[items.find(item)] > 1; };
   for (int id = 0; id < labels.size(); ++id) {
     const std::vector<std::string> parts = list_items(std::string(labels[id]));
-    if (parts.size() < 2 || !std::all_of(parts.begin(), parts.end(), recurs)) continue;
+    if (parts.size() < 2 || !std::ranges::all_of(parts, recurs)) continue;
     fail_at(file, 0, "column ", quote(column), " holds lists of labels, such as ", quote(labels[id]),
             ", and several labels at once are not supported. Train a model for each label, or name the "
             "column with --categories to make each list a class.");

@@ -20,9 +20,6 @@ bool blurs(double before, double after, double offset) {
 
 }  // namespace
 
-Narrowing::Narrowing(std::size_t width)
-    : columns_(width), previous_(width, std::numeric_limits<double>::quiet_NaN()) {}
-
 float Narrowing::narrow(double value, std::size_t column, std::size_t sequence) {
   // A sequence's first value is compared with the sequence before it, as it may have no other.
   const std::size_t width = columns_.size(), slot = sequence * width + column;
@@ -41,8 +38,7 @@ float Narrowing::narrow(double value, std::size_t column, std::size_t sequence) 
 }
 
 bool Narrowing::should_centre() const {
-  return std::any_of(columns_.begin(), columns_.end(),
-                     [](const Record& record) { return record.should_centre(); });
+  return std::ranges::any_of(columns_, [](const Record& record) { return record.should_centre(); });
 }
 
 void Narrowing::centre() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <limits>
 #include <optional>
@@ -17,7 +18,7 @@ namespace trainer::internal {
 /// bits.
 class Narrowing {
  public:
-  explicit Narrowing(std::size_t width = 0);
+  explicit Narrowing(std::size_t width = 0) : columns_(width), previous_(width, NAN) {}
 
   std::size_t width() const { return columns_.size(); }
   /// `value` is finite. Sequences may be interleaved.

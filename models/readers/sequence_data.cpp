@@ -46,9 +46,7 @@ void remove_offsets(Table& table, const std::string& file, std::vector<std::stri
 }  // namespace
 
 std::vector<Column> numbered_columns(std::size_t count) {
-  std::vector<Column> columns(count);
-  for (std::size_t i = 0; i < count; ++i) columns[i].name = concat(i + 1);
-  return columns;
+  return transformed(indices(count), [](std::size_t i) { return Column{concat(i + 1)}; });
 }
 
 std::vector<std::uint32_t> unpadded_lengths(SequenceData& data, const std::string& file) {
@@ -109,10 +107,8 @@ std::size_t SequenceData::future_rows(std::size_t sequence) const {
 }
 
 SequenceData open_sequences(const std::filesystem::path& file, const DataOptions& options, Labels labels) {
-  if (!is_one_of(options.task, {"", "classify", "forecast", "regress", "ctc"})) {
-    throw InvalidArgument(concat("Sequences of numbers serve classify, forecast, regress and ctc, not ",
-                                 quote(options.task), "."));
-  }
+  require(is_one_of(options.task, {"", "classify", "forecast", "regress", "ctc"}),
+          "Sequences of numbers serve classify, forecast, regress and ctc, not ", quote(options.task), ".");
   require(options.future.empty() || is_one_of(options.task, {"", "forecast"}),
           "--future is for --task forecast, not ", options.task, ".");
   DataOptions unforced = options;

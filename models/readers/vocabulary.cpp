@@ -3,6 +3,7 @@
 #include <limits>
 
 #include <trainer/detail/messages.hpp>
+#include <trainer/detail/vectors.hpp>
 #include <trainer/vocabulary.hpp>
 
 namespace trainer {
@@ -46,10 +47,7 @@ std::string_view Vocabulary::operator[](int id) const {
 }
 
 std::vector<std::string> Vocabulary::words() const {
-  std::vector<std::string> all;
-  all.reserve(ends_.size());
-  for (int id = 0; id < size(); ++id) all.emplace_back((*this)[id]);
-  return all;
+  return internal::transformed(internal::indices(size()), [&](int id) { return std::string((*this)[id]); });
 }
 
 }  // namespace trainer

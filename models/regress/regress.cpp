@@ -10,16 +10,6 @@
 namespace trainer::internal {
 namespace {
 
-/// A file's standardised targets, which its parts share.
-struct Truths {
-  explicit Truths(const Table& targets)
-      : values({static_cast<std::int64_t>(targets.rows()), std::ssize(targets.columns)}, targets.values),
-        table(values) {}
-
-  Tensor values;
-  RowTable table;
-};
-
 /// Sums of standardised errors.
 struct Errors {
   double standardised = 0, squared = 0, absolute = 0;
@@ -64,14 +54,8 @@ class RegressTask final : public SupervisedTask {
                                     .schedule = "cosine"},
                                    rows[0]));
 
-    const FeatureTables tables(preprocessing(), data);
-    const Truths truths(data.targets);
-    Parts parts{part(data, tables, truths, rows[0], training_length(rows[0])),
-                part(data, tables, truths, rows[1], uncut), part(data, tables, truths, rows[2], uncut),
-                picks_epoch(job, rows[1].size())};
-    require<DataError>(parts.train.data, "the training part of ", job.data,
-                       " has no target values after the first ", burn_in,
-                       " steps; check --target and --burn-in");
+    Parts parts = chunked_parts(data, answers(data.targets), rows, job.data);
+    parts.picks_epoch = picks_epoch(job, rows[1].size());
     auto& training = static_cast<Chunks&>(*parts.train.data);
     if (wants_noise(data.targets, rows[0])) training.jitter = training.level_jitter = 0.3;
     return with_files(std::move(parts), job);
@@ -115,11 +99,7 @@ class RegressTask final : public SupervisedTask {
     SequenceData data = read_encoded(source, Labels::required);
     if (per_step != data.targets_per_step) reshape_targets(data, source.name);
     targets_.apply(data.targets, source.name);
-    Part all =
-        part(data, {preprocessing(), data}, Truths(data.targets), rows_of(data, all_sequences(data)), uncut);
-    require<DataError>(all.data, source.name, " has no target values after the first ", burn_in,
-                       " steps, which only warm the model up");
-    return all;
+    return chunked_file(data, answers(data.targets), source.name);
   }
 
   void predict(const Model& model, const Source& source, Predictions& out) override {
@@ -132,8 +112,8 @@ class RegressTask final : public SupervisedTask {
   }
 
  private:
-  /// Noise on many inputs keeps the model from knowing a sequence by its details and levels. It would blur a
-  /// target that follows the inputs quickly, but a slow one lets the model average it away.
+  /// With many inputs, a model can tell the training sequences apart by their levels and details, and noise
+  /// prevents that. It is added only where the target is slow, so that the model can average it away.
   bool wants_noise(const Table& targets, std::span<const RowRange> training) const {
     if (follows_first_release || !per_step || preprocessing().width(Features::numbers) < 8) return false;
     double squares = 0, count = 0;
@@ -167,21 +147,18 @@ class RegressTask final : public SupervisedTask {
     data.targets.values = std::move(values);
   }
 
-  /// No part if there is nothing to score.
-  Part part(const SequenceData& data, const FeatureTables& tables, const Truths& truths,
-            std::span<const RowRange> rows, std::size_t length) const {
-    std::vector<Stretch> stretches = cut(data, rows, length, burn_in);
-    const auto has_targets = [&](const Stretch& stretch) {
-      return std::ranges::any_of(truths.values.slice(stretch.scored.first, stretch.scored.size()).values(),
+  /// The targets are standardised.
+  Answers answers(const Table& targets) const {
+    const Tensor truths({static_cast<std::int64_t>(targets.rows()), std::ssize(targets.columns)},
+                        targets.values);
+    const auto any_in = [truths](RowRange rows) {
+      return std::ranges::any_of(truths.slice(rows.first, rows.size()).values(),
                                  [](float value) { return !std::isnan(value); });
     };
-    if (std::ranges::none_of(stretches, has_targets)) return {};
-    const auto all = chunks(tables, truths.table, std::move(stretches));
-    return {all,
-            [=, this](Trainer& trainer, Figures* figures) {
-              return score(trainer, *all, truths.values, figures);
-            },
-            describe_rows(data, rows, "sequences")};
+    return {"target values", RowTable(truths), any_in,
+            [=, this](Trainer& trainer, Chunks& all, Figures* figures) {
+              return score(trainer, all, truths, figures);
+            }};
   }
 
   Metrics score(Trainer& trainer, Chunks& all, const Tensor& truths, Figures* figures) const {
@@ -211,8 +188,8 @@ class RegressTask final : public SupervisedTask {
     constexpr std::size_t shown = 300;
     std::erase_if(points, [&](const auto& point) { return !per_step && std::isnan(point[1]); });
     if (!per_step) points.resize(std::min(points.size(), shown));
-    std::sort(points.begin(), points.end(),
-              [key = per_step ? 0 : 1](const auto& a, const auto& b) { return a[key] < b[key]; });
+    std::ranges::sort(points,
+                      [key = per_step ? 0 : 1](const auto& a, const auto& b) { return a[key] < b[key]; });
     Plot plot{.title = targets_.names[0],
               .x_title = per_step ? "step" : "sequences, by their target",
               .lines = {{"actual"}, {"predicted"}}};
@@ -229,8 +206,6 @@ class RegressTask final : public SupervisedTask {
 
 }  // namespace
 
-std::unique_ptr<Task> make_regress_task(Context context, Settings settings) {
-  return std::make_unique<RegressTask>(std::move(context), std::move(settings));
-}
+const TaskType regress_task{.name = "regress", .make = make_task<RegressTask>, .regresses = true};
 
 }  // namespace trainer::internal

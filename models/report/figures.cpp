@@ -23,26 +23,23 @@ double Confusion::accuracy() const { return static_cast<double>(all_.right) / al
 double Confusion::macro_f1() const {
   double sum = 0;
   double labels = 0;
-  for (const Counts& counts : counts_) {
+  for (const Matches& counts : counts_) {
     if (counts.truths + counts.guesses == 0) continue;
-    sum += 2.0 * counts.right / (counts.truths + counts.guesses);
+    sum += counts.f1();
     ++labels;
   }
   return sum / labels;
 }
 
 Breakdown Confusion::by_class() const {
-  const auto share_of = [](std::int64_t part, std::int64_t all) {
-    return all > 0 ? static_cast<double>(part) / all : 0;
-  };
   Breakdown breakdown{"class"};
   for (std::size_t i = 0; i < labels_.size(); ++i) {
-    const auto [truths, guesses, right] = counts_[i];
-    if (truths + guesses == 0) continue;
-    breakdown.rows.emplace_back(labels_[i], Metrics{{"precision", share_of(right, guesses)},
-                                                    {"recall", share_of(right, truths)},
-                                                    {"f1", share_of(2 * right, truths + guesses)},
-                                                    {"count", truths}});
+    const Matches& counts = counts_[i];
+    if (counts.truths + counts.guesses == 0) continue;
+    breakdown.rows.emplace_back(labels_[i], Metrics{{"precision", counts.precision()},
+                                                    {"recall", counts.recall()},
+                                                    {"f1", counts.f1()},
+                                                    {"count", counts.truths}});
   }
   return breakdown;
 }

@@ -11,6 +11,15 @@ namespace trainer::internal {
 
 class Predictions;
 
+/// How many items of a kind there are, how many were guessed, and how many of those rightly.
+struct Matches {
+  std::int64_t truths = 0, guesses = 0, right = 0;
+
+  double precision() const { return guesses > 0 ? 1.0 * right / guesses : 0; }
+  double recall() const { return truths > 0 ? 1.0 * right / truths : 0; }
+  double f1() const { return right > 0 ? 2.0 * right / (truths + guesses) : 0; }
+};
+
 /// How often each label was taken for each other.
 class Confusion {
  public:
@@ -32,16 +41,10 @@ class Confusion {
   std::int64_t cell(int truth, int guess) const { return cells_[truth * shown + guess]; }
 
  private:
-  struct Counts {
-    std::int64_t truths = 0;
-    std::int64_t guesses = 0;
-    std::int64_t right = 0;
-  };
-
   std::vector<std::string> labels_;
-  std::vector<Counts> counts_;
+  std::vector<Matches> counts_;
   std::vector<std::int64_t> cells_;
-  Counts all_;
+  Matches all_;
 };
 
 /// Lines over one axis. NaN leaves a gap.

@@ -157,7 +157,7 @@ std::string table_of(const Breakdown& breakdown) {
   return html + "</table></div></details>\n";
 }
 
-std::string list_of(const char* title, const Account::Facts& facts) {
+std::string list_of(const char* title, const ReportContent::Facts& facts) {
   std::string html = concat("<h2>", title, "</h2><dl>");
   for (const auto& [name, value] : facts) {
     if (!value.empty()) html += concat("<div><dt>", name, "<dd>", escape_html(value), "</div>");
@@ -170,9 +170,9 @@ std::string text_of(const Json& value) {
   return text == "[]" ? "" : text;
 }
 
-Account::Facts settings_of(const RunInfo& run, const TrainJob& job) {
+ReportContent::Facts settings_of(const RunInfo& run, const TrainJob& job) {
   const Json settings = describe(run.settings);
-  Account::Facts facts;
+  ReportContent::Facts facts;
   for (const std::string& name : settings.keys()) facts.emplace_back(name, text_of(settings[name]));
   facts.insert(
       facts.end(),
@@ -180,7 +180,7 @@ Account::Facts settings_of(const RunInfo& run, const TrainJob& job) {
   return facts;
 }
 
-Account::Facts reading_of(const TrainJob& job, Account::Facts facts) {
+ReportContent::Facts reading_of(const TrainJob& job, ReportContent::Facts facts) {
   const DataOptions& given = job.reading;
   facts.insert(facts.begin(), {{"data", job.data.filename()},
                                {"valid", job.valid.filename()},
@@ -202,7 +202,7 @@ Account::Facts reading_of(const TrainJob& job, Account::Facts facts) {
 }  // namespace
 
 void write_report(const detail::Folder& folder, const TrainResult& result, const TrainJob& job,
-                  const Account& account) {
+                  const ReportContent& content) {
   const RunInfo& run = result.run;
   const std::string data = job.data.empty() ? "generated data" : job.data.filename().string();
   const std::string title = escape_html(concat(run.task, ": ", run.settings.model, " on ", data));
@@ -215,19 +215,19 @@ void write_report(const detail::Folder& folder, const TrainResult& result, const
     html += concat(" &middot; ", result.fit.epochs, " epochs, of which number ", result.fit.best_epoch,
                    " is kept");
   html += "</p>\n";
-  if (!account.notice.empty()) html += concat("<p class='notice'>", escape_html(account.notice), "</p>\n");
-  if (!account.warnings.empty()) {
+  if (!content.notice.empty()) html += concat("<p class='notice'>", escape_html(content.notice), "</p>\n");
+  if (!content.warnings.empty()) {
     html += "<h2>Warnings</h2><div class='notice'><ul>";
-    for (const std::string& warning : account.warnings) html += concat("<li>", escape_html(warning), '\n');
+    for (const std::string& warning : content.warnings) html += concat("<li>", escape_html(warning), '\n');
     html += "</ul></div>\n";
   }
   html += results(result) + "<h2>Parts</h2><ul>";
-  for (const auto& [part, size] : account.parts)
+  for (const auto& [part, size] : content.parts)
     html += concat("<li><b>", part, ":</b> ", escape_html(size), '\n');
   html += "</ul>\n";
 
-  std::string drawn = draw(account.figures.confusion), tables;
-  for (const Plot& plot : account.figures.plots) drawn += draw(plot);
+  std::string drawn = draw(content.figures.confusion), tables;
+  for (const Plot& plot : content.figures.plots) drawn += draw(plot);
   for (const Breakdown& breakdown : result.breakdowns) tables += table_of(breakdown);
   const char* part = !result.test.empty() ? "test" : !result.valid.empty() ? "validation" : "training";
   if (!drawn.empty())
@@ -236,7 +236,7 @@ void write_report(const detail::Folder& folder, const TrainResult& result, const
                  curves(read_history(run.folder / "metrics.jsonl"), run, result.fit.best_epoch), "</div>\n");
 
   detail::AtomicFile file(folder, "report.html");
-  file.append(concat(html, list_of("Data", reading_of(job, account.findings)),
+  file.append(concat(html, list_of("Data", reading_of(job, content.findings)),
                      list_of("Settings", settings_of(run, job)), "</html>\n"));
   file.commit();
 }

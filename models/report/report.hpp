@@ -13,7 +13,7 @@
 namespace trainer::internal {
 
 /// What the report says beside the result.
-struct Account {
+struct ReportContent {
   using Facts = std::vector<std::pair<std::string, std::string>>;
 
   std::string notice;  ///< May be empty.
@@ -25,7 +25,7 @@ struct Account {
 
 /// Writes report.html into the run folder, with curves from its metrics.jsonl.
 void write_report(const detail::Folder& folder, const TrainResult& result, const TrainJob& job,
-                  const Account& account);
+                  const ReportContent& content);
 
 /// Text as HTML that shows that text, in an element or an attribute.
 std::string escape_html(std::string_view text);

@@ -41,7 +41,7 @@ std::vector<Entity> entities_in(std::span<const std::string_view> tags) {
 
 bool marks_entities(const std::vector<std::string>& tags) {
   const auto marked = [](const std::string& tag) { return prefix(tag) != 'O'; };
-  const auto count = std::count_if(tags.begin(), tags.end(), marked);
+  const auto count = std::ranges::count_if(tags, marked);
   return count > 0 && count + std::count(tags.begin(), tags.end(), "O") == std::ssize(tags);
 }
 
@@ -57,18 +57,19 @@ bool opens_entities_inside(const TaggedText& text) {
       inside += prefix(tags[entity.first]) == 'I' ? 1 : 0;
     }
   }
-  return 20 * inside > all;  // fewer are slips of the pen
+  return 20 * inside > all;  // up to 5% are taken for mistakes in BIO
 }
 
-void EntityCounts::add(std::span<const std::string_view> truth, std::span<const std::string_view> guess) {
+void count_entities(std::span<const std::string_view> truth, std::span<const std::string_view> guess,
+                    Matches& counts) {
   const std::vector<Entity> wanted = entities_in(truth);
   const std::vector<Entity> found = entities_in(guess);
-  true_ += std::ssize(wanted);
-  guessed_ += std::ssize(found);
+  counts.truths += std::ssize(wanted);
+  counts.guesses += std::ssize(found);
   auto next = wanted.begin();
   for (const Entity& entity : found) {
     while (next != wanted.end() && next->first < entity.first) ++next;
-    if (next != wanted.end() && *next == entity) ++right_;
+    if (next != wanted.end() && *next == entity) ++counts.right;
   }
 }
 

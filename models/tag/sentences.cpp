@@ -70,9 +70,8 @@ Batch Sentences::gather(std::span<const std::size_t> examples, Random* noise) {
   const auto count = static_cast<std::int64_t>(examples.size());
   const Tensor lengths({count}, DType::int32);
   const auto length = lengths.values<std::int32_t>();
-  std::transform(examples.begin(), examples.end(), length.begin(),
-                 [&](std::size_t example) { return steps(example); });
-  const std::int64_t most = *std::max_element(length.begin(), length.end());
+  std::ranges::transform(examples, length.begin(), [&](std::size_t example) { return steps(example); });
+  const std::int64_t most = *std::ranges::max_element(length);
 
   const Tensor words = padding({most, count});
   const Tensor tags = text_->labelled() ? padding({most, count}) : Tensor();

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <numeric>
 #include <optional>
 
 #include <trainer/crf.hpp>
@@ -21,7 +20,7 @@ constexpr int max_tags = 10'000;
 /// From here on, padding costs a GPU more than the steps of the longest sentence do.
 constexpr int least_sorted_batch = 128;
 
-/// So that small sets and large batches too see well over a thousand steps.
+/// The epochs that make about 1,800 steps, within limits.
 int epochs_for(std::size_t sentences, std::size_t batch) {
   return static_cast<int>(std::clamp<std::size_t>(1800 * batch / sentences, 12, 40));
 }
@@ -70,7 +69,7 @@ class TagTask final : public Task {
     std::vector<Passage> parts[3];
     for (std::size_t part = 0, first = 0; part < 3; first += sizes[part++]) {
       const auto sentences = std::span(order).subspan(first, sizes[part]);
-      std::sort(sentences.begin(), sentences.end());
+      std::ranges::sort(sentences);
       parts[part] = passages_of(*text, sentences);
     }
     const std::vector<double> counts = learn(*text, parts[0], defaults.embedding);
@@ -105,10 +104,11 @@ class TagTask final : public Task {
     words_.known = Vocabulary(state["words"].as<std::vector<std::string>>());
     usual_tags_ = state["usual_tags"].as<std::vector<int>>();
     iob1_ = !follows_first_release && state["iob1"].as<bool>();
-    follows_first_release = false;  // which makes no difference to a new run
+    // A state is unmarked also where it has no use for the mark, so --from must not take it for an old one.
+    follows_first_release = false;
     const auto is_tag = [&](int tag) { return tag >= 0 && tag < tags_.size(); };
     require<DataError>(std::ssize(tag_counts_) == tags_.size() && std::ssize(usual_tags_) == words_.rows() &&
-                           std::all_of(usual_tags_.begin(), usual_tags_.end(), is_tag),
+                           std::ranges::all_of(usual_tags_, is_tag),
                        "its words and tags don't agree");
   }
 
@@ -131,7 +131,7 @@ class TagTask final : public Task {
     add_dropout(model);
     add_head(model, add_recurrent(model.layers(), width).output(), tags_.size());
     if (settings().crf) {
-      // Given the names, it lets I- only go on with an entity.
+      // Given the tags' names, a CRF keeps to valid BIO, which IOB1 is not.
       crf_ = &model.add<Crf>({tags_.size(), iob1_ ? std::vector<std::string>() : tags_.words()});
       heads.push_back(&crf_->set_name("head_crf"));
     }
@@ -211,7 +211,7 @@ class TagTask final : public Task {
  private:
   struct Scores {
     Confusion tags;
-    EntityCounts entities;
+    Matches entities;
   };
 
   Part part(const std::shared_ptr<Sentences>& all) const {
@@ -229,7 +229,7 @@ class TagTask final : public Task {
       truth.push_back(all.text().tags[all.text().tag_ids[place]]);
       guess.push_back(tags_[tag]);
     }
-    scores.entities.add(truth, guess);
+    count_entities(truth, guess, scores.entities);
   }
 
   std::shared_ptr<const TaggedText> read_file(const std::string& file, const DataOptions& options,
@@ -239,8 +239,8 @@ class TagTask final : public Task {
     const auto too_long = [](std::uint32_t first, std::uint32_t end) {
       return end - first > longest_passage;
     };
-    warn_if(std::adjacent_find(text->starts.begin(), text->starts.end(), too_long) != text->starts.end(),
-            file, " has sentences of more than ", longest_passage, " words, which are taken in pieces");
+    warn_if(std::ranges::adjacent_find(text->starts, too_long) != text->starts.end(), file,
+            " has sentences of more than ", longest_passage, " words, which are taken in pieces");
     return text;
   }
 
@@ -249,9 +249,8 @@ class TagTask final : public Task {
   }
 
   std::shared_ptr<Sentences> all_sentences(const std::shared_ptr<const TaggedText>& text) const {
-    std::vector<std::size_t> all(text->sentences());
-    std::iota(all.begin(), all.end(), std::size_t{0});
-    return std::make_shared<Sentences>(text, passages_of(*text, all), words_, tags_, spellings(*text));
+    return std::make_shared<Sentences>(text, passages_of(*text, indices(text->sentences())), words_, tags_,
+                                       spellings(*text));
   }
 
   /// A restored model's words keep their ids, and its tags too unless the text has new ones. Returns how
@@ -287,8 +286,7 @@ class TagTask final : public Task {
       ++counts[words_.row(word)];
       ++pair_counts[{words_.row(word), tags_.find(tag)}];
     });
-    usual_tags_.assign(words_.rows(),
-                       std::max_element(tag_counts_.begin(), tag_counts_.end()) - tag_counts_.begin());
+    usual_tags_.assign(words_.rows(), std::ranges::max_element(tag_counts_) - tag_counts_.begin());
     std::vector<int> most(usual_tags_.size());
     for (const auto& [pair, count] : pair_counts) {
       if (count <= most[pair.first]) continue;
@@ -309,8 +307,10 @@ class TagTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_tag_task(Context context, Settings settings) {
-  return std::make_unique<TagTask>(std::move(context), std::move(settings));
-}
+const TaskType tag_task{.name = "tag",
+                        .make = make_task<TagTask>,
+                        .has_built_in_data = true,
+                        .always_embeds = true,
+                        .tags_words = true};
 
 }  // namespace trainer::internal

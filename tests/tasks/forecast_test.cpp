@@ -255,7 +255,7 @@ TEST_CASE("a mapped file gives the batches that a loaded one does") {
   loaded.inputs.load();
   loaded.targets.load();
 
-  const auto rows = internal::rows_of(loaded, internal::all_sequences(loaded));
+  const auto rows = internal::rows_of(loaded);
   internal::ForecastShape shape;
   static_cast<detail::Windows&>(shape) = {
       .window = 8, .horizon = 3, .period = 5, .scales_numbers = true, .future = {1}};

@@ -223,7 +223,7 @@ TEST_CASE("only training distorts a sequence, and within its own rows") {
   const Preprocessing stated{
       .columns = {{"x"}, {0}, {1}}, .categories = {0}, .fields = {{"input", {Features::numbers}}}};
   WholeSequences all({stated, data});
-  for (const RowRange rows : rows_of(data, all_sequences(data))) all.add(rows);
+  for (const RowRange rows : rows_of(data)) all.add(rows);
   all.distorts = true;
   const std::size_t examples[] = {0, 1, 2};
   CHECK(materialize(all.gather(examples, nullptr))["input"].values.data()[3 * 50] == 1500);
@@ -304,12 +304,12 @@ TEST_CASE("whitened inputs are uncorrelated, also after the encoder was stored")
   }
   const RowRange all[] = {{0, 500}};
   const InputEncoder encoder(Json::parse(InputEncoder(data, all).state().dump()));
-  const Tensor rows =
-      FeatureTables(encoder.preprocessing({Features::numbers}), data).rows(Features::numbers, all[0]);
+  const FeatureTables tables(encoder.preprocessing({Features::numbers}), data);
+  const RowView rows = tables.view(Features::numbers, all[0]);
   for (int i = 0; i < 3; ++i) {
     for (int j = 0; j <= i; ++j) {
       double sum = 0;
-      for (int row = 0; row < 500; ++row) sum += rows.data()[row * 3 + i] * rows.data()[row * 3 + j];
+      for (int row = 0; row < 500; ++row) sum += rows[row][i] * rows[row][j];
       CHECK(std::abs(sum / 500 - (i == j && i < 2)) < 1e-4);
     }
   }

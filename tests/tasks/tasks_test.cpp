@@ -75,8 +75,8 @@ const std::string pets = "the\tDET\ncat\tNOUN\nsleeps\tVERB\n\ndogs\tNOUN\nbark\
 TEST_CASE("an entity is right only with its type and both ends") {
   const std::vector<std::string_view> truth{"B-a", "I-a", "B-a", "O", "I-b", "I-a", "S-b", "B-b", "E-b"};
   const std::vector<std::string_view> guess{"B-a", "I-a", "I-a", "O", "B-b", "B-b", "S-b", "I-b", "I-b"};
-  EntityCounts counts;
-  counts.add(truth, guess);
+  Matches counts;
+  count_entities(truth, guess, counts);
   CHECK(counts.precision() == 3.0 / 5);
   CHECK(counts.recall() == 3.0 / 6);
   CHECK(counts.f1() == 6.0 / 11);
@@ -112,6 +112,7 @@ TEST_CASE("text stays text in CSV and in charts") {
   PredictionWriter out([&](std::string_view text) { csv += text; }, false);
   out.start({.keys = {{"a,b"}, {"=1+1"}, {"c"}}, .label = "d", .values = {{"e"}, {"f"}, {"g"}}});
   out.row(0, std::vector<Json>{"-1", "-x", "@y"}, "say \"z\"", std::vector<double>{-0.1F, NAN, 1000000007.5});
+  out.finish();
   CHECK(csv == "\"a,b\",\"'=1+1\",c,d,e,f,g\n-1,\"'-x\",\"'@y\",\"say \"\"z\"\"\",-0.1,,1000000007.5\n");
 
   const std::string chart = draw(Plot{"<t>", "<x>", {1, 2, 3}, {{"<l>", {5, NAN, 5}}}, {"<d>", "e", "f"}});

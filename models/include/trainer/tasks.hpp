@@ -27,7 +27,9 @@ struct StoredTask;
 class TrainedModel;
 namespace detail {
 TRAINER_API Preprocessing preprocessing_of(const TrainedModel& model);
-}
+/// The files that a forecast in this run folder takes its history from.
+TRAINER_API std::vector<std::string> training_files(const std::filesystem::path& run);
+}  // namespace detail
 
 /// What is run, and where.
 struct RunInfo {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "narrowing.hpp"
@@ -35,10 +34,9 @@ void ArrayView::read(std::size_t first, std::size_t count, double* numbers) cons
     }
     array_.read(index_in_array(first + done), run, numbers + done);
   }
-  constexpr double no_value = std::numeric_limits<double>::quiet_NaN();
-  for (std::size_t i = 0; i < count; ++i) numbers[i] = std::isinf(numbers[i]) ? no_value : numbers[i];
+  for (std::size_t i = 0; i < count; ++i) numbers[i] = std::isinf(numbers[i]) ? NAN : numbers[i];
   for (std::size_t i = 0; i < count && missing_.has_numbers(); ++i) {
-    if (missing_.matches(numbers[i], array_.fits_floats())) numbers[i] = no_value;
+    if (missing_.matches(numbers[i], array_.fits_floats())) numbers[i] = NAN;
   }
 }
 

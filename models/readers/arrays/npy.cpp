@@ -75,12 +75,6 @@ zip_stat_t member_of(zip* archive, std::size_t index, const std::string& name) {
   return status;
 }
 
-std::string valid_utf8(std::string_view bytes) {
-  std::string text;
-  for (const char32_t character : detail::decode_utf8(bytes)) detail::append_utf8(text, character);
-  return text;
-}
-
 }  // namespace
 
 NumpyArray::NumpyArray(const std::filesystem::path& file) : file_(map_file(file)) {
@@ -201,7 +195,7 @@ std::string NumpyArray::text(std::size_t index) const {
   const char* at = item(index);
   std::string text;
   if (kind_ == 'S') {
-    text = valid_utf8({at, item_bytes_});
+    text = detail::valid_utf8({at, item_bytes_});
   } else if (kind_ == 'U') {
     for (std::size_t i = 0; i < item_bytes_; i += 4)
       detail::append_utf8(text, load<char32_t>(at + i, big_endian_));
@@ -238,7 +232,7 @@ NumpyFile::NumpyFile(const std::filesystem::path& path) : path_(path) {
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive, 0); ++index) {
     const std::string member = member_of(archive, index, path).name;
     if (!member.ends_with(".npy")) continue;
-    names_.push_back(valid_utf8(member.substr(0, member.size() - 4)));
+    names_.push_back(detail::valid_utf8(member.substr(0, member.size() - 4)));
     members_.push_back(index);
   }
   if (names_.empty()) {

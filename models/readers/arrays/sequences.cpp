@@ -13,9 +13,9 @@ namespace {
 std::string shape_of(const ArrayView& array) { return concat('[', array.shape(), ']'); }
 
 /// Gives a file's arrays their roles: the input x, the targets y, and the lengths.
-class Assembly {
+class ArrayRoles {
  public:
-  Assembly(const std::filesystem::path& file, const DataOptions& options, Labels labels)
+  ArrayRoles(const std::filesystem::path& file, const DataOptions& options, Labels labels)
       : file_(file),
         options_(options),
         labels_(labels),
@@ -159,7 +159,7 @@ class Assembly {
       if (value != std::floor(value)) return "regress";
       distinct.push_back(value);
     }
-    std::sort(distinct.begin(), distinct.end());
+    std::ranges::sort(distinct);
     distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
     return distinct.size() * 2 <= y_->size() ? "classify" : "regress";
   }
@@ -198,7 +198,7 @@ class Assembly {
     for (const std::string& name : options_.target) {
       // To predict from, a file may come without its targets; then it is as wide as the inputs alone.
       if (labels_ == Labels::optional && task != "forecast" &&
-          (parse_digits(name).value_or(0) == 0 || options_.features.size() == width))
+          (column_number(name) == 0 || options_.features.size() == width))
         return;
       is_target[column_index(name, "--target ", width)] = true;
     }
@@ -218,18 +218,16 @@ class Assembly {
   }
 
   std::size_t column_index(const std::string& name, std::string_view option, std::size_t width) const {
-    const auto number = static_cast<std::size_t>(parse_digits(name).value_or(0));
+    const std::size_t number = column_number(name);
     if (number < 1 || number > width)
       fail(option, quote(name), " is not among the ", counted(width, "column"), " of the array.");
     return number - 1;
   }
 
   void name_future_columns() {
-    const std::vector<Column>& inputs = data_.inputs.columns;
     for (std::string& name : data_.options.future) {
-      const std::string number = concat(parse_digits(name).value_or(0));
-      if (std::none_of(inputs.begin(), inputs.end(),
-                       [&](const Column& input) { return input.name == number; }))
+      const std::string number = concat(column_number(name));
+      if (std::ranges::count(data_.inputs.columns, number, &Column::name) == 0)
         fail("--future ", quote(name), " is not the number of an input column.");
       name = number;
     }
@@ -265,8 +263,8 @@ class Assembly {
     }
     if (row_each) data_.options.format = "ucr";
     const auto is_too_long = [&](std::uint32_t length) { return length > data_.length(0); };
-    if (!lengths_.empty() && (lengths_.size() != data_.sequences() ||
-                              std::any_of(lengths_.begin(), lengths_.end(), is_too_long))) {
+    if (!lengths_.empty() &&
+        (lengths_.size() != data_.sequences() || std::ranges::any_of(lengths_, is_too_long))) {
       fail("the lengths don't fit the input ", shape_of(x_),
            ". Give one a sequence, none above the number of steps.");
     }
@@ -356,7 +354,7 @@ class Assembly {
 
 SequenceData read_array_sequences(const std::filesystem::path& file, const DataOptions& options,
                                   Labels labels) {
-  return Assembly(file, options, labels).run();
+  return ArrayRoles(file, options, labels).run();
 }
 
 }  // namespace trainer::internal

@@ -1,15 +1,11 @@
 #include "table/cells.hpp"
 
-#include <limits>
+#include <cmath>
 
 #include "readers.hpp"
 #include "text/strings.hpp"
 
 namespace trainer::internal {
-
-namespace {
-constexpr float no_value = std::numeric_limits<float>::quiet_NaN();
-}
 
 CellReader::CellReader(TextFile& file, const Layout& layout, const Profile& profile, const Roles& roles,
                        const Indices& columns, const DataOptions& options, const std::string& steps_name)
@@ -37,7 +33,7 @@ void CellReader::read(const Cells& cells, std::size_t line, std::size_t sequence
       table_.values.push_back(category(cell, table_.columns[column], line));
     } else {
       const auto value = number(cell, sources_[i], line);
-      table_.values.push_back(value ? narrowing_.narrow(*value, column, sequence) : no_value);
+      table_.values.push_back(value ? narrowing_.narrow(*value, column, sequence) : NAN);
     }
   }
 }
@@ -69,9 +65,8 @@ Table CellReader::finish(bool is_forecast, std::vector<std::string>& warnings) {
 
 std::optional<double> CellReader::number(std::string_view cell, Source& source, std::size_t line) const {
   if (missing_.matches(cell)) return std::nullopt;
-  auto parsed = parse_number(cell, source.decimal);
   // A cell that reads only with the other mark, such as 1,5 among 2.5 and 3.5, is not ambiguous.
-  if (!parsed) parsed = parse_number(cell, source.decimal == '.' ? ',' : '.');
+  const auto parsed = parse_with_either_mark(cell, source.decimal);
   if (!parsed || (!parsed->unit.empty() && parsed->unit != profile_.columns[source.column].unit)) {
     source.strays.add(line, cell);
     return std::nullopt;
@@ -80,7 +75,7 @@ std::optional<double> CellReader::number(std::string_view cell, Source& source, 
 }
 
 float CellReader::category(std::string_view cell, Column& column, std::size_t line) const {
-  if (missing_.matches_label(cell)) return no_value;
+  if (missing_.matches_label(cell)) return NAN;
   const int id = column.categories.add(canonical_label(cell));
   if (id >= data_limits::categories) {
     fail_at(file_.name(), line, "column ", quote(column.name), " has more than the limit of ",

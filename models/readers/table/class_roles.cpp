@@ -43,8 +43,8 @@ bool RoleInference::suits_sequences(std::size_t i) const {
 }
 
 bool RoleInference::has_numbered_columns() const {
-  const auto numbered = std::count_if(layout_.names.begin(), layout_.names.end(),
-                                      [](const std::string& name) { return is_digit(name.back()); });
+  const auto numbered =
+      std::ranges::count_if(layout_.names, [](const std::string& name) { return is_digit(name.back()); });
   return numbered >= 8 && numbered + 3 >= std::ssize(layout_.names);
 }
 
@@ -54,9 +54,7 @@ Indices RoleInference::find_texts() const {
       return !roles_.categorical[i] && (roles_.inputs.size() == 1 ? column(i).numbers * 2 <= profile_.rows
                                                                   : column(i).has_phrases() && !repeats(i));
     };
-    return roles_.ids.empty() && std::all_of(roles_.inputs.begin(), roles_.inputs.end(), is_text)
-               ? roles_.inputs
-               : Indices();
+    return roles_.ids.empty() && std::ranges::all_of(roles_.inputs, is_text) ? roles_.inputs : Indices();
   }
   const auto is_words = [&](std::size_t i) {
     return column(i).others.count * 2 > profile_.rows && !roles_.categorical[i];
@@ -72,8 +70,7 @@ Indices RoleInference::find_texts() const {
   if (found.empty() && !layout_.has_values() && roles_.task == "classify") found = free_columns(is_words);
   if (found.empty()) return {};
   const auto weight = [&](std::size_t i) { return std::pair(column(i).words, column(i).distinct.size()); };
-  return {
-      *std::max_element(found.begin(), found.end(), [&](auto a, auto b) { return weight(a) < weight(b); })};
+  return {*std::ranges::max_element(found, [&](auto a, auto b) { return weight(a) < weight(b); })};
 }
 
 void RoleInference::assign_classification() {
@@ -145,7 +142,7 @@ void RoleInference::assign_texts() {
       leave_out(i, "is neither the text nor its class, so it is left out. --text joins several columns.");
     }
   }
-  std::sort(roles_.texts.begin(), roles_.texts.end());
+  std::ranges::sort(roles_.texts);
   if (roles_.texts.size() > 1)
     file_.warn(0, "the texts of ", names(roles_.texts), " are joined. --text picks columns.");
 }

@@ -28,7 +28,7 @@ class ColumnIndex {
   std::optional<std::size_t> find(std::string_view name) const {
     if (name.empty()) return std::nullopt;
     if (const auto found = in(exact_, std::string(name))) return found;
-    const auto number = static_cast<std::size_t>(parse_digits(name).value_or(0));
+    const std::size_t number = column_number(name);
     if (number >= 1 && number <= width_) return number - 1;
     const auto found = in(loose_, name_key(name));
     return found ? found : in(without_unit_, name_key(name));
@@ -38,7 +38,7 @@ class ColumnIndex {
   std::vector<std::string> names_in(const std::string& option) const {
     std::vector<std::string> names = comma_separated(option);
     const bool are_columns =
-        std::all_of(names.begin(), names.end(), [&](const auto& name) { return find(name).has_value(); });
+        std::ranges::all_of(names, [&](const auto& name) { return find(name).has_value(); });
     if (in(exact_, option) || (!are_columns && find(option))) return {option};
     return names;
   }

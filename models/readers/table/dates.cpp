@@ -4,8 +4,6 @@
 #include <chrono>
 #include <cmath>
 
-#include <trainer/error.hpp>
-
 #include "text/numbers.hpp"
 #include "text/strings.hpp"
 
@@ -47,7 +45,7 @@ std::optional<Date> parse_clock(std::string_view text) {
   std::optional<double> seconds = 0;
   if (take(text, ':')) {
     std::string digits(take_while(text, [](char c) { return is_digit(c) || c == '.' || c == ','; }));
-    std::replace(digits.begin(), digits.end(), ',', '.');
+    std::ranges::replace(digits, ',', '.');
     seconds = parse_plain(digits);
   }
   if (!hours || !minutes || !seconds || *hours > 24 || *minutes > 59 || *seconds >= 61) return std::nullopt;
@@ -144,10 +142,8 @@ DateOrder parse_date_order(std::string_view option) {
     const char letter = to_lower(option[i]) == 'b' ? 'm' : option[i] == 'F' ? 'y' : to_lower(option[i]);
     if (letter == 'd' || letter == 'm' || letter == 'y') letters += letter;
   }
-  if (letters.empty()) {
-    throw InvalidArgument(
-        concat("--date-format takes dmy, mdy, ymd or a pattern such as %d/%m/%Y, not ", quote(option), "."));
-  }
+  require(!letters.empty(), "--date-format takes dmy, mdy, ymd or a pattern such as %d/%m/%Y, not ",
+          quote(option), ".");
   if (letters[0] == 'y') return DateOrder::year_first;
   return letters[0] == 'd' ? DateOrder::day_first : DateOrder::month_first;
 }
@@ -177,7 +173,7 @@ std::optional<int> parse_month(std::string_view text) {
 
 std::optional<Date> parse_time_of_day(std::string_view text) {
   std::string spelled(text);
-  if (text.find(':') == std::string_view::npos) std::replace(spelled.begin(), spelled.end(), '.', ':');
+  if (text.find(':') == std::string_view::npos) std::ranges::replace(spelled, '.', ':');
   return parse_clock(spelled);
 }
 

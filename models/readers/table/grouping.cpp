@@ -55,7 +55,7 @@ void group_rows(SequenceData& data, std::size_t rows, const std::vector<std::uin
   const auto earlier = [&](std::uint32_t a, std::uint32_t b) {
     return !times.empty() && times[a] < times[b];
   };
-  bool in_order = std::is_sorted(owners.begin(), owners.end());
+  bool in_order = std::ranges::is_sorted(owners);
   for (std::uint32_t row = 1; row < rows && in_order; ++row) {
     in_order = !earlier(row, row - 1) || (!owners.empty() && owners[row] != owners[row - 1]);
   }

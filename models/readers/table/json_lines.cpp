@@ -33,7 +33,7 @@ class Flattener {
   bool number_integer(std::int64_t value) { return add(concat(value)); }
   bool number_unsigned(std::uint64_t value) { return add(concat(value)); }
   bool number_float(double /*value*/, std::string digits) {
-    std::replace(digits.begin(), digits.end(), ',', '.');  // the parser puts in the locale's decimal mark
+    std::ranges::replace(digits, ',', '.');  // the parser puts in the locale's decimal mark
     return add(digits);
   }
   bool string(const std::string& text) {
@@ -82,8 +82,7 @@ class Flattener {
 };
 
 bool is_among(std::string_view key, const std::vector<std::string>& names) {
-  return std::any_of(names.begin(), names.end(),
-                     [&](const std::string& name) { return name_key(name) == name_key(key); });
+  return std::ranges::any_of(names, [&](const std::string& name) { return name_key(name) == name_key(key); });
 }
 
 }  // namespace

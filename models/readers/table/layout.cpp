@@ -70,8 +70,8 @@ Width usual_width(const Sample& sample) {
   for (const auto& [cells, rows] : rows_by_width) {
     if (rows >= most) std::tie(width.cells, most) = std::pair(cells, rows);
   }
-  const auto first = std::find_if(sample.begin(), sample.end(),
-                                  [&](const Row& row) { return row.cells.size() == width.cells; });
+  const auto first =
+      std::ranges::find_if(sample, [&](const Row& row) { return row.cells.size() == width.cells; });
   if (most > 0) width.share = static_cast<double>(most) / static_cast<double>(sample.end() - first);
   return width;
 }
@@ -87,14 +87,14 @@ std::vector<CellKind> usual_kinds(const Sample& sample, std::size_t width) {
       if (sample[i].cells.size() >= width) votes[static_cast<int>(kind_of(sample[i][column]))] += i + 1;
     }
     votes[static_cast<int>(CellKind::missing)] = 0;
-    kinds.push_back(static_cast<CellKind>(std::max_element(votes.begin(), votes.end()) - votes.begin()));
+    kinds.push_back(static_cast<CellKind>(std::ranges::max_element(votes) - votes.begin()));
   }
   return kinds;
 }
 
 bool is_mostly_values(const Sample& sample, std::size_t width) {
   const std::vector<CellKind> kinds = usual_kinds(sample, width);
-  return std::count_if(kinds.begin(), kinds.end(), is_value) * 2 >= std::ssize(kinds);
+  return std::ranges::count_if(kinds, is_value) * 2 >= std::ssize(kinds);
 }
 
 /// How a row's cells compare with their columns of numbers and dates.
@@ -129,7 +129,7 @@ bool counts_its_columns(const Row& row) {
 }
 
 bool is_units_row(const Row& row) {
-  const auto units = std::count_if(row.cells.begin(), row.cells.end(), is_unit_name);
+  const auto units = std::ranges::count_if(row.cells, is_unit_name);
   return static_cast<std::size_t>(units) * 2 > row.filled();
 }
 
@@ -154,8 +154,7 @@ bool holds_a_named_column(const Row& row, const DataOptions& options) {
 /// Among texts, a header has short cells: the usual names, or a word that its column of labels never repeats.
 bool is_header_of_texts(const Sample& sample, std::size_t at) {
   const std::vector<std::string>& cells = sample[at].cells;
-  if (std::any_of(cells.begin(), cells.end(), [](const std::string& cell) { return cell.size() > 30; }))
-    return false;
+  if (std::ranges::any_of(cells, [](const std::string& cell) { return cell.size() > 30; })) return false;
   for (std::size_t column = 0; column < cells.size(); ++column) {
     Vocabulary below;
     for (std::size_t i = at + 1; i < sample.size(); ++i) below.add(lower(sample[i][column]));
@@ -198,14 +197,14 @@ std::optional<std::size_t> best_header(const Sample& sample, std::size_t end,
   std::optional<std::size_t> best;
   std::tuple<bool, bool, std::size_t, bool> best_merit;
   const auto used = static_cast<std::size_t>(
-      std::count_if(kinds.begin(), kinds.end(), [](CellKind kind) { return kind != CellKind::missing; }));
+      std::ranges::count_if(kinds, [](CellKind kind) { return kind != CellKind::missing; }));
   for (std::size_t i = 0; i < end; ++i) {
     const Row& row = sample[i];
     Vocabulary distinct;
     bool has_digits = false;
     for (const std::string& cell : row.cells) {
       if (kind_of(cell) != CellKind::missing) distinct.add(cell);
-      has_digits |= std::any_of(cell.begin(), cell.end(), is_digit);
+      has_digits |= std::ranges::any_of(cell, is_digit);
     }
     const std::size_t names = std::min<std::size_t>(distinct.size(), kinds.size());
     if (names == 0 || names * 2 < used || row.cells.size() + 1 < kinds.size() ||
@@ -245,7 +244,7 @@ char find_terminator(const Sample& lines) {
       return line.find(mark) == rest.size() && !rest.empty() && is_digit(rest.back()) &&
              kind_of(rest) == CellKind::text;
     };
-    const auto ended = static_cast<std::size_t>(std::count_if(lines.begin(), lines.end(), is_ended));
+    const auto ended = static_cast<std::size_t>(std::ranges::count_if(lines, is_ended));
     if (ended > 1 && ended + 1 >= lines.size() - lines.size() / 10) return mark;
   }
   return 0;
@@ -301,7 +300,7 @@ CellKind kind_of(std::string_view cell) {
   return is_number(cell) ? CellKind::number : CellKind::text;
 }
 
-bool Layout::has_values() const { return std::any_of(kinds.begin(), kinds.end(), is_value); }
+bool Layout::has_values() const { return std::ranges::any_of(kinds, is_value); }
 
 Dialect find_dialect(TextFile& file, const DataOptions& options) {
   if (options.delimiter.empty() && is_json_lines(file))

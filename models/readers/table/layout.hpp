@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "table/records.hpp"
+#include "text/strings.hpp"
 
 namespace trainer::internal {
 
@@ -22,6 +23,9 @@ struct Layout {
   std::size_t first_line_above = 0;
 
   std::size_t width() const { return names.size(); }
+  std::vector<std::string> names_of(const std::vector<std::size_t>& columns) const {
+    return transformed(columns, [&](std::size_t column) { return names[column]; });
+  }
   bool has_values() const;  ///< Whether some column holds numbers or dates.
 };
 

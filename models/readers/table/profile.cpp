@@ -3,8 +3,6 @@
 #include <cmath>
 #include <functional>
 
-#include <trainer/error.hpp>
-
 #include "table/timeline.hpp"
 #include "text/numbers.hpp"
 #include "text/strings.hpp"
@@ -29,7 +27,7 @@ class ColumnProfiler {
       if (parse_double(cell)) column.too_large.add(line, cell);
       column.words += 1 + std::count(cell.begin(), cell.end(), ' ');
       // Scripts without spaces take about six bytes a word.
-      column.words += std::count_if(cell.begin(), cell.end(), [](char c) { return (c & 0xF0) == 0xE0; }) / 2;
+      column.words += std::ranges::count_if(cell, [](char c) { return (c & 0xF0) == 0xE0; }) / 2;
     }
     if (column.all_listed) column.distinct.add(cell.substr(0, 64));
     if (column.all_listed && (column.distinct.size() > data_limits::categories ||
@@ -118,19 +116,16 @@ std::optional<DateOrder> decide_order(const ColumnProfile& column) {
   // The first of each month, read the wrong way round, is twelve days in January and then a leap.
   std::array<bool, 2> even{};
   for (const int order : {0, 1}) {
-    std::vector<double> times;
-    times.reserve(column.readings.size());
-    for (const auto& reading : column.readings) times.push_back(reading[order]);
-    even[order] = is_evenly_spaced(times);
+    even[order] =
+        is_evenly_spaced(transformed(column.readings, [&](const auto& days) { return days[order]; }));
   }
   if (even[0] == even[1]) return std::nullopt;
   return even[0] ? DateOrder::day_first : DateOrder::month_first;
 }
 
 void decide_decimals(Profile& profile, const DataOptions& options) {
-  if (!options.decimal.empty() && !is_one_of(options.decimal, {".", ",", "point", "comma"})) {
-    throw InvalidArgument(concat("--decimal takes . or , and not ", quote(options.decimal), "."));
-  }
+  require(is_one_of(options.decimal, {"", ".", ",", "point", "comma"}), "--decimal takes . or , and not ",
+          quote(options.decimal), ".");
   const auto prevailing = [](std::size_t points, std::size_t commas) {
     return commas > points ? ',' : points > 0 ? '.' : '\0';
   };

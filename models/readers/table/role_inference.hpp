@@ -18,6 +18,7 @@ class RoleInference {
   RoleInference(TextFile& file, const Layout& layout, const Profile& profile, const DataOptions& options,
                 Labels labels);
 
+  /// Follows the options, infers the rest, and warns of each column that it leaves out unasked.
   Roles run();
 
  private:
@@ -37,6 +38,8 @@ class RoleInference {
     return found;
   }
   Indices free_of_kind(ColumnKind kind) const;
+  /// Those with a name such as "target".
+  Indices free_targets() const;
   Indices claim(Indices columns);
   /// Takes a column out, with a warning that gives the reason unless it turns out to name the rows.
   void leave_out(std::size_t i, std::string reason);

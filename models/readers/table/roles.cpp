@@ -12,23 +12,19 @@ using Names = std::vector<std::string>;
 
 /// Where columns go by number and the targets' are absent, the others have moved up.
 void renumber_without_targets(Names& targets, std::initializer_list<Names*> others, std::size_t width) {
-  const auto number = [](const std::string& name) {
-    return static_cast<std::size_t>(parse_digits(name).value_or(0));
-  };
   const auto reaches_beyond = [&](const Names* names) {
-    return std::any_of(names->begin(), names->end(),
-                       [&](const std::string& name) { return number(name) > width; });
+    return std::ranges::any_of(*names, [&](const std::string& name) { return column_number(name) > width; });
   };
-  if (std::none_of(others.begin(), others.end(), reaches_beyond)) return;
+  if (std::ranges::none_of(others, reaches_beyond)) return;
   Indices absent;
   for (const std::string& target : std::exchange(targets, {"none"})) {
-    if (number(target) > 0) absent.push_back(number(target));
+    if (column_number(target) > 0) absent.push_back(column_number(target));
   }
-  std::sort(absent.begin(), absent.end());
+  std::ranges::sort(absent);
   for (Names* names : others) {
     for (std::string& name : *names) {
-      const auto before = std::lower_bound(absent.begin(), absent.end(), number(name)) - absent.begin();
-      if (before > 0) name = concat(number(name) - before);
+      const auto before = std::ranges::lower_bound(absent, column_number(name)) - absent.begin();
+      if (before > 0) name = concat(column_number(name) - before);
     }
   }
 }
@@ -77,13 +73,15 @@ Roles RoleInference::run() {
 std::string RoleInference::name(std::size_t i) const { return quote(layout_.names[i]); }
 
 std::string RoleInference::names(const Indices& columns) const {
-  Names found;
-  for (const std::size_t i : columns) found.push_back(layout_.names[i]);
-  return quote_list(found);
+  return quote_list(layout_.names_of(columns));
 }
 
 Indices RoleInference::free_of_kind(ColumnKind kind) const {
   return free_columns([&](std::size_t i) { return column(i).kind == kind && !roles_.categorical[i]; });
+}
+
+Indices RoleInference::free_targets() const {
+  return free_columns([&](std::size_t i) { return is_target_name(layout_.names[i]); });
 }
 
 Indices RoleInference::claim(Indices columns) {
@@ -163,8 +161,8 @@ void RoleInference::find_id() {
     return;
   }
   // Of a subject and a recording, the sequence is the one that changes more often.
-  roles_.ids = claim({*std::max_element(found.begin(), found.end(),
-                                        [&](auto a, auto b) { return column(a).runs < column(b).runs; })});
+  roles_.ids = claim(
+      {*std::ranges::max_element(found, [&](auto a, auto b) { return column(a).runs < column(b).runs; })});
 }
 
 /// Whatever its name, a column is the id if a count of steps starts over as often as it takes a new value.
@@ -234,13 +232,13 @@ void RoleInference::claim_row_names() {
     if (names_rows(i)) roles_.row_names.push_back(i);
   }
   std::erase_if(left_out_, [&](const auto& entry) { return names_rows(entry.first); });
-  std::sort(roles_.row_names.begin(), roles_.row_names.end());
+  std::ranges::sort(roles_.row_names);
 }
 
 void RoleInference::assign_numeric_targets() {
   if (options_.target.empty()) {
     if (roles_.task == "forecast") require_steps_in_rows();
-    roles_.targets = free_columns([&](std::size_t i) { return is_target_name(layout_.names[i]); });
+    roles_.targets = free_targets();
     // Beside an x, a y is no more a target of a forecast than the x is.
     if (roles_.task == "forecast" && !roles_.targets.empty() && ColumnIndex(layout_).find("x"))
       roles_.targets.clear();
@@ -289,8 +287,8 @@ void RoleInference::assign_series_rows() {
     const auto earlier = [&](auto a, auto b) {
       return split_number(layout_.names[a]) < split_number(layout_.names[b]);
     };
-    if (!std::is_sorted(steps.begin(), steps.end(), earlier)) {
-      std::sort(steps.begin(), steps.end(), earlier);
+    if (!std::ranges::is_sorted(steps, earlier)) {
+      std::ranges::sort(steps, earlier);
       file_.warn(0, "the steps are sorted by their numbers, from ", name(steps[0]),
                  ". --features gives another order.");
     }
@@ -338,7 +336,7 @@ void RoleInference::assign_inputs() {
                           ", so it is left out."));
     }
   }
-  if (options_.features.empty()) std::sort(roles_.inputs.begin(), roles_.inputs.end());
+  if (options_.features.empty()) std::ranges::sort(roles_.inputs);
   for (const std::size_t i : roles_.inputs) {
     // Too many distinct words are categories all the same, and get that limit's error when they are read.
     const bool holds_words = column(i).kind == ColumnKind::category ||
@@ -355,11 +353,6 @@ void RoleInference::assign_inputs() {
     fail(has_text ? "no column is left as input: predicting numbers or steps from text is not supported."
                   : "no column is left as input.");
   }
-}
-
-Roles assign_roles(TextFile& file, const Layout& layout, const Profile& profile, const DataOptions& options,
-                   Labels labels) {
-  return RoleInference(file, layout, profile, options, labels).run();
 }
 
 }  // namespace trainer::internal

@@ -22,8 +22,4 @@ struct Roles {
   std::vector<bool> categorical;  ///< By column.
 };
 
-/// Follows the options, infers the rest, and warns of each column that it leaves out unasked.
-Roles assign_roles(TextFile& file, const Layout& layout, const Profile& profile, const DataOptions& options,
-                   Labels labels);
-
 }  // namespace trainer::internal

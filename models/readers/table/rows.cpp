@@ -11,8 +11,7 @@ Rows::Rows(TextFile& file, const Layout& layout)
 bool Rows::is_remark(const Cells& cells, std::size_t filled) const {
   const std::vector<std::string>& header = layout_.header;
   if (std::equal(cells.begin(), cells.end(), header.begin(), header.end())) return true;
-  const auto first =
-      std::find_if(cells.begin(), cells.end(), [](std::string_view cell) { return !cell.empty(); });
+  const auto first = std::ranges::find_if(cells, [](std::string_view cell) { return !cell.empty(); });
   const auto column = static_cast<std::size_t>(first - cells.begin());
   if (is_digit(first->front()) && filled > 1) return false;
   if (first->starts_with("```")) return true;
@@ -24,7 +23,7 @@ bool Rows::is_remark(const Cells& cells, std::size_t filled) const {
   if (first->starts_with("# ") && !among_text) return true;
   if (is_total_name(*first))
     return !among_text || (near_end && lower(*first).find("total") != std::string::npos);
-  if (layout_.width() == 1) return near_end && std::none_of(first->begin(), first->end(), is_digit);
+  if (layout_.width() == 1) return near_end && std::ranges::none_of(*first, is_digit);
   const bool is_short = cells.size() * 2 <= layout_.width();
   return (filled == 1 && column == 0 && (!among_text || is_short)) || (is_short && near_end && !among_text);
 }
@@ -66,8 +65,7 @@ bool Rows::next() {
     if (filled == 0) {
       ++empty_run_;
     } else if (!layout_.dialect.json_keys && is_remark(cells, filled)) {
-      remarks_.add(line(),
-                   *std::find_if(cells.begin(), cells.end(), [](auto cell) { return !cell.empty(); }));
+      remarks_.add(line(), *std::ranges::find_if(cells, [](auto cell) { return !cell.empty(); }));
     } else {
       for (; empty_run_ > 0; --empty_run_) empty_lines_.add(line() - empty_run_, "");
       fit_to_width(cells);

@@ -1,9 +1,9 @@
-#include <numeric>
 
 #include "readers.hpp"
 #include "table/cells.hpp"
 #include "table/column_index.hpp"
 #include "table/grouping.hpp"
+#include "table/role_inference.hpp"
 #include "table/time_columns.hpp"
 #include "table/timeline.hpp"
 #include "text/strings.hpp"
@@ -12,17 +12,10 @@ namespace trainer::internal {
 
 namespace {
 
-std::vector<std::string> names_of(const Layout& layout, const Indices& columns) {
-  std::vector<std::string> names;
-  names.reserve(columns.size());
-  for (const std::size_t column : columns) names.push_back(layout.names[column]);
-  return names;
-}
-
 /// As one option. Several names lose their own commas, which they are found without.
 std::string joined_names(const Layout& layout, const Indices& columns) {
   std::string option;
-  for (std::string name : names_of(layout, columns)) {
+  for (std::string name : layout.names_of(columns)) {
     if (columns.size() > 1) std::erase(name, ',');
     option += concat(option.empty() ? "" : ",", name);
   }
@@ -39,10 +32,10 @@ DataOptions settled_options(DataOptions options, const TextFile& file, const Lay
                       : delimiter == ' ' ? "space"
                                          : std::string(delimiter != 0, delimiter);
   options.header = !layout.header.empty();
-  options.target = names_of(layout, roles.targets);
-  options.features = names_of(layout, roles.sequence_per_row ? Indices() : roles.inputs);
-  options.future = names_of(layout, roles.future);
-  options.time = names_of(layout, roles.time);
+  options.target = layout.names_of(roles.targets);
+  options.features = layout.names_of(roles.sequence_per_row ? Indices() : roles.inputs);
+  options.future = layout.names_of(roles.future);
+  options.time = layout.names_of(roles.time);
   options.id = joined_names(layout, roles.ids);
   options.text = joined_names(layout, roles.texts);
   options.categories.clear();
@@ -78,7 +71,7 @@ class TableLoader {
     data_.timeline.times.reserve(roles_.time.empty() ? 0 : profile.rows);
     data_.label_ids.reserve(labelled_ ? profile.rows : 0);
     data_.text.reserve(roles_.texts.empty() ? 0 : file.bytes());
-    for (const std::string& name : names_of(layout, roles_.ids.empty() ? roles_.row_names : roles_.ids))
+    for (const std::string& name : layout.names_of(roles_.ids.empty() ? roles_.row_names : roles_.ids))
       data_.id_columns.push_back({name});
   }
 
@@ -107,21 +100,21 @@ class TableLoader {
   /// If the names of a series' steps are their times, returns those, and puts the steps in their order.
   Timeline order_steps() {
     const auto read_times = [&] {
-      return times_in_names(file_, names_of(layout_, roles_.inputs), data_.options);
+      return times_in_names(file_, layout_.names_of(roles_.inputs), data_.options);
     };
     const std::vector<double> times = layout_.header.empty() ? std::vector<double>() : read_times().times;
     if (times.empty()) return {};
     std::vector<double> by_column(layout_.width());
     for (std::size_t i = 0; i < times.size(); ++i) by_column[roles_.inputs[i]] = times[i];
-    std::sort(roles_.inputs.begin(), roles_.inputs.end(),
-              [&](auto a, auto b) { return std::pair(by_column[a], a) < std::pair(by_column[b], b); });
+    std::ranges::sort(roles_.inputs, [&](auto a, auto b) {
+      return std::pair(by_column[a], a) < std::pair(by_column[b], b);
+    });
     return read_times();
   }
 
   /// The row's time, if it has all that places it in a sequence.
   std::optional<Date> place(const Cells& cells) const {
-    if (std::any_of(roles_.ids.begin(), roles_.ids.end(), [&](std::size_t i) { return cells[i].empty(); }))
-      return std::nullopt;
+    if (std::ranges::any_of(roles_.ids, [&](std::size_t i) { return cells[i].empty(); })) return std::nullopt;
     return roles_.time.empty() ? Date{} : clock_.read(cells);
   }
 
@@ -230,8 +223,7 @@ bool is_bare_text(const Layout& layout, const DataOptions& options) {
   const bool by_number = parse_digits(names[0]).has_value();
   if (!options.delimiter.empty() || layout.dialect.delimiter == '\t') return false;
   if (!layout.header.empty() && !by_number)
-    return std::none_of(names.begin(), names.end(),
-                        [&](const auto& name) { return index.find(name).has_value(); });
+    return std::ranges::none_of(names, [&](const auto& name) { return index.find(name).has_value(); });
   return layout.dialect.json_keys || !by_number || !layout.has_values();
 }
 
@@ -254,7 +246,7 @@ SequenceData read_table(TextFile& file, const DataOptions& options, Labels label
   const Layout layout = find_layout(file, find_dialect(file, options), options);
   DataOptions wanted = options;
   if (labels == Labels::optional && !options.text.empty() && is_bare_text(layout, options)) {
-    const auto text = std::find_if(layout.header.begin(), layout.header.end(), is_text_name);
+    const auto text = std::ranges::find_if(layout.header, is_text_name);
     if (text != layout.header.end() && (layout.width() > 1 || layout.dialect.json_keys)) {
       file.warn(0, "the texts are read from column ", quote(*text), ". --text names another.");
       wanted.text = *text;
@@ -266,7 +258,7 @@ SequenceData read_table(TextFile& file, const DataOptions& options, Labels label
     }
   }
   const Profile profile = profile_table(file, layout, wanted);
-  const Roles roles = assign_roles(file, layout, profile, wanted, labels);
+  const Roles roles = RoleInference(file, layout, profile, wanted, labels).run();
   SequenceData data = TableLoader(file, layout, profile, roles, wanted).run();
   // A file to predict from, whose options name its columns, may have any labels.
   const bool uses_labels = labels == Labels::required || options.target.empty();
@@ -277,7 +269,9 @@ SequenceData read_table(TextFile& file, const DataOptions& options, Labels label
 
 std::string infer_table_task(TextFile& file, const DataOptions& options) {
   const Layout layout = find_layout(file, find_dialect(file, options), options);
-  return assign_roles(file, layout, profile_table(file, layout, options), options, Labels::required).task;
+  return RoleInference(file, layout, profile_table(file, layout, options), options, Labels::required)
+      .run()
+      .task;
 }
 
 }  // namespace trainer::internal

@@ -28,14 +28,14 @@ Indices RoleInference::step_columns() const {
   // Without a header, or with R's V1, V2, V3, the column of names is numbered too.
   const auto holds_numbers = [&](std::size_t i) { return column(i).numbers * 2 >= column(i).filled; };
   steps.erase(std::find_if(steps.rbegin(), steps.rend(), holds_numbers).base(), steps.end());
-  steps.erase(steps.begin(), std::find_if(steps.begin(), steps.end(), holds_numbers));
+  steps.erase(steps.begin(), std::ranges::find_if(steps, holds_numbers));
   return steps;
 }
 
 std::optional<std::size_t> RoleInference::series_names(const Indices& steps) const {
   const auto differs_by_row = [&](std::size_t i) {
-    return !repeats(i) && column(i).filled == profile_.rows &&
-           !std::binary_search(steps.begin(), steps.end(), i) && !is_label_name(layout_.names[i]);
+    return !repeats(i) && column(i).filled == profile_.rows && !std::ranges::binary_search(steps, i) &&
+           !is_label_name(layout_.names[i]);
   };
   if (!roles_.ids.empty()) {
     const bool is_key =
@@ -52,8 +52,7 @@ bool RoleInference::may_have_series_in_rows(const Indices& steps) const {
   const bool names_columns = !options_.target.empty() || !options_.features.empty() ||
                              !options_.time.empty() || !options_.text.empty() || !options_.future.empty();
   return options_.format.empty() && !names_columns && steps.size() >= 8 && roles_.time.empty() &&
-         find_time_columns(layout_, profile_, free_, profile_.rows).empty() &&
-         free_columns([&](std::size_t i) { return is_target_name(layout_.names[i]); }).empty();
+         find_time_columns(layout_, profile_, free_, profile_.rows).empty() && free_targets().empty();
 }
 
 bool RoleInference::has_series_in_rows() const {
@@ -67,8 +66,7 @@ bool RoleInference::has_series_in_rows() const {
     const Indices targets = free_columns([&](std::size_t i) {
       if (i == names) return !is_id_name(layout_.names[i]) && column(i).could_be_labels();
       const bool has_classes = are_classes(i) && column(i).filled * 2 > profile_.rows && column(i).runs > 1;
-      return (has_classes || column(i).kind == ColumnKind::number) &&
-             !std::binary_search(steps.begin(), steps.end(), i);
+      return (has_classes || column(i).kind == ColumnKind::number) && !std::ranges::binary_search(steps, i);
     });
     if (!names || !targets.empty()) return false;
   }
@@ -97,9 +95,7 @@ std::string RoleInference::infer_task() const {
   const bool has_named_classes =
       has_words_as_classes || (has_classes && is_label_name(layout_.names[*labels]));
   const std::size_t numbers = free_of_kind(ColumnKind::number).size();
-  Indices targets = roles_.targets;
-  if (targets.empty())
-    targets = free_columns([&](std::size_t i) { return is_target_name(layout_.names[i]); });
+  const Indices targets = roles_.targets.empty() ? free_targets() : roles_.targets;
 
   if (const Indices texts = find_texts(); !texts.empty()) {
     // Without a time, a sequence or a target, prose is what the table is about, whatever stands beside it.

@@ -195,7 +195,7 @@ Timeline times_in_names(const TextFile& file, const std::vector<std::string>& na
     }
     return is_evenly_spaced(one.times) ? one : other;
   }
-  if (!one.dates && std::all_of(names.begin(), names.end(), is_year)) {
+  if (!one.dates && std::ranges::all_of(names, is_year)) {
     for (const std::string& name : names) one.times.push_back(parse_plain(name).value_or(0));
   }
   return one;

@@ -108,13 +108,13 @@ void add_time(Timeline& timeline, const Date& date) {
 }
 
 bool is_evenly_spaced(std::vector<double> times) {
-  std::sort(times.begin(), times.end());
+  std::ranges::sort(times);
   times.erase(std::unique(times.begin(), times.end()), times.end());
   if (times.size() < 3) return false;
   Timeline timeline{.times = times, .dates = true};
   find_step(timeline, {0, static_cast<std::uint32_t>(times.size())});
   const auto is_uneven = [&](double a, double b) { return timeline.after(a, 1) != b; };
-  return std::adjacent_find(times.begin(), times.end(), is_uneven) == times.end();
+  return std::ranges::adjacent_find(times, is_uneven) == times.end();
 }
 
 void measure_timeline(SequenceData& data, TextFile& file) {

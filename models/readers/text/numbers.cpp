@@ -72,9 +72,8 @@ double multiplier(std::string_view suffix) {
 
 bool is_unit(std::string_view text) {
   if (text.size() > 8 || is_one_of(text, {"am", "pm", "st", "nd", "rd", "th", "e"})) return false;
-  return std::all_of(text.begin(), text.end(), [](char c) {
-    return is_letter(c) || c == '%' || c == '/' || c == '$' || (c & 0x80) != 0;
-  });
+  return std::ranges::all_of(
+      text, [](char c) { return is_letter(c) || c == '%' || c == '/' || c == '$' || (c & 0x80) != 0; });
 }
 
 template <class Real>
@@ -130,7 +129,10 @@ std::optional<Number> parse_number(std::string_view text, char decimal) {
   return Number{*magnitude * (negative ? -factor : factor), unit};
 }
 
-bool is_number(std::string_view text) { return parse_number(text, '.') || parse_number(text, ','); }
+std::optional<Number> parse_with_either_mark(std::string_view text, char preferred) {
+  const auto number = parse_number(text, preferred);
+  return number ? number : parse_number(text, preferred == '.' ? ',' : '.');
+}
 
 std::string format_number(double value) { return shortest_text(value); }
 std::string format_number(float value) { return shortest_text(value); }
@@ -138,8 +140,7 @@ std::string format_number(float value) { return shortest_text(value); }
 MissingValues::MissingValues(const std::vector<std::string>& added) {
   for (const std::string& spelling : added) {
     words_.emplace_back(trim(spelling));
-    auto number = parse_number(words_.back(), '.');
-    if (!number) number = parse_number(words_.back(), ',');
+    auto number = parse_with_either_mark(words_.back());
     if (const auto plain = parse_double(words_.back())) number = Number{*plain};
     if (number && number->unit.empty()) numbers_.push_back(number->value);
   }
@@ -162,7 +163,7 @@ bool MissingValues::matches(std::string_view cell) const {
 }
 
 bool MissingValues::matches(double value, bool was_float) const {
-  return std::any_of(numbers_.begin(), numbers_.end(), [&](double code) {
+  return std::ranges::any_of(numbers_, [&](double code) {
     // A code may have passed through a float, as -999.900024 has; but 1000000001 is not 1000000000.
     const bool may_be_rounded = was_float || std::abs(code) < 1e6 || std::abs(code) > 1e19;
     return std::abs(value - code) <= (may_be_rounded ? std::abs(code) * 0x1p-24 : 0);

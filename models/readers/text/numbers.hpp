@@ -19,8 +19,9 @@ struct Number {
 
 /// A number as people write it, with that decimal mark: "1.234,5", "(12)", "$3.2K", "15 %", "1 000".
 std::optional<Number> parse_number(std::string_view text, char decimal);
-/// Whether it is a number with either decimal mark.
-bool is_number(std::string_view text);
+/// With that decimal mark, or else with the other.
+std::optional<Number> parse_with_either_mark(std::string_view text, char preferred = '.');
+inline bool is_number(std::string_view text) { return parse_with_either_mark(text).has_value(); }
 
 /// The shortest text that reads back as the same value; whole numbers have no exponent.
 std::string format_number(double value);

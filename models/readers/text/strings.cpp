@@ -27,7 +27,7 @@ std::string lower(std::string_view text) {
 }
 
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words) {
-  return std::any_of(words.begin(), words.end(), [&](std::string_view word) {
+  return std::ranges::any_of(words, [&](std::string_view word) {
     return std::equal(text.begin(), text.end(), word.begin(), word.end(),
                       [](char a, char b) { return to_lower(a) == b; });
   });
@@ -71,7 +71,7 @@ std::string printable(std::string_view text) {
 
 std::string quote(std::string_view text) {
   std::size_t end = std::min<std::size_t>(text.size(), 40);
-  while (end > 0 && end < text.size() && (text[end] & 0xC0) == 0x80) --end;
+  while (end > 0 && end < text.size() && !detail::starts_character(text[end])) --end;
   return concat('"', printable(text.substr(0, end)), end < text.size() ? "...\"" : "\"");
 }
 

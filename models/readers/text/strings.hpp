@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <trainer/detail/messages.hpp>
+#include <trainer/detail/vectors.hpp>
 
 // Unlike <cctype>, nothing here depends on the locale.
 namespace trainer::internal {
@@ -28,6 +29,8 @@ std::string lower(std::string_view text);
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words);
 /// The value of a run of at most 18 digits.
 std::optional<std::int64_t> parse_digits(std::string_view text);
+/// The number from 1 that an option names a column by, or 0 if it is a name.
+inline std::size_t column_number(std::string_view name) { return parse_digits(name).value_or(0); }
 
 /// Cuts at each delimiter and trims the parts. A space stands for any run of blanks. Stops after one part
 /// more than data_limits::columns.

@@ -47,7 +47,7 @@ void unquote(std::string_view line, char delimiter, Fields& fields, std::string&
   };
   // R quotes all but numbers.
   const auto is_enclosed = [&](std::string_view field) { return is_quoted(field) || parse_digits(field); };
-  const bool all_quoted = fields.size() > 1 && std::all_of(fields.begin(), fields.end(), is_enclosed);
+  const bool all_quoted = fields.size() > 1 && std::ranges::all_of(fields, is_enclosed);
   for (std::string_view& field : fields) {
     if (!is_quoted(field)) continue;
     const std::string_view inner = field.substr(1, field.size() - 2);
@@ -78,7 +78,7 @@ bool is_word(std::string_view field) {
 bool is_word_with_tags(const Fields& fields) {
   if (fields.size() == std::size(conllu_columns) && parse_digits(fields[0]))
     return is_word(fields[1]) && is_word(fields[3]);
-  return std::all_of(fields.begin(), fields.end(), is_word);
+  return std::ranges::all_of(fields, is_word);
 }
 
 /// A word with a small number as its tag, or with its place in the sentence before it.
@@ -116,7 +116,7 @@ std::optional<WordColumns> named_columns(const Fields& fields) {
 std::size_t pick_column(const std::vector<std::string>& option, std::string_view name, const Fields& names,
                         std::size_t columns) {
   if (option.size() == 1) {
-    const auto number = static_cast<std::size_t>(parse_digits(option[0]).value_or(0));
+    const std::size_t number = column_number(option[0]);
     if (number >= 1 && number <= columns) return number - 1;
     for (std::size_t i = 0; i < std::min(names.size(), columns); ++i) {
       if (lower(option[0]) == lower(names[i])) return i;
@@ -145,7 +145,7 @@ WordColumns pick_columns(const WordLayout& layout, Fields header, const DataOpti
 void check_guess(const TaggedText& text, std::size_t columns, TextFile& file, Labels labels) {
   const auto is_count = [&](std::int32_t id) { return parse_digits(text.words[id]).has_value(); };
   std::string doubt;
-  if (columns > 2 && std::all_of(text.word_ids.begin(), text.word_ids.end(), is_count)) {
+  if (columns > 2 && std::ranges::all_of(text.word_ids, is_count)) {
     doubt = concat("column 1 holds numbers such as ", quote(text.words[0]),
                    ", not words. Pass --features with the number of the words' column.");
   } else if (text.tags.size() >= 10 && text.tags.size() > 2 * text.words.size()) {
@@ -165,8 +165,7 @@ void check_guess(const TaggedText& text, std::size_t columns, TextFile& file, La
 
 /// Case tells tags apart in some tag sets, so they are not merged as the classes of a table are.
 void warn_of_stray_tags(const TaggedText& text, TextFile& file) {
-  std::vector<std::size_t> counts(text.tags.size());
-  for (const std::int32_t id : text.tag_ids) ++counts[id];
+  const std::vector<std::size_t> counts = count_ids(text.tag_ids, text.tags.size());
   std::map<std::string, int> first_spellings;
   for (int id = 0; id < text.tags.size(); ++id) {
     const int other = first_spellings.emplace(lower(text.tags[id]), id).first->second;
