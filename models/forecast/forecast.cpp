@@ -16,6 +16,7 @@
 #include "forecast/scores.hpp"
 #include "forecast/seasons.hpp"
 #include "forecast/shape.hpp"
+#include "forecast/smoothing.hpp"
 
 namespace trainer::internal {
 namespace {
@@ -34,6 +35,7 @@ class ForecastTask final : public SequenceTask {
     const auto& validated = dynamic_cast<const ForecastTask&>(first);
     shape_ = validated.shape_;
     shifts_ = validated.shifts_;
+    smooths_ = validated.smooths_;
     is_refit_ = true;
   }
 
@@ -55,15 +57,16 @@ class ForecastTask final : public SequenceTask {
       series->preprocessing.windows.spreads = shape_.spreads =
           ForecastWindows::usual_spreads(*series, ForecastWindows::origins_in(*series, rows[0]));
     }
-    const auto train = windows(series, rows[0], concat("the training part of ", job.data));
-    choose_defaults(train->size(), series->data.sequences());
+    training_ = windows(series, rows[0], concat("the training part of ", job.data));
+    if (!is_refit_) smooths_ = !follows_first_release && training_->size() < 1000;
+    choose_defaults(training_->size(), series->data.sequences());
 
     const auto held_out = [&](int index, const std::string& name) {
       if (std::ranges::all_of(rows[index], [](RowRange range) { return range.size() == 0; })) return Part();
       return part(windows(series, rows[index], concat("the ", name, " part of ", job.data)), rows[index],
                   rows[0]);
     };
-    Parts parts{part(train, rows[0], rows[0]), held_out(1, "validation"), held_out(2, "test")};
+    Parts parts{part(training_, rows[0], rows[0]), held_out(1, "validation"), held_out(2, "test")};
     warn_if(!parts.valid.data && job.valid.empty() && job.reading.split.empty(), job.data,
             " is too short to hold rows out for --horizon ", shape_.horizon, ", so all of it trains");
     for (const auto& [file, own] : {std::pair(&job.valid, &parts.valid), std::pair(&job.test, &parts.test)}) {
@@ -110,7 +113,7 @@ class ForecastTask final : public SequenceTask {
 
   void build(Model& model) override {
     const Preprocessing stated = preprocessing();
-    int width = add_recurrent(model.layers(), input_width()).output();
+    int width = state_width_ = add_recurrent(model.layers(), input_width()).output();
     if (stated.fields.size() == 1 || !fits_head(stated, stated.fields[1])) {
       model.add<FinalState>();
     } else {
@@ -124,10 +127,14 @@ class ForecastTask final : public SequenceTask {
     add_head(model, width, static_cast<int>(output_width(stated)), false);
   }
 
-  /// With a head of zeros, training starts from the baseline.
+  /// With a head of zeros, training starts from the baseline. A few windows need a better start.
   void initialise(const Model& model) override {
-    for (const Parameter& parameter : heads[0]->parameters())
-      model.context().copy(Tensor(parameter.shape), parameter.value);
+    const Parameter &weight = heads[0]->parameters()[0], &bias = heads[0]->parameters()[1];
+    const Tensor weights(weight.shape);
+    if (smooths_ && fits_head(preprocessing(), shape_.past()))
+      write_smoothing(*training_, shape_.season, weights, state_width_);
+    model.context().copy(weights, weight.value);
+    model.context().copy(Tensor(bias.shape), bias.value);
   }
 
   std::shared_ptr<Loss> loss() override {
@@ -238,8 +245,6 @@ class ForecastTask final : public SequenceTask {
       defaults.batch = static_cast<int>(std::clamp<std::size_t>(std::bit_floor(windows / 1000), 32, 256));
       // Among many series, the squared errors of a few wild windows would outweigh the rest.
       if (settings().quantiles.empty()) defaults.loss = series > 1 ? "mae" : "mse";
-      // A wide layer would learn a few windows by heart before the head has learnt what is linear in them.
-      if (windows < 1000) defaults.hidden = 8, defaults.rate = 1e-2;
     }
     defaults.epochs = epochs_for(2000, windows, defaults.batch, 3, 300);
     use_defaults(defaults);
@@ -333,7 +338,10 @@ class ForecastTask final : public SequenceTask {
   ForecastShape shape_;
   Scaler targets_;
   std::vector<float> shifts_;  // of the quantiles
+  std::shared_ptr<ForecastWindows> training_;
+  bool smooths_ = false;  // whether the head starts from exponential smoothing
   bool is_refit_ = false;
+  int state_width_ = 0;  // of the head's first inputs, the recurrent state
   SeriesFiles files_{context(), encoder, shape_};
 };
 

@@ -108,10 +108,9 @@ Preprocessing ForecastShape::preprocessing(const InputEncoder& encoder, const Sc
   all.windows.quantiles = std::move(levels);
 
   if (period > 1) all.fields[0].features.push_back(seasonal_changes);
-  const detail::Field past{"past", {period > 1 ? seasonal_changes : history}, window};
   const detail::Field known{
       "future", {future_numbers, future_categories}, std::min(window, horizon + period)};
-  if (first_release || fits_head(all, past)) all.fields.push_back(past);
+  if (first_release || fits_head(all, past())) all.fields.push_back(past());
   if (!future.empty() && fits_head(all, known)) all.fields.push_back(known);
   return all;
 }

@@ -21,6 +21,10 @@ struct ForecastShape : detail::Windows {
               bool is_settled, bool first_release);
   /// Throws InvalidArgument for steps beyond the limits.
   void check(std::size_t targets) const;
+  /// The window of the targets that the head reads.
+  detail::Field past() const {
+    return {"past", {period > 1 ? Features::seasonal_changes : Features::history}, window};
+  }
   /// The fields of the model's batches. All after the first go straight to the head.
   Preprocessing preprocessing(const InputEncoder& encoder, const Scaler& targets, std::vector<double> levels,
                               bool first_release) const;

@@ -216,6 +216,31 @@ TEST_CASE("constant, exactly repeating and far-off series are forecast exactly")
   }
 }
 
+TEST_CASE("a short series starts from exponential smoothing, fitted to each target") {
+  // Noise about a level wants a slow rate, and a random walk the last value. Seasons average their noise
+  // away.
+  Random random(5);
+  std::string levels = "noise,walk\n", seasons = "y\n";
+  double walk = 0;
+  for (int t = 0; t < 600; ++t) {
+    const double noise = random.normal();
+    levels += concat(noise, ',', walk += random.normal(), '\n');
+    seasons += concat(5 * week(t) + noise, '\n');
+  }
+  const auto untrained = [](const std::string& table, const DataOptions& options) {
+    Trained run(table, options, {.epochs = 1, .quantiles = {0.1, 0.9}});
+    run.job.settings.rate = 1e-9;
+    return run.run().train;
+  };
+  const Metrics noise = untrained(levels, {.target = {"noise"}, .ignore = {"walk"}, .horizon = 2});
+  const Metrics walks = untrained(levels, {.target = {"walk"}, .ignore = {"noise"}, .horizon = 2});
+  CHECK(noise["mse"] < 0.6 * noise["naive_mse"]);
+  CHECK(walks["mse"] < 1.02 * walks["naive_mse"]);
+  CHECK(std::abs(untrained(levels, {.horizon = 2})["mse"] - (noise["mse"] + walks["mse"]) / 2) < 1e-4);
+  const Metrics seasonal = untrained(seasons, {.horizon = 10});
+  CHECK(seasonal["mse"] < 0.8 * seasonal["seasonal_naive_mse"]);
+}
+
 TEST_CASE("a season is found where there is one") {
   for (const int season : {1, 4, 7, 12, 24, 50}) {
     for (std::uint64_t seed = 0; seed < 5; ++seed) {
