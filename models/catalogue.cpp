@@ -106,10 +106,7 @@ RunInfo describe_run(std::string_view name, const Task& task, const Model& model
 
 Goal with_better_baseline(Goal goal, const Metrics& metrics) {
   const double first = metrics[goal.baseline], other = metrics[goal.other_baseline];
-  if (goal.higher_is_better ? other > first : other < first) {
-    std::swap(goal.baseline, goal.other_baseline);
-    std::swap(goal.baseline_method, goal.other_method);
-  }
+  if (goal.higher_is_better ? other > first : other < first) goal.swap_baselines();
   return goal;
 }
 

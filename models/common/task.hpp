@@ -79,6 +79,11 @@ struct Goal {
   bool by_loss = false;         ///< Picks the best epoch by loss, for when the metric is too coarse.
   /// A second baseline. The model should beat the better of the two.
   std::string other_baseline{}, other_method{};
+
+  void swap_baselines() {
+    baseline.swap(other_baseline);
+    baseline_method.swap(other_method);
+  }
 };
 
 /// Whether a stored state is of a task that follows release 0.1.

@@ -163,13 +163,15 @@ class ForecastTask final : public SequenceTask {
     const bool has_quantiles = !settings().quantiles.empty();
     const std::string metric =
         !has_quantiles && (settings().loss.empty() || settings().loss == "mse") ? "mse" : "mase";
-    return {metric,
-            false,
-            "naive_" + metric,
-            "repeating the last value",
-            has_quantiles,
-            "seasonal_naive_" + metric,
-            "repeating the last season"};
+    Goal goal{metric,
+              false,
+              "naive_" + metric,
+              "repeating the last value",
+              has_quantiles,
+              "seasonal_naive_" + metric,
+              "repeating the last season"};
+    if (shape_.period > 1) goal.swap_baselines();  // the one that the model starts from comes first
+    return goal;
   }
 
   Part read(const Source& source) override {

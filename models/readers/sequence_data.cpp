@@ -106,7 +106,9 @@ std::size_t SequenceData::future_rows(std::size_t sequence) const {
   return count;
 }
 
-SequenceData open_sequences(const std::filesystem::path& file, const DataOptions& options, Labels labels) {
+SequenceData open_sequences(const std::filesystem::path& file, const DataOptions& given, Labels labels) {
+  DataOptions options = given;
+  options.task = lower(given.task);
   require(is_one_of(options.task, {"", "classify", "forecast", "regress", "ctc"}),
           "Sequences of numbers serve classify, forecast, regress and ctc, not ", quote(options.task), ".");
   require(options.future.empty() || is_one_of(options.task, {"", "forecast"}),

@@ -229,6 +229,7 @@ TEST_CASE("Inspection shows what was understood, and names stay text") {
             R"("a\"\u0009b": {"role": "target", "min": 1.5, "max": 3, "first": 1.5, "missing": 1})") !=
         std::string::npos);
   CHECK(to_string(found).find("from 2024-01 to 2024-03") != std::string::npos);
+  CHECK(to_json(inspect(folder.path() / "a.csv", {.task = "Forecast"})) == to_json(found));
 }
 
 TEST_CASE("The public data sets are read whole, with no option and no warning") {

@@ -54,6 +54,7 @@ TEST_CASE("each series is scaled, split and scored by itself") {
         1e-9);
   CHECK(run.result.breakdowns.at(1).rows.size() == 7);
   CHECK(run.result.run.baseline == "seasonal_naive_mase");
+  CHECK(run.model().info().baseline == "seasonal_naive_mase");
   const std::string report = test::read_file(run.job.out / "report.html");
   for (const std::string& shown : {std::string("small: y"), "to " + date(269), std::string("kept: epoch")})
     CHECK(report.find(shown) != std::string::npos);
