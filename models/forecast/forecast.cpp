@@ -58,7 +58,6 @@ class ForecastTask final : public SequenceTask {
           ForecastWindows::usual_spreads(*series, ForecastWindows::origins_in(*series, rows[0]));
     }
     training_ = windows(series, rows[0], concat("the training part of ", job.data));
-    if (!is_refit_) smooths_ = !follows_first_release && training_->size() < 1000;
     choose_defaults(training_->size(), series->data.sequences());
 
     const auto held_out = [&](int index, const std::string& name) {
@@ -127,7 +126,7 @@ class ForecastTask final : public SequenceTask {
     add_head(model, width, static_cast<int>(output_width(stated)), false);
   }
 
-  /// With a head of zeros, training starts from the baseline. A few windows need a better start.
+  /// With a head of zeros, training starts from the baseline.
   void initialise(const Model& model) override {
     const Parameter &weight = heads[0]->parameters()[0], &bias = heads[0]->parameters()[1];
     const Tensor weights(weight.shape);
@@ -247,6 +246,12 @@ class ForecastTask final : public SequenceTask {
       defaults.batch = static_cast<int>(std::clamp<std::size_t>(std::bit_floor(windows / 1000), 32, 256));
       // Among many series, the squared errors of a few wild windows would outweigh the rest.
       if (settings().quantiles.empty()) defaults.loss = series > 1 ? "mae" : "mse";
+      // A few windows can't teach the head everything from zero, so it starts from exponential smoothing.
+      // That knows nothing of inputs known in advance. With those, the head instead gets a high rate, and a
+      // layer too narrow to learn the windows by heart first.
+      const bool are_few = windows < 1000;
+      if (!is_refit_) smooths_ = are_few && shape_.future.empty();
+      if (are_few && !shape_.future.empty()) defaults.hidden = 8, defaults.rate = 1e-2;
     }
     defaults.epochs = epochs_for(2000, windows, defaults.batch, 3, 300);
     use_defaults(defaults);
