@@ -1,3 +1,5 @@
+// Numbers of a format that is known only at run time. The branches are uniform, and cost nothing beside the
+// memory traffic.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -7,8 +9,6 @@
 
 #include "matrix.hpp"
 
-// Numbers of a format that is known only at run time. The branches are uniform, and cost nothing beside the
-// memory traffic.
 namespace trainer::internal::cuda {
 
 /// Two 16-bit numbers in a word, the first in the low half.

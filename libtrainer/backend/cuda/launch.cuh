@@ -1,3 +1,4 @@
+// Launching a kernel, asking how many of its blocks fit, and the sums that many kernels need.
 #pragma once
 
 #include <cuda_runtime.h>

@@ -2,6 +2,10 @@
 //
 // A tile of c stays in registers while its rows of a meet one panel of b. The panel stays in the first-level
 // cache for all tiles below each other, which meanwhile fetch the next panel.
+//
+//                        | panel 0 | panel 1 | ...    b
+//   a   | some rows |    | tile    |         |        c
+//       | the next  |    | tile    |         |
 
 constexpr int panel_width = 2 * lanes;
 /// Two sums a row, two vectors of b and one of a must fit the registers: 16 on x86 before AVX-512, or 32.

@@ -1,4 +1,7 @@
 // Packs the operands of a GEMM in the order in which it reads them. Part of vector_kernels.cpp.
+//
+//   b [depth, columns]   -->   [panels, depth, panel_width]
+//   a [depth, rows]      -->   [tiles, depth, tile_height]
 
 void pack_panels(Selection<const float> from, Interval rows, int columns, Panels to) {
   const int whole = columns / panel_width * panel_width;

@@ -2,8 +2,7 @@
 // the GEMM with the transposed weights. Only advance() lies on the path from one step to the one before.
 //
 //   gates, memory, dy --prepare, adjust--> slopes --advance(dh)--> the slots' gradients, for the GEMM
-//                                                        `--finish--> the same to gates, and their sum for
-//                                                        the biases
+//                                                        `--finish--> gates, and the biases' sums
 //
 // Past its sequence's end a thread loads zeros, so nothing flows there. As in forward_cells.cuh, all that is
 // optional lies behind one branch, that of adjust().

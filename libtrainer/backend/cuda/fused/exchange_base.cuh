@@ -1,3 +1,4 @@
+// What the exchanges have in common; exchange.cuh has their contract.
 #pragma once
 
 #include "fused/split_roles.cuh"
@@ -6,7 +7,7 @@ namespace trainer::internal::cuda {
 
 enum class Addressing { broadcast, point_to_point };
 
-/// What the exchanges have in common, and what one that has no use for a member inherits; see exchange.cuh.
+/// An exchange that has no use for a member inherits it from here.
 template <Format format, SplitGeometry shape>
 struct ExchangeBase {
   static constexpr int blocks = shape.blocks();

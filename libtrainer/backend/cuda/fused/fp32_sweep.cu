@@ -1,8 +1,7 @@
 // The sweeps of small layers in fp32. A block owns one direction of one sequence, and a thread one slot of
 // one unit. The weights stay in registers.
 //
-//   h in shared memory --dot products--> a slot, squashed --shuffles--> the unit's four --cell--> h, one
-//   barrier
+//   h in shared memory --dot products--> a slot --shuffles--> the unit's four --cell--> h, one barrier
 //
 // Backward has the same shape, with the transposed weights and the slots' gradients in place of h. Loads from
 // shared memory cost more than shuffles, so four lanes share their four dot products: each takes a quarter of

@@ -1,5 +1,5 @@
-// The recurrent weights as the A operands of mma.sync or wgmma. A *fragment* is a thread's four words of a 16
-// x 16 tile:
+// The recurrent weights as the A operands of mma.sync or wgmma. A *fragment* is a thread's four words of a
+// 16 x 16 tile:
 //
 //                  columns 2 (lane % 4), + 1     the same + 8
 //   row lane / 4              x                       z

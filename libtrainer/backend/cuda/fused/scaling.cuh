@@ -1,9 +1,8 @@
 // tf32 has the mantissa of fp16 and the range of fp32. So a sweep in Format::fp32 keeps its arrays in fp32,
 // and multiplies in fp16, with each B operand moved into that format's range by a power of two:
 //
-//   forward    h is at most 1, or the largest of the first state. One scale serves a tile for the whole
-//   sweep. backward   gradients grow and decay without bound. Each block scales each sequence anew in each
-//   step.
+//   forward    h is at most 1, or the largest of the first state. One scale serves a tile throughout.
+//   backward   gradients grow and decay without bound. Each block scales each sequence anew in each step.
 //
 // The weights are not scaled. fp16 holds them up to 65,504, and to within 3e-8 where they are tiny.
 #pragma once

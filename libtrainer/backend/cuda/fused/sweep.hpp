@@ -46,8 +46,8 @@ struct LayerWeights {
   Cell cell;
   int input;
   int hidden;
-  int padded;  ///< `hidden` in whole groups of 8, or spans. The extra units have zeros for weights, and stay
-               ///< 0.
+  /// `hidden` in whole groups of 8, or spans. The extra units have zeros for weights, and stay 0.
+  int padded;
   /// Whether `gates` has its units in the order of unit_in_span. Threads of four units then move whole
   /// 32-byte sectors with each access, and not the halves of twice as many.
   bool interleaved;

@@ -1,4 +1,7 @@
-// Where a unit of a sequence lies in the arrays of a sweep, at each step.
+// Where a unit of a sequence lies in the arrays of a sweep, at each step. A row is one time step of one
+// sequence, and the rows of a time step lie together:
+//
+//   row time * batch + sequence   | direction 0: unit 0, unit 1, ... | direction 1: unit 0, unit 1, ... |
 #pragma once
 
 #include "fused/sweep.hpp"

@@ -1,8 +1,8 @@
+// A few numbers that are loaded and stored as one.
 #pragma once
 
 #include "formats.cuh"
 
-// A few numbers that are loaded and stored as one.
 namespace trainer::internal::cuda {
 
 template <class T, int count>

@@ -4,8 +4,7 @@
 //                  |                |          |            1. each block sums some squares
 //   of_blocks  [ . . .            . . .      . . . ]
 //                          \ plan /                         2. one block adds them up and decides
-//   values, moments   <-- apply, and clear the gradients    3. a thread for four elements, or a warp for a
-//   row
+//   values, moments   <-- apply, and clear the gradients    3. a thread for four elements, a warp for a row
 #include <algorithm>
 
 #include "kernels/kernels.hpp"
