@@ -7,6 +7,7 @@
 
 #include <trainer/detail/messages.hpp>
 #include <trainer/detail/save_into.hpp>
+#include <trainer/detail/task_kind.hpp>
 #include <trainer/inspect.hpp>
 #include <trainer/tasks.hpp>
 
@@ -26,7 +27,8 @@ const internal::TaskType& task_type(const TrainJob& job, const std::optional<Sto
   const std::string& asked = job.reading.task;
   std::string name = source ? source->name : asked;
   require(asked.empty() || asked == name, "--from names a model for --task ", name, ", not ", asked);
-  if (name.empty()) name = job.data.empty() ? "tag" : infer_task(job.data, job.reading);
+  if (name.empty())
+    name = job.data.empty() ? name_of(internal::TaskKind::tag) : infer_task(job.data, job.reading);
   const internal::TaskType& type = internal::task_type(name);
   require(!job.data.empty() || (type.has_built_in_data && job.valid.empty() && job.test.empty()),
           "give the training file with --data; only --task tag and ctc have built-in data");

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include <trainer/detail/messages.hpp>
+#include <trainer/detail/task_kind.hpp>
 
 #include "classify/classes.hpp"
 #include "classify/texts.hpp"
@@ -18,7 +19,7 @@ class ClassifyTask final : public SupervisedTask {
   using SupervisedTask::SupervisedTask;
 
   Parts prepare(const TrainJob& job) override {
-    SequenceData data = read_file({job.data, job.reading}, "classify", Labels::required);
+    SequenceData data = read_file({job.data, job.reading}, name_of(TaskKind::classify), Labels::required);
     per_step = data.labels_per_step;
     return with_files(per_step ? prepare_steps(data, job) : prepare_wholes(data, job), job);
   }
@@ -293,6 +294,7 @@ class ClassifyTask final : public SupervisedTask {
 
 }  // namespace
 
-const TaskType classify_task{.name = "classify", .make = make_task<ClassifyTask>, .classifies = true};
+const TaskType classify_task{
+    .name = name_of(TaskKind::classify), .make = make_task<ClassifyTask>, .classifies = true};
 
 }  // namespace trainer::internal

@@ -3,6 +3,7 @@
 
 #include <trainer/ctc.hpp>
 #include <trainer/detail/messages.hpp>
+#include <trainer/detail/task_kind.hpp>
 #include <trainer/detail/utf8.hpp>
 
 #include "common/sequence_task.hpp"
@@ -64,8 +65,9 @@ class CtcTask final : public SequenceTask {
   Parts prepare(const TrainJob& job) override {
     const bool generated = job.data.empty();
     const std::string name = generated ? "the generated data" : job.data.string();
-    SequenceData data = generated ? generate_recordings(1500, settings().seed)
-                                  : read_file({job.data, job.reading}, "ctc", Labels::required);
+    SequenceData data = generated
+                            ? generate_recordings(1500, settings().seed)
+                            : read_file({job.data, job.reading}, name_of(TaskKind::ctc), Labels::required);
     // Transcripts are no classes to stratify by.
     std::vector<std::int32_t> transcripts = std::exchange(data.label_ids, {});
     const auto parts = split_sequences(data, job, settings().seed);
@@ -113,7 +115,7 @@ class CtcTask final : public SequenceTask {
   }
 
   Part read(const Source& source) override {
-    const SequenceData data = read_encoded(source, Labels::required, "ctc");
+    const SequenceData data = read_encoded(source, Labels::required, name_of(TaskKind::ctc));
     return recordings(data, {preprocessing(), data}, indices(data.sequences()), source.name);
   }
 
@@ -130,7 +132,7 @@ class CtcTask final : public SequenceTask {
   }
 
   void predict(const Model& model, const Source& source, Predictions& out) override {
-    const SequenceData data = read_encoded(source, Labels::optional, "ctc");
+    const SequenceData data = read_encoded(source, Labels::optional, name_of(TaskKind::ctc));
     WholeSequences all({preprocessing(), data});
     for (const RowRange rows : rows_of(data)) all.add(rows);
     out.start({.keys = id_names(data), .label = "transcript"});
@@ -205,6 +207,6 @@ class CtcTask final : public SequenceTask {
 }  // namespace
 
 const TaskType ctc_task{
-    .name = "ctc", .make = make_task<CtcTask>, .has_built_in_data = true, .decodes = true};
+    .name = name_of(TaskKind::ctc), .make = make_task<CtcTask>, .has_built_in_data = true, .decodes = true};
 
 }  // namespace trainer::internal

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include <trainer/detail/messages.hpp>
+#include <trainer/detail/task_kind.hpp>
 #include <trainer/layers.hpp>
 
 #include "common/sequence_task.hpp"
@@ -354,6 +355,7 @@ class ForecastTask final : public SequenceTask {
 
 }  // namespace
 
-const TaskType forecast_task{.name = "forecast", .make = make_task<ForecastTask>, .forecasts = true};
+const TaskType forecast_task{
+    .name = name_of(TaskKind::forecast), .make = make_task<ForecastTask>, .forecasts = true};
 
 }  // namespace trainer::internal

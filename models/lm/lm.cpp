@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include <trainer/detail/messages.hpp>
+#include <trainer/detail/task_kind.hpp>
 #include <trainer/detail/utf8.hpp>
 #include <trainer/layers.hpp>
 #include <trainer/text_data.hpp>
@@ -202,6 +203,6 @@ class LanguageTask final : public Task {
 
 }  // namespace
 
-const TaskType lm_task{.name = "lm", .make = make_task<LanguageTask>, .always_embeds = true};
+const TaskType lm_task{.name = name_of(TaskKind::lm), .make = make_task<LanguageTask>, .always_embeds = true};
 
 }  // namespace trainer::internal

@@ -50,13 +50,14 @@ std::string text_format(const std::filesystem::path& path, const DataOptions& op
         "JSON Lines, or pass --task lm to learn the text.");
   }
   if (extension == ".ts" || starts_with_ts_header(file)) return "ts";
-  if (!is_one_of(options.task, {"", "tag"})) return "table";
+  if (!options.task.empty() && task_named(lower(options.task)) != TaskKind::tag) return "table";
 
   file.rewind();
   const WordLayout words = sniff_words(file, options);
   if (words.conllu && (words.delimiter == '\t' || words.sentence_breaks > 0) && words.has_word_column)
     return "conllu";
-  if (options.task == "tag" || is_one_of(extension, {".conll", ".conllu", ".iob", ".iob2", ".bio"}))
+  if (task_named(options.task) == TaskKind::tag ||
+      is_one_of(extension, {".conll", ".conllu", ".iob", ".iob2", ".bio"}))
     return "columns";
   const bool has_sentences =
       words.sentence_breaks * 200 > words.lines && words.sentence_breaks * 3 < words.lines * 2;
@@ -106,23 +107,22 @@ std::string infer_format(const std::filesystem::path& file, const DataOptions& o
   InputFile(file).read(start.data(), start.size());
   if (start == "\x93NUMPY") return "npy";
   if (start.starts_with("PK\3\4")) return "npz";
-  return options.task == "lm" ? "text" : text_format(file, options);
+  return task_named(options.task) == TaskKind::lm ? "text" : text_format(file, options);
 }
 
 std::string infer_task(const std::filesystem::path& file, const DataOptions& options) {
-  if (is_one_of(options.task, {"tag", "classify", "forecast", "regress", "lm", "ctc"}))
-    return lower(options.task);
+  if (task_named(lower(options.task)) != TaskKind::none) return lower(options.task);
   require(options.task.empty(), "--task takes tag, classify, forecast, regress, lm or ctc, not ",
           quote(options.task), ".");
   const std::string format = infer_format(file, options);
   if (format == "text" && options.format.empty()) require_prose(file, options);
-  if (format == "text") return "lm";
-  if (is_one_of(format, {"conllu", "columns", "sentences"})) return "tag";
+  if (format == "text") return std::string(name_of(TaskKind::lm));
+  if (is_one_of(format, {"conllu", "columns", "sentences"})) return std::string(name_of(TaskKind::tag));
   if (format == "npy" || format == "npz")
     return read_array_sequences(file, options, Labels::optional).options.task;
   if (format != "table") return open_sequences(file, options, Labels::optional).options.task;
   TextFile input(file, options);
-  return infer_table_task(input, options);
+  return std::string(name_of(infer_table_task(input, options)));
 }
 
 }  // namespace trainer

@@ -66,7 +66,7 @@ Inspection inspect_sequences(const SequenceData& data) {
   for (std::size_t i = 0; i < data.sequences(); ++i) {
     add_sequence(found, data.options.text.empty() ? data.length(i) : count_characters(data.text_of(i)));
   }
-  if (data.options.task == "classify") add_labels(found, data.labels, data.label_ids);
+  if (task_named(data.options.task) == TaskKind::classify) add_labels(found, data.labels, data.label_ids);
   if (data.labels.empty() && data.targets.columns.empty())
     found.warnings.emplace_back(
         "no labels or targets were found; to train on this file, name them with --target");
@@ -118,11 +118,11 @@ Inspection inspect(const std::filesystem::path& file, const DataOptions& options
       format == "text" || format == "conllu" || format == "columns" || format == "sentences";
   Inspection found{.options = options};
   if (is_words || !options.task.empty()) found.options.task = infer_task(file, options);
-  if (found.options.task == "lm") {
+  if (task_named(found.options.task) == TaskKind::lm) {
     const PlainText text = read_text(file, options);
     add_sequence(found, count_characters(text.text));
     found.warnings = text.warnings;
-  } else if (found.options.task == "tag") {
+  } else if (task_named(found.options.task) == TaskKind::tag) {
     const TaggedText text = read_tagged(file, options, Labels::optional);
     for (std::size_t i = 0; i < text.sentences(); ++i)
       add_sequence(found, text.starts[i + 1] - text.starts[i]);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <trainer/detail/task_kind.hpp>
 #include <trainer/sequence_data.hpp>
 
 #include "text/text_file.hpp"
@@ -14,7 +15,7 @@ namespace trainer::internal {
 
 SequenceData read_table(TextFile& file, const DataOptions& options, Labels labels);
 /// The task alone, without keeping any values.
-std::string infer_table_task(TextFile& file, const DataOptions& options);
+TaskKind infer_table_task(TextFile& file, const DataOptions& options);
 SequenceData read_ts(TextFile& file, const DataOptions& options, Labels labels);
 SequenceData read_array_sequences(const std::filesystem::path& file, const DataOptions& options,
                                   Labels labels);

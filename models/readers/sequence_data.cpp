@@ -60,7 +60,7 @@ std::vector<std::uint32_t> unpadded_lengths(SequenceData& data, const std::strin
     lengths[i] = end - data.starts[i];
     padded += end < data.starts[i + 1];
   }
-  if (padded > 0 && data.options.task != "forecast") {
+  if (padded > 0 && task_named(data.options.task) != TaskKind::forecast) {
     data.warnings.push_back(concat(file, ": missing values at the end are taken for padding in ",
                                    counted(padded, "sequence"), "."));
   }
@@ -109,9 +109,10 @@ std::size_t SequenceData::future_rows(std::size_t sequence) const {
 SequenceData open_sequences(const std::filesystem::path& file, const DataOptions& given, Labels labels) {
   DataOptions options = given;
   options.task = lower(given.task);
-  require(is_one_of(options.task, {"", "classify", "forecast", "regress", "ctc"}),
+  const TaskKind task = task_named(options.task);
+  require(options.task.empty() || (task != TaskKind::none && task != TaskKind::tag && task != TaskKind::lm),
           "Sequences of numbers serve classify, forecast, regress and ctc, not ", quote(options.task), ".");
-  require(options.future.empty() || is_one_of(options.task, {"", "forecast"}),
+  require(options.future.empty() || task == TaskKind::none || task == TaskKind::forecast,
           "--future is for --task forecast, not ", options.task, ".");
   DataOptions unforced = options;
   if (options.format == "ucr") unforced.format.clear();  // a sequence a row, in whatever kind of file
@@ -120,7 +121,7 @@ SequenceData open_sequences(const std::filesystem::path& file, const DataOptions
   if (format == "npy" || format == "npz") {
     data = read_array_sequences(file, options, labels);
   } else {
-    if (options.task == "ctc")
+    if (task == TaskKind::ctc)
       fail_at(file.string(), 0, "CTC takes a .npz file with features and transcripts.");
     TextFile input(file, options);
     data = format == "ts" ? read_ts(input, options, labels) : read_table(input, options, labels);
@@ -128,7 +129,8 @@ SequenceData open_sequences(const std::filesystem::path& file, const DataOptions
   }
   if (data.options.format.empty()) data.options.format = format;
   if (data.inputs.width() + data.targets.width() > 0) data.options.text.clear();
-  if (data.options.task == "classify" && data.ids.empty()) merge_misspelt_labels(data, file.string());
+  if (task_named(data.options.task) == TaskKind::classify && data.ids.empty())
+    merge_misspelt_labels(data, file.string());
   warn_of_values(data, file.string());
 
   const auto unlabelled = static_cast<std::size_t>(

@@ -46,7 +46,7 @@ class SentinelSearch {
 /// option puts them to use. Empty if there are none.
 std::vector<bool> find_future_rows(SequenceData& data, const std::string& file) {
   std::vector<bool> is_future, is_known(data.inputs.width());
-  if (data.options.task != "forecast" || data.targets.width() == 0) return is_future;
+  if (task_named(data.options.task) != TaskKind::forecast || data.targets.width() == 0) return is_future;
   std::size_t count = 0;
   for (std::size_t sequence = 0; sequence < data.sequences(); ++sequence) {
     const std::size_t end = data.starts[sequence + 1];

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include <trainer/detail/messages.hpp>
+#include <trainer/detail/task_kind.hpp>
 
 #include "common/settings.hpp"
 #include "common/supervised_task.hpp"
@@ -32,7 +33,7 @@ class RegressTask final : public SupervisedTask {
   using SupervisedTask::SupervisedTask;
 
   Parts prepare(const TrainJob& job) override {
-    SequenceData data = read_file({job.data, job.reading}, "regress", Labels::required);
+    SequenceData data = read_file({job.data, job.reading}, name_of(TaskKind::regress), Labels::required);
     per_step = data.targets_per_step;
     const TimeSplit rows = split_rows(data, job);
     encode_training_file(data, rows[0], job.data);
@@ -206,6 +207,7 @@ class RegressTask final : public SupervisedTask {
 
 }  // namespace
 
-const TaskType regress_task{.name = "regress", .make = make_task<RegressTask>, .regresses = true};
+const TaskType regress_task{
+    .name = name_of(TaskKind::regress), .make = make_task<RegressTask>, .regresses = true};
 
 }  // namespace trainer::internal

@@ -5,6 +5,7 @@
 
 #include <trainer/crf.hpp>
 #include <trainer/detail/messages.hpp>
+#include <trainer/detail/task_kind.hpp>
 #include <trainer/layers.hpp>
 
 #include "common/sorted_batches.hpp"
@@ -307,7 +308,7 @@ class TagTask final : public Task {
 
 }  // namespace
 
-const TaskType tag_task{.name = "tag",
+const TaskType tag_task{.name = name_of(TaskKind::tag),
                         .make = make_task<TagTask>,
                         .has_built_in_data = true,
                         .always_embeds = true,

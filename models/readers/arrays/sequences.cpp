@@ -19,6 +19,7 @@ class ArrayRoles {
       : file_(file),
         options_(options),
         labels_(labels),
+        task_(task_named(options.task)),
         arrays_(file),
         taken_(arrays_.names().size()),
         data_{.options = options} {}
@@ -29,16 +30,16 @@ class ArrayRoles {
       fail("the input has the shape ", shape_of(x_),
            ", but must hold numbers as [sequences, steps, features], [steps, features] or [steps].");
     }
-    std::string& task = data_.options.task;
-    if (task.empty()) task = infer_task();
+    if (task_ == TaskKind::none) task_ = infer_task();
+    data_.options.task = name_of(task_);
     if (!y_) take_target_columns();
-    if (!y_ && (labels_ == Labels::required || task == "forecast")) {
+    if (!y_ && (labels_ == Labels::required || task_ == TaskKind::forecast)) {
       fail(
           "there are no targets. Add an array \"y\" to a .npz file, or pass --target with a column's number "
           "or another .npy file.");
     }
     lay_out_steps();
-    const bool has_labels = task == "classify" || task == "ctc";
+    const bool has_labels = task_ == TaskKind::classify || task_ == TaskKind::ctc;
     if (y_ && !has_labels) take_targets(*y_);
     const std::vector<std::uint32_t> padded_starts = data_.starts;
     drop_padding(padded_starts);
@@ -47,7 +48,7 @@ class ArrayRoles {
 
     // The targets go first, as they may be columns of the array whose memory the inputs take over.
     if (targets_) {
-      targets_->centre(data_.targets, task == "forecast", file_.string(), data_.warnings);
+      targets_->centre(data_.targets, task_ == TaskKind::forecast, file_.string(), data_.warnings);
       targets_->unpack(data_.targets, !inputs_);
     }
     if (inputs_) {
@@ -144,24 +145,26 @@ class ArrayRoles {
     }
   }
 
-  std::string infer_task() const {
-    if (options_.horizon > 0 || !options_.future.empty()) return "forecast";
-    if (!y_) return options_.target.empty() ? (x_.shape().size() == 3 ? "classify" : "forecast") : "regress";
-    if (has_transcripts_) return "ctc";
-    if (y_->array().is_text() || is_one_hot(*y_)) return "classify";
+  TaskKind infer_task() const {
+    if (options_.horizon > 0 || !options_.future.empty()) return TaskKind::forecast;
+    if (!y_)
+      return options_.target.empty() ? (x_.shape().size() == 3 ? TaskKind::classify : TaskKind::forecast)
+                                     : TaskKind::regress;
+    if (has_transcripts_) return TaskKind::ctc;
+    if (y_->array().is_text() || is_one_hot(*y_)) return TaskKind::classify;
     if (y_->size() != (lengths_.empty() ? x_.shape()[0] : lengths_.size()) || x_.shape().size() < 2)
-      return "regress";
-    if (y_->array().is_integer()) return "classify";
+      return TaskKind::regress;
+    if (y_->array().is_integer()) return TaskKind::classify;
     std::vector<double> distinct;
     for (std::size_t i = 0; i < y_->size(); ++i) {
       const double value = y_->number(i);
       if (std::isnan(value)) continue;
-      if (value != std::floor(value)) return "regress";
+      if (value != std::floor(value)) return TaskKind::regress;
       distinct.push_back(value);
     }
     std::ranges::sort(distinct);
     distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
-    return distinct.size() * 2 <= y_->size() ? "classify" : "regress";
+    return distinct.size() * 2 <= y_->size() ? TaskKind::classify : TaskKind::regress;
   }
 
   bool is_one_hot(const ArrayView& y) const {
@@ -179,25 +182,24 @@ class ArrayRoles {
 
   /// Without an array of their own, the targets are columns of the input's last axis.
   void take_target_columns() {
-    const std::string& task = data_.options.task;
     if (x_.shape().size() == 1) x_ = x_.columns({0});
     const std::size_t width = x_.shape().back();
-    if (task == "forecast" && options_.format == "ucr" && x_.shape().size() == 2) {
+    if (task_ == TaskKind::forecast && options_.format == "ucr" && x_.shape().size() == 2) {
       y_ = x_;
       x_ = x_.columns({});
       has_series_in_rows_ = true;
       return;
     }
-    if (task != "classify" && width > data_limits::columns && options_.format != "ucr")
+    if (task_ != TaskKind::classify && width > data_limits::columns && options_.format != "ucr")
       fail("there are more than the limit of 65536 features a step.");
-    std::vector<bool> is_target(width, task == "forecast" && options_.target.empty());
+    std::vector<bool> is_target(width, task_ == TaskKind::forecast && options_.target.empty());
     for (const std::string& name : options_.future) is_target[column_index(name, "--future ", width)] = false;
-    const bool is_ucr = task == "classify" && x_.shape().size() == 2 && options_.target.empty() &&
+    const bool is_ucr = task_ == TaskKind::classify && x_.shape().size() == 2 && options_.target.empty() &&
                         labels_ == Labels::required;
     if (is_ucr) is_target[0] = true;
     for (const std::string& name : options_.target) {
       // To predict from, a file may come without its targets; then it is as wide as the inputs alone.
-      if (labels_ == Labels::optional && task != "forecast" &&
+      if (labels_ == Labels::optional && task_ != TaskKind::forecast &&
           (column_number(name) == 0 || options_.features.size() == width))
         return;
       is_target[column_index(name, "--target ", width)] = true;
@@ -205,10 +207,10 @@ class ArrayRoles {
     std::vector<std::size_t> inputs, targets;
     for (std::size_t i = 0; i < width; ++i) (is_target[i] ? targets : inputs).push_back(i);
     if (targets.empty()) return;
-    if (inputs.empty() && task != "forecast") fail("no column is left as input.");
+    if (inputs.empty() && task_ != TaskKind::forecast) fail("no column is left as input.");
     y_ = x_.columns(std::move(targets));
     x_ = x_.columns(std::move(inputs));
-    if (task == "classify") return;
+    if (task_ == TaskKind::classify) return;
     data_.options.target.clear();
     data_.options.features.clear();
     for (std::size_t i = 0; i < width; ++i) {
@@ -235,15 +237,15 @@ class ArrayRoles {
 
   void lay_out_steps() {
     const std::vector<std::size_t>& shape = has_series_in_rows_ && y_ ? y_->shape() : x_.shape();
-    const std::string& task = data_.options.task;
     const bool packed =
         shape.size() < 3 && std::accumulate(lengths_.begin(), lengths_.end(), std::size_t{0}) == shape[0];
     const bool alike =
         y_ && y_->shape() == shape && data_.targets.columns.empty() && shape.size() == 2 && shape[1] > 16;
     const bool is_stream =
-        task == "classify" && options_.per_step.value_or(false) && (!y_ || y_->shape() != shape);
-    const bool row_each = shape.size() == 2 && !packed && !is_stream &&
-                          (task == "classify" || alike || !lengths_.empty() || options_.format == "ucr");
+        task_ == TaskKind::classify && options_.per_step.value_or(false) && (!y_ || y_->shape() != shape);
+    const bool row_each =
+        shape.size() == 2 && !packed && !is_stream &&
+        (task_ == TaskKind::classify || alike || !lengths_.empty() || options_.format == "ucr");
     const std::size_t width = has_series_in_rows_ ? 0 : row_each || shape.size() == 1 ? 1 : shape.back();
     if (width > data_limits::columns) fail("there are more than the limit of 65536 features a step.");
     const bool is_padded = !packed && (shape.size() == 3 || row_each);
@@ -291,7 +293,7 @@ class ArrayRoles {
 
   void take_labels(const ArrayView& y, const std::vector<std::uint32_t>& padded_starts) {
     const std::size_t count = data_.sequences();
-    const bool is_ctc = data_.options.task == "ctc";
+    const bool is_ctc = task_ == TaskKind::ctc;
     const auto add = [&](std::size_t index) {
       const bool is_text = y.array().is_text();
       data_.label_ids.push_back(
@@ -325,7 +327,7 @@ class ArrayRoles {
     data_.targets_per_step = shape[0] == steps || (shape.size() > 1 && shape[0] == data_.sequences() &&
                                                    shape[0] * shape[1] == steps);
     if (!data_.targets_per_step &&
-        (shape[0] != data_.sequences() || shape.size() > 2 || data_.options.task == "forecast")) {
+        (shape[0] != data_.sequences() || shape.size() > 2 || task_ == TaskKind::forecast)) {
       fail_to_match(y, "targets for each step or for each sequence");
     }
     const std::size_t width = y.size() / (data_.targets_per_step ? steps : data_.sequences());
@@ -339,6 +341,7 @@ class ArrayRoles {
   const std::filesystem::path& file_;
   const DataOptions& options_;
   Labels labels_;
+  TaskKind task_;
   NumpyFile arrays_;
   std::vector<bool> taken_;  ///< By array.
   ArrayView x_;

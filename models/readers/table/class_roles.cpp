@@ -61,13 +61,14 @@ Indices RoleInference::find_texts() const {
   };
   // Beside other inputs, single words are codes or names, however many there are.
   const bool takes_single_words = free_of_kind(ColumnKind::number).size() + roles_.targets.size() <= 1 ||
-                                  (roles_.task == "classify" && !has_numbered_columns());
+                                  (roles_.task == TaskKind::classify && !has_numbered_columns());
   Indices found = free_columns([&](std::size_t i) {
     return is_words(i) &&
            (is_text_name(layout_.names[i]) ||
             (column(i).kind == ColumnKind::text && (takes_single_words || column(i).has_phrases())));
   });
-  if (found.empty() && !layout_.has_values() && roles_.task == "classify") found = free_columns(is_words);
+  if (found.empty() && !layout_.has_values() && roles_.task == TaskKind::classify)
+    found = free_columns(is_words);
   if (found.empty()) return {};
   const auto weight = [&](std::size_t i) { return std::pair(column(i).words, column(i).distinct.size()); };
   return {*std::ranges::max_element(found, [&](auto a, auto b) { return weight(a) < weight(b); })};

@@ -71,7 +71,7 @@ class RoleInference {
   bool has_series_in_rows() const;
   /// Stops if a table to forecast could as well have a series a row.
   void require_steps_in_rows() const;
-  std::string infer_task() const;
+  TaskKind infer_task() const;
 
   // class_roles.cpp
   /// The column of classes: the named one, one with a telling name, or the only one that could be.

@@ -45,7 +45,7 @@ RoleInference::RoleInference(TextFile& file, const Layout& layout, const Profile
       options_(options),
       labels_(labels),
       free_(layout.width(), true),
-      roles_{.task = options.task, .categorical = std::vector<bool>(layout.width())} {}
+      roles_{.task = task_named(options.task), .categorical = std::vector<bool>(layout.width())} {}
 
 Roles RoleInference::run() {
   claim_named();
@@ -58,8 +58,8 @@ Roles RoleInference::run() {
         roles_.time = claim(find_time_columns(layout_, profile_, free_, sequence_runs()));
     }
     if (options_.features.empty()) drop_idle_columns();
-    if (roles_.task.empty()) roles_.task = infer_task();
-    if (roles_.task == "classify") {
+    if (roles_.task == TaskKind::none) roles_.task = infer_task();
+    if (roles_.task == TaskKind::classify) {
       assign_classification();
     } else {
       assign_numeric_targets();
@@ -237,20 +237,20 @@ void RoleInference::claim_row_names() {
 
 void RoleInference::assign_numeric_targets() {
   if (options_.target.empty()) {
-    if (roles_.task == "forecast") require_steps_in_rows();
+    if (roles_.task == TaskKind::forecast) require_steps_in_rows();
     roles_.targets = free_targets();
     // Beside an x, a y is no more a target of a forecast than the x is.
-    if (roles_.task == "forecast" && !roles_.targets.empty() && ColumnIndex(layout_).find("x"))
+    if (roles_.task == TaskKind::forecast && !roles_.targets.empty() && ColumnIndex(layout_).find("x"))
       roles_.targets.clear();
-    if (roles_.targets.empty() && roles_.task == "forecast") {
+    if (roles_.targets.empty() && roles_.task == TaskKind::forecast) {
       roles_.targets = free_columns([&](std::size_t i) {
         return (column(i).kind == ColumnKind::number || column(i).kind == ColumnKind::mixed) &&
                !roles_.categorical[i];
       });
     }
-    if (roles_.targets.empty() && (is_training() || roles_.task == "forecast")) {
-      fail(roles_.task == "forecast" ? "there is no column of numbers to forecast."
-                                     : "name the column to predict with --target.");
+    if (roles_.targets.empty() && (is_training() || roles_.task == TaskKind::forecast)) {
+      fail(roles_.task == TaskKind::forecast ? "there is no column of numbers to forecast."
+                                             : "name the column to predict with --target.");
     }
     claim(roles_.targets);
   }
@@ -266,7 +266,7 @@ void RoleInference::assign_numeric_targets() {
 }
 
 void RoleInference::assign_series_rows() {
-  roles_.task = "forecast";
+  roles_.task = TaskKind::forecast;
   roles_.sequence_per_row = true;
   if (!roles_.targets.empty() || !roles_.future.empty() || !roles_.time.empty())
     fail("with a series a row, --target, --future and --time have no columns to name.");
@@ -349,7 +349,7 @@ void RoleInference::assign_inputs() {
                  ". If that means no value, pass --missing.");
     }
   }
-  if (roles_.inputs.empty() && roles_.task != "forecast") {
+  if (roles_.inputs.empty() && roles_.task != TaskKind::forecast) {
     fail(has_text ? "no column is left as input: predicting numbers or steps from text is not supported."
                   : "no column is left as input.");
   }

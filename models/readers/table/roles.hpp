@@ -1,7 +1,8 @@
 #pragma once
 
-#include <string>
 #include <vector>
+
+#include <trainer/detail/task_kind.hpp>
 
 #include "table/profile.hpp"
 
@@ -12,7 +13,7 @@ using Indices = std::vector<std::size_t>;
 
 /// The task that a table serves, and what each of its columns does in it.
 struct Roles {
-  std::string task;
+  TaskKind task;
   /// The inputs of a row are the steps of one sequence, as in UCR tables; or of one series to forecast.
   bool sequence_per_row = false;
   Indices inputs, targets, time, texts;

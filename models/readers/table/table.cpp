@@ -25,7 +25,7 @@ std::string joined_names(const Layout& layout, const Indices& columns) {
 DataOptions settled_options(DataOptions options, const TextFile& file, const Layout& layout,
                             const Roles& roles) {
   const char delimiter = layout.dialect.json_keys ? '\0' : layout.dialect.delimiter;
-  options.task = roles.task;
+  options.task = name_of(roles.task);
   options.format = roles.sequence_per_row ? "ucr" : "table";
   options.encoding = file.encoding();
   options.delimiter = delimiter == '\t'  ? "tab"
@@ -56,8 +56,8 @@ class TableLoader {
         layout_(layout),
         roles_(std::move(roles)),
         data_{.options = settled_options(options, file, layout, roles_)},
-        has_series_in_rows_(roles_.sequence_per_row && roles_.task == "forecast"),
-        labelled_(roles_.task == "classify" && !roles_.targets.empty()),
+        has_series_in_rows_(roles_.sequence_per_row && roles_.task == TaskKind::forecast),
+        labelled_(roles_.task == TaskKind::classify && !roles_.targets.empty()),
         step_times_(has_series_in_rows_ ? order_steps() : Timeline()),
         inputs_(file, layout, profile, roles_, roles_.inputs, options,
                 has_series_in_rows_       ? "value"
@@ -79,7 +79,7 @@ class TableLoader {
     read_rows();
     if (inputs_.should_centre() || targets_.should_centre()) read_values_again();
     data_.inputs = inputs_.finish(has_series_in_rows_, data_.warnings);
-    data_.targets = targets_.finish(roles_.task == "forecast", data_.warnings);
+    data_.targets = targets_.finish(roles_.task == TaskKind::forecast, data_.warnings);
     warn_of_spellings(data_.ids, "the ids", file_);
     for (const Column& column : data_.inputs.columns)
       warn_of_spellings(column.categories, concat("in column ", quote(column.name), ", the categories"),
@@ -89,8 +89,8 @@ class TableLoader {
     } else if (roles_.texts.empty()) {
       group_rows(data_, rows_, owners_, file_);
       if (!roles_.ids.empty()) merge_misspelt_labels(data_, file_.name());
-      if (roles_.task == "classify") settle_labels(data_, file_);
-      if (roles_.task == "regress") settle_targets(data_, file_);
+      if (roles_.task == TaskKind::classify) settle_labels(data_, file_);
+      if (roles_.task == TaskKind::regress) settle_targets(data_, file_);
     }
     measure_timeline(data_, file_);
     return std::move(data_);
@@ -267,7 +267,7 @@ SequenceData read_table(TextFile& file, const DataOptions& options, Labels label
   return data;
 }
 
-std::string infer_table_task(TextFile& file, const DataOptions& options) {
+TaskKind infer_table_task(TextFile& file, const DataOptions& options) {
   const Layout layout = find_layout(file, find_dialect(file, options), options);
   return RoleInference(file, layout, profile_table(file, layout, options), options, Labels::required)
       .run()

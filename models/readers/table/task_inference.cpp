@@ -9,7 +9,7 @@ namespace trainer::internal {
 
 bool RoleInference::asks_for_forecast() const {
   return options_.task.empty() ? options_.horizon > 0 || !options_.future.empty()
-                               : options_.task == "forecast";
+                               : task_named(options_.task) == TaskKind::forecast;
 }
 
 Indices RoleInference::step_columns() const {
@@ -85,9 +85,9 @@ void RoleInference::require_steps_in_rows() const {
        "--format table if each is a step.");
 }
 
-std::string RoleInference::infer_task() const {
-  if (asks_for_forecast()) return "forecast";
-  if (options_.format == "ucr" || !roles_.texts.empty() || !layout_.has_values()) return "classify";
+TaskKind RoleInference::infer_task() const {
+  if (asks_for_forecast()) return TaskKind::forecast;
+  if (options_.format == "ucr" || !roles_.texts.empty() || !layout_.has_values()) return TaskKind::classify;
   const auto labels = find_labels();
   const bool has_id = !roles_.ids.empty(), has_time = !roles_.time.empty();
   const bool has_classes = labels && are_classes(labels);
@@ -101,26 +101,27 @@ std::string RoleInference::infer_task() const {
     // Without a time, a sequence or a target, prose is what the table is about, whatever stands beside it.
     const bool is_about_text = !has_id && targets.empty() && column(texts[0]).words >= profile_.rows * 3;
     if (has_time ? has_named_classes : has_classes || numbers + roles_.targets.size() <= 1 || is_about_text)
-      return "classify";
+      return TaskKind::classify;
   }
-  if (has_id && has_classes && (suits_sequences(*labels) || has_words_as_classes)) return "classify";
-  if (!has_id && !has_time && has_numbered_columns() && are_classes(label_at_an_end())) return "classify";
-  if (!roles_.targets.empty() && has_words_as_classes) return "classify";
-  if (options_.per_step && has_named_classes) return "classify";
+  if (has_id && has_classes && (suits_sequences(*labels) || has_words_as_classes)) return TaskKind::classify;
+  if (!has_id && !has_time && has_numbered_columns() && are_classes(label_at_an_end()))
+    return TaskKind::classify;
+  if (!roles_.targets.empty() && has_words_as_classes) return TaskKind::classify;
+  if (options_.per_step && has_named_classes) return TaskKind::classify;
 
   const bool has_inputs = !roles_.inputs.empty() || numbers > (roles_.targets.empty() ? 1U : 0U);
   const bool has_dates =
       has_time && (roles_.time.size() > 1 || column(roles_.time[0]).kind == ColumnKind::date);
-  if (targets.empty() || !has_inputs) return "forecast";
+  if (targets.empty() || !has_inputs) return TaskKind::forecast;
   if (options_.per_step || (has_id && suits_sequences(targets[0]) && sequence_runs() < profile_.rows))
-    return "regress";
-  if (has_dates) return "forecast";
+    return TaskKind::regress;
+  if (has_dates) return TaskKind::forecast;
   const bool regress = !has_time || is_target_name(layout_.names[targets[0]]);
   file_.warn(0, regress
                     ? "the task is taken to be regress. To predict the target's future, pass --task forecast."
                     : "the task is taken to be forecast. To predict the target from the other columns, pass "
                       "--task regress.");
-  return regress ? "regress" : "forecast";
+  return regress ? TaskKind::regress : TaskKind::forecast;
 }
 
 }  // namespace trainer::internal

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <optional>
 
+#include <trainer/detail/task_kind.hpp>
+
 #include "table/dates.hpp"
 #include "text/numbers.hpp"
 #include "text/strings.hpp"
@@ -137,7 +139,7 @@ void measure_timeline(SequenceData& data, TextFile& file) {
   if (repeats == 0) return;
   const std::string finding = concat(counted(repeats, "row"), " repeat the time of another, first at ",
                                      timeline.label(first_repeat), ". ");
-  if (data.options.task == "forecast" && repeats * 3 > times.size()) {
+  if (task_named(data.options.task) == TaskKind::forecast && repeats * 3 > times.size()) {
     file.refuse(finding +
                 "If the file holds several series, name their column or columns with --id. Otherwise pass "
                 "all time columns to --time, or --time none to go by the order of the rows.");

@@ -86,10 +86,11 @@ SequenceData read_all(TextFile& file, const DataOptions& options, Labels labels,
   file.rewind();
   Header header = read_header(file);
   SequenceData data{.options = options, .targets_per_step = false};
-  if (options.task.empty()) data.options.task = header.targets ? "regress" : "classify";
+  if (options.task.empty())
+    data.options.task = name_of(header.targets ? TaskKind::regress : TaskKind::classify);
   const bool labelled = header.classes || header.targets;
-  const bool regress = data.options.task == "regress";
-  if (!regress && data.options.task != "classify")
+  const bool regress = task_named(data.options.task) == TaskKind::regress;
+  if (!regress && task_named(data.options.task) != TaskKind::classify)
     file.refuse("a .ts file serves --task classify or regress only.");
   if (!labelled && labels == Labels::required)
     file.refuse("there are no labels: neither @classLabel nor @targetLabel is true.");
