@@ -108,6 +108,7 @@ struct NoBlockInput {
 
   __device__ NoBlockInput(const ForwardSweep&, const Tile&, Storage&) {}
   __device__ void await_next() const {}
+  __device__ SlotSums sums() const { return {}; }
   __device__ void look_ahead(int) {}
 };
 

@@ -75,10 +75,8 @@ struct BlockForward {
 #pragma unroll
         for (int k = 0; k < padded / 32; ++k) b[k] = h.read(step, k);
         const auto inputs = make_each<per_lane>([&](int i) { return cells[i].take_inputs(step); });
-        SlotSums sums;
-        if constexpr (multiplies_input) {
-          sums = input.sums();
-        } else {
+        SlotSums sums = input.sums();
+        if constexpr (!multiplies_input) {  // or else the biases are added last, which takes fewer registers
 #pragma unroll
           for (int i = 0; i < slots; ++i)
             sums[i] = {pick(upper, i), pick(upper, i), pick(lower, i), pick(lower, i)};
