@@ -21,9 +21,10 @@ cudaDataType type_of(Format format) {
   return format == Format::fp32 ? CUDA_R_32F : format == Format::bf16 ? CUDA_R_16BF : CUDA_R_16F;
 }
 
-std::uint32_t alignment_of(const Matrix& matrix, std::int64_t step) {
+/// Of all `count` operands. Less than 16 bytes rules out the fast kernels.
+std::uint32_t alignment_of(const Matrix& matrix, int count, std::int64_t step) {
   const auto bits = reinterpret_cast<std::uintptr_t>(matrix.data) | 16U |
-                    static_cast<std::uintptr_t>(step * size_of(matrix.format));
+                    static_cast<std::uintptr_t>(count > 1 ? step * size_of(matrix.format) : 0);
   return bits & (~bits + 1);
 }
 
@@ -45,6 +46,7 @@ Layout make_layout(const Matrix& matrix, std::int64_t rows, std::int64_t columns
   cublasLtMatrixLayout_t made = nullptr;
   TRAINER_CUBLASLT(cublasLtMatrixLayoutCreate, &made, type_of(matrix.format), columns, rows, matrix.stride);
   Layout layout(made);
+  if (count == 1) return layout;
   TRAINER_CUBLASLT(cublasLtMatrixLayoutSetAttribute, made, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count,
                    sizeof count);
   TRAINER_CUBLASLT(cublasLtMatrixLayoutSetAttribute, made, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &step,
@@ -108,9 +110,9 @@ GemmRunner::GemmRunner(int ordinal) : ordinal_(ordinal) {}
 GemmRunner::~GemmRunner() = default;
 
 const GemmRunner::Prepared& GemmRunner::prepare(const Gemm& p, std::size_t workspace) {
-  const std::uint32_t a_alignment = alignment_of(p.a, p.a_step);
-  const std::uint32_t b_alignment = alignment_of(p.b, p.b_step);
-  const std::uint32_t c_alignment = alignment_of(p.c, p.c_step);
+  const std::uint32_t a_alignment = alignment_of(p.a, p.count, p.a_step);
+  const std::uint32_t b_alignment = alignment_of(p.b, p.count, p.b_step);
+  const std::uint32_t c_alignment = alignment_of(p.c, p.count, p.c_step);
   const std::array<std::int64_t, 16> key{
       p.m,
       p.n,
