@@ -5,6 +5,7 @@
 
 #include "internal/deferred.hpp"
 #include "internal/feeder.hpp"
+#include "internal/uncached_copy.hpp"
 
 namespace trainer::internal {
 namespace {
@@ -24,14 +25,29 @@ void write_step(const GatherJob& job, const std::uint32_t* from, int step, int s
   }
 }
 
+/// Whether the job copies long rows that lie end to end, and more of them than a cache would keep.
+bool bypasses_cache(const GatherJob& job) {
+  constexpr int cache_line = 64;
+  const std::size_t row_bytes = sizeof *job.to * job.width;
+  return job.only_copies() && job.width == job.sequence_stride && row_bytes >= cache_line &&
+         row_bytes * job.steps * job.count >= 8_MiB;
+}
+
 /// A few sequences at a time, so that it reads a few streams and writes one long run for each step.
 void write_from_stored(const GatherJob& job, int first, int end) {
   constexpr int side_by_side = 16;
+  const bool bypasses = bypasses_cache(job);
+  const UncachedCopier uncached;
   for (; first < end; first += side_by_side) {
     for (int step = 0; step < job.steps; ++step) {
       for (int sequence = first; sequence < std::min(first + side_by_side, end); ++sequence) {
         const std::int64_t row = job.row(step, sequence);
-        write_step(job, row < 0 ? nullptr : job.table + row * job.table_width, step, sequence);
+        const std::uint32_t* from = row < 0 ? nullptr : job.table + row * job.table_width;
+        if (bypasses && from != nullptr) {
+          uncached.copy(from, job.width, job.destination(step, sequence));
+        } else {
+          write_step(job, from, step, sequence);
+        }
       }
     }
   }

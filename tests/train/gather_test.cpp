@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <stdexcept>
 
 #include <trainer/dataset.hpp>
@@ -191,6 +192,21 @@ TEST_CASE("a gather gives the same bits on the GPU, and by threads on its way th
     check_random_gathers(*context, 100, 80, resident);
     check_failing_reader(*context);
   }
+}
+
+TEST_CASE("a batch that outgrows the cache is gathered whole, at every alignment") {
+  constexpr int width = 67, steps = 100, batch = 333;
+  const Tensor ids({steps + batch, width}, DType::int32);
+  std::iota(ids.values<std::int32_t>().begin(), ids.values<std::int32_t>().end(), 0);
+  Gather gather{.sources = {{RowTable(ids)}}, .steps = steps};
+  for (int b = 0; b < batch; ++b) gather.spans.push_back({b, steps - b % 3});
+  std::vector<std::int32_t> expected;
+  for (int step = 0; step < steps; ++step) {
+    for (int i = 0; i < batch * width; ++i)
+      expected.push_back(step < gather.spans[i / width].count ? step * width + i : -1);
+  }
+  const Tensor found = materialize(defer(gather));
+  CHECK(std::ranges::equal(found.values<std::int32_t>(), expected));
 }
 
 TEST_CASE("a gather that can't be made is refused") {
