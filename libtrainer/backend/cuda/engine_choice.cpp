@@ -23,11 +23,11 @@ double cudnn_cycles_per_step(const Card& card, const RecurrentShape& shape, Prec
   constexpr double products_per_mma = 16 * 8 * 16;
   const double units = size_of(format_of(precision)) / 2.0 * shape.directions * batch * shape.hidden;
   const double mmas = units * shape.gates() * shape.hidden / products_per_mma;
-  const double work =
-      1.2 * mmas * card.cycles_per_mma / card.multiprocessors + units * bytes_per_unit / card.bytes_per_cycle;
+  const double slowness = shape.hidden % 8 == 0 ? 1.2 : 3.6;  // unaligned rows get an older GEMM kernel
   const bool overlaps_layers = shape.directions == 1 && shape.layers > 1;
-  const bool aligned = shape.hidden % 8 == 0;
-  return (overlaps_layers ? 0.6 : 1) * launches + (aligned ? 1 : 3) * work;
+  return (overlaps_layers ? 0.6 : 1) * launches +
+         slowness * mmas * card.cycles_per_mma / card.multiprocessors +
+         units * bytes_per_unit / card.bytes_per_cycle;
 }
 
 /// In 16 bits cuDNN keeps its gates so too, and one near 1 becomes 1. Beyond so many steps, the gradients of

@@ -105,8 +105,9 @@ class SplitLauncher {
     const double turn = cycles_of_turn();
     const int turns = ceil_div(groups, per_turn);
     const double crowding = std::clamp(turn / 2, 200.0, 350.0) * (turns - 1) + 200 * (groups - turns);
-    return std::max({turn + 150 * geometry.width + exchange + crowding, turns * (turn + 150),
-                     groups * (port + arrays) / 17});
+    constexpr double contention = geometry.blocks() > 64 ? 1.3 : 1;  // so many hold each other up in L2
+    return contention * std::max({turn + 150 * geometry.width + exchange + crowding, turns * (turn + 150),
+                                  groups * (port + arrays) / 17});
   }
 
   /// With the groups of each copy spread evenly over that many tiles, the larger ones first.
