@@ -17,6 +17,7 @@ namespace trainer::internal::cuda {
 /// `threads` of these share one Storage.
 template <Format format, int width, int depth, int threads>
 class BackwardCells {
+  /// dy comes in fp32 (wide), or in the sweep's 16 bits (narrow) from a caller whose tensors have those.
   union OutputGradient {
     Floats<width> wide;
     Packed<format, width> narrow;

@@ -50,7 +50,7 @@ class BlockInput {
     multiply(0);
   }
 
-  /// Before the barrier that starts a step.
+  /// Waits for this thread's part of the next step's x. The barrier that starts a step must follow.
   __device__ void await_next() const { ptx::cp_async_wait<lookahead - 2>(); }
   /// The product for step 0, and after look_ahead(step) for the step that follows.
   __device__ const SlotSums& sums() const { return sums_; }
@@ -102,7 +102,7 @@ class BlockInput {
   SlotSums sums_;
 };
 
-/// Takes its place where a GEMM has left the product in `gates`.
+/// Stands in for BlockInput where a GEMM has left the product in `gates`.
 struct NoBlockInput {
   struct Storage {};
 

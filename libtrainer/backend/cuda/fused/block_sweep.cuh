@@ -75,8 +75,9 @@ struct BlockForward {
 #pragma unroll
         for (int k = 0; k < padded / 32; ++k) b[k] = h.read(step, k);
         const auto inputs = make_each<per_lane>([&](int i) { return cells[i].take_inputs(step); });
+        // The sums start from the input's product, and then get the biases last; or else from the biases.
         SlotSums sums = input.sums();
-        if constexpr (!multiplies_input) {  // or else the biases are added last, which takes fewer registers
+        if constexpr (!multiplies_input) {
 #pragma unroll
           for (int i = 0; i < slots; ++i)
             sums[i] = {pick(upper, i), pick(upper, i), pick(lower, i), pick(lower, i)};
@@ -101,7 +102,7 @@ struct BlockForward {
         }
 #pragma unroll
         for (int i = 0; i < per_lane; ++i) cells[i].settle(step, may_be_special);
-        if (per_lane == 2) input.look_ahead(step);  // only now are there registers for it
+        if (per_lane == 2) input.look_ahead(step);  // any earlier, it would run out of registers
       };
       for (int step = 0; step < steps; ++step) {
         const int own = cells[0].next_special(step, length);

@@ -110,7 +110,8 @@ struct ForwardSweep : Sweep {
 };
 
 struct BackwardSweep : Sweep {
-  Matrix dy;  ///< Like y. In 16 bits, the layer's units must be a multiple of 4.
+  /// Like y. In 16 bits, it must be aligned to 8 bytes, and the layer's units must be a multiple of 4.
+  Matrix dy;
   const float* dh_n;
   const float* dc_n;
   float* dh_0;

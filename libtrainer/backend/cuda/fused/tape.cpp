@@ -13,6 +13,7 @@ bool FusedTape::output_is_previous_h(int layer) const {
 
 bool FusedTape::joins_operands() const {
   const std::int64_t columns = weights_of(pass.weights, 0).width() / slots + padded_input(0);
+  // Joining copies x. If x could serve as it is, that pays only while it is small beside the gates.
   const bool pays_for_copy = !input_serves() || plan.shape.input <= plan.shape.output();
   return pass.training && plan.shape.has_cell_state() && pays_for_copy && !output_is_previous_h(0) &&
          pass.rows.count() * columns <= std::numeric_limits<unsigned>::max();
